@@ -1,0 +1,100 @@
+"""What every topic shares: the field, timing, memory and the scoreboard's row.
+
+A topic is a module here whose `run()` yields rows, having checked each result's values.
+"""
+
+import dataclasses
+import functools
+import multiprocessing
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from compressed_array.cli.turbulence import turbulence
+
+MIB = 2**20
+SCRATCH = Path(tempfile.gettempdir(), "compressed-array-benchmarks")
+
+
+@dataclasses.dataclass
+class Row:
+    """One measured figure, usually a ratio to a peer, and its target if it has one."""
+
+    name: str
+    value: float
+    unit: str  # such as "x NumPy"
+    at_least: float | None = None
+    at_most: float | None = None
+    threads: int | None = None
+    detail: str = ""  # the absolute figures behind the ratio
+
+    @property
+    def met(self):
+        too_low = self.at_least is not None and self.value < self.at_least
+        too_high = self.at_most is not None and self.value > self.at_most
+        return not (too_low or too_high)
+
+
+@functools.cache
+def cube():
+    """Return the 256**3 float64 field, kept on disk between runs."""
+    path = SCRATCH / "turbulence.npy"
+    if not path.exists():
+        SCRATCH.mkdir(exist_ok=True)
+        np.save(path, turbulence())
+    return np.load(path, mmap_mode="r")
+
+
+class Mirrored:
+    """The cube mirrored along its axes to any 3-D shape; sliceable, and never dense."""
+
+    dtype = np.dtype("f8")
+
+    def __init__(self, shape):
+        self.shape = shape
+
+    def __getitem__(self, region):
+        places = [np.arange(n)[part] % 512 for n, part in zip(self.shape, region, strict=True)]
+        return np.asarray(cube()[np.ix_(*(np.minimum(p, 511 - p) for p in places))])
+
+
+def field(shape=(512, 512, 256)):
+    """Return the mirrored field as an ndarray; by default 512 MiB."""
+    whole = np.pad(cube(), [(0, max(0, n - 256)) for n in shape], mode="symmetric")
+    return np.ascontiguousarray(whole[tuple(slice(n) for n in shape)])
+
+
+def tolerance_of(values):
+    """Return the standard tolerance: 1e-3 of the range."""
+    return 1e-3 * float(values.max() - values.min())
+
+
+def race(repeats=5, **contenders):
+    """Warm up each callable, then alternate them; return each one's median seconds by name."""
+    seconds = {name: [] for name in contenders}
+    for _ in range(repeats + 1):
+        for name, contender in contenders.items():
+            start = time.perf_counter()
+            contender()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def resident_bytes(peak=False):
+    """Return this process's resident memory, now or at its peak since `reset_peak`."""
+    label = "VmHWM:" if peak else "VmRSS:"
+    return int(Path("/proc/self/status").read_text().split(label)[1].split()[0]) * 1024
+
+
+def reset_peak():
+    Path("/proc/self/clear_refs").write_text("5")
+
+
+def in_fresh_process(function, *arguments):
+    """Return `function(*arguments)` from a new interpreter, whose memory has no history."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()

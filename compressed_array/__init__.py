@@ -1,0 +1,1 @@
+"""Arrays that stay compressed in RAM, or live on flash, behind NumPy's interface."""

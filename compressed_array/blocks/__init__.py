@@ -1,0 +1,1 @@
+"""Grid geometry, stores, the cache and counters."""

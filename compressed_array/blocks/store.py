@@ -1,0 +1,114 @@
+"""Where encoded blocks live: the protocol, and the store in RAM."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from ..codecs.base import Encoded
+from .lock import LOCK
+
+
+class Store(Protocol):
+    """A thread-safe, sparse table from block numbers to immutable encoded blocks."""
+
+    @property
+    def nbytes(self) -> int:
+        """Every byte held for the blocks, their headers and the table included."""
+
+    def get(self, indices: Sequence[int]) -> list[Encoded | None]:
+        """Return the blocks, None for one never written. Each stays valid while it is referenced."""
+
+    def put(self, indices: Sequence[int], blocks: Sequence[Encoded]) -> None:
+        """Replace the blocks. Two threads never put the same block at once."""
+
+    def prefetch(self, indices: Sequence[int]) -> None:
+        """Take the hint that these blocks are wanted soon."""
+
+    def sizes(self) -> Iterator[tuple[int, int]]:
+        """Yield the number and stream length of each written block, in order, reading none."""
+
+    def copy(self) -> "Store":
+        """Return, cheaply, an independent store with these blocks, whose own writes go to RAM."""
+
+    def check_usable(self, writing: bool) -> None:
+        """Raise if the store is closed, unusable in this process, or read-only and `writing`."""
+
+    def commit(self) -> None:
+        """Make all blocks put so far durable, if the store can."""
+
+
+_PAGE_BLOCKS = 128
+
+
+class _Page:
+    """The tags and streams of consecutive blocks; a tag of 0 marks one never written."""
+
+    __slots__ = ("owner", "streams", "tags")
+
+    def __init__(self, owner: object, original: "_Page | None") -> None:
+        self.owner = owner
+        self.tags: bytearray = original.tags.copy() if original else bytearray()
+        self.streams: list[bytes] = original.streams.copy() if original else []
+
+
+class RamStore:
+    """Blocks in RAM. Copies share table pages until one of them writes."""
+
+    def __init__(self) -> None:
+        self._pages: dict[int, _Page] = {}
+        self._owner = object()
+
+    @property
+    def nbytes(self) -> int:
+        with LOCK:
+            pages = list(self._pages.values())
+        held = [self._pages, *pages]
+        for page in pages:
+            held += [page.tags, page.streams, *filter(None, page.streams)]
+        return sum(map(sys.getsizeof, held))
+
+    def get(self, indices: Sequence[int]) -> list[Encoded | None]:
+        blocks: list[Encoded | None] = []
+        with LOCK:
+            for index in indices:
+                page, slot = self._pages.get(index // _PAGE_BLOCKS), index % _PAGE_BLOCKS
+                if page and slot < len(page.tags) and (tag := page.tags[slot]):
+                    blocks.append((tag, page.streams[slot]))
+                else:
+                    blocks.append(None)
+        return blocks
+
+    def put(self, indices: Sequence[int], blocks: Sequence[Encoded]) -> None:
+        streams = [bytes(stream) for _, stream in blocks]
+        with LOCK:
+            for index, (tag, _), stream in zip(indices, blocks, streams, strict=True):
+                number, slot = divmod(index, _PAGE_BLOCKS)
+                page = self._pages.get(number)
+                if page is None or page.owner is not self._owner:
+                    page = self._pages[number] = _Page(self._owner, page)
+                if (missing := slot + 1 - len(page.tags)) > 0:
+                    page.streams += [b""] * missing
+                    page.tags += bytes(missing)
+                page.tags[slot], page.streams[slot] = tag, stream
+
+    def prefetch(self, indices: Sequence[int]) -> None:
+        pass
+
+    def sizes(self) -> Iterator[tuple[int, int]]:
+        for number, page in sorted(self.copy()._pages.items()):
+            for slot, tag in enumerate(page.tags):
+                if tag:
+                    yield number * _PAGE_BLOCKS + slot, len(page.streams[slot])
+
+    def copy(self) -> "RamStore":
+        twin = RamStore()
+        with LOCK:
+            twin._pages = self._pages.copy()
+            self._owner = object()
+        return twin
+
+    def check_usable(self, writing: bool) -> None:
+        pass
+
+    def commit(self) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""One block to bytes and back."""

@@ -1,0 +1,93 @@
+"""What every codec provides, and the tags that name stream formats."""
+
+import abc
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Encoded = tuple[int, bytes | memoryview]
+"""A block's `Tag` and its immutable stream. Shape and dtype are known to the caller."""
+
+Statistic = Literal["sum", "min", "max", "moments"]
+
+
+class Tag(enum.IntEnum):
+    """A stream format and its version. These are stored: never change or reuse a number."""
+
+    CONSTANT = 1  # the bytes of the one element that fills the block
+    RAW = 2  # the block's bytes in C order
+    BLOSC = 3
+    QUANTIZE = 4
+    NUMCODECS = 5  # the array's own numcodecs codec
+    ZFP = 6
+    SZ = 7
+
+
+class Codec(abc.ABC):
+    """An immutable, thread-safe way to store blocks.
+
+    Blocks come in batches of one dtype. Each is a non-empty ndarray of rank 1 or more with any
+    strides, often a window of a larger tile; it is fastest when its last axis is contiguous.
+    """
+
+    tolerance: float | None = None
+    """The absolute error bound, if the codec has one."""
+
+    needs_previous = False
+    """Whether `encode_blocks` must see the stream that a partly rewritten block came from."""
+
+    def resolve(self, value_range: Callable[[], tuple[float, float]] | None) -> "Codec":
+        """Return the codec to store with, given the finite range of the array's first data."""
+        return self
+
+    def check_block(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:  # noqa: B027
+        """Raise a ValueError that names `block_shape` if such blocks can't be encoded."""
+
+    def is_lossy(self, dtype: np.dtype[Any]) -> bool:
+        """Return whether values of `dtype` may come back changed."""
+        return False
+
+    def rounds(self, dtype: np.dtype[Any]) -> bool:
+        """Return whether `round` may change values of `dtype`."""
+        return False
+
+    def round(self, values: Array) -> None:  # noqa: B027
+        """Give `values` (any rank and strides), in place, the loss that happens at the write."""
+
+    def rounding_step(self) -> float | None:
+        """Return the power of two whose multiples `round` picks, if that is what it does."""
+        return None
+
+    @abc.abstractmethod
+    def encode_blocks(
+        self, blocks: Sequence[Array], previous: Sequence[Encoded | None] | None = None
+    ) -> list[Encoded]:
+        """Encode each block as if rounded first, leaving it unchanged and keeping no view of it.
+
+        `previous[i]` is the stream that block i was decoded from before some of it was rewritten.
+        """
+
+    @abc.abstractmethod
+    def decode_blocks(self, encoded: Sequence[Encoded], outs: Sequence[Array]) -> None:
+        """Decode streams of any of the project's tags; a malformed one raises ValueError."""
+
+    def summarize_blocks(
+        self,
+        encoded: Sequence[Encoded],
+        shapes: Sequence[tuple[int, ...]],
+        dtype: np.dtype[Any],
+        statistic: Statistic,
+    ) -> NDArray[np.float64] | None:
+        """Return one statistic for each block without expanding it, or None where that can't be.
+
+        NaN propagates. "moments" gives rows of (mean, sum of squared deviations from that mean).
+        """
+        return None
+
+    @abc.abstractmethod
+    def get_config(self) -> dict[str, Any]:
+        """Return JSON-compatible settings, with an "id", that `codec_from_config` restores."""

@@ -1,0 +1,1 @@
+"""NumPy's ufunc (NEP 13) and function (NEP 18) protocols."""

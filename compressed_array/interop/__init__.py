@@ -1,0 +1,1 @@
+"""Dask, xarray, the array API, IPython display and plots."""

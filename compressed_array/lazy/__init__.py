@@ -1,0 +1,1 @@
+"""Deferred expressions and the threaded, fused executor."""

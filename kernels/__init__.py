@@ -1,0 +1,1 @@
+"""Matmul and stencil kernels for any sliceable array."""

@@ -1,0 +1,1 @@
+"""Direct I/O, the file format, hardware discovery and Blk-Tune."""
