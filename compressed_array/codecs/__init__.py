@@ -1,1 +1,18 @@
 """One block to bytes and back."""
+
+from .base import Codec, Encoded, Tag
+from .lossless import Lossless
+from .quantize import Quantize
+from .raw import Raw
+from .registry import as_codec, codec_from_config
+
+__all__ = [
+    "Codec",
+    "Encoded",
+    "Lossless",
+    "Quantize",
+    "Raw",
+    "Tag",
+    "as_codec",
+    "codec_from_config",
+]

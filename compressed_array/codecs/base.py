@@ -27,6 +27,13 @@ class Tag(enum.IntEnum):
     SZ = 7
 
 
+Decoder = Callable[[Sequence[bytes | memoryview], Sequence[Array]], None]
+"""Decodes streams of one tag into arrays of one dtype; a malformed stream raises ValueError."""
+
+DECODERS: dict[int, Decoder] = {}
+"""The decoder of each tag that needs no settings. `registry` fills it."""
+
+
 class Codec(abc.ABC):
     """An immutable, thread-safe way to store blocks.
 
@@ -71,9 +78,20 @@ class Codec(abc.ABC):
         `previous[i]` is the stream that block i was decoded from before some of it was rewritten.
         """
 
-    @abc.abstractmethod
     def decode_blocks(self, encoded: Sequence[Encoded], outs: Sequence[Array]) -> None:
         """Decode streams of any of the project's tags; a malformed one raises ValueError."""
+        batches: dict[int, tuple[list[bytes | memoryview], list[Array]]] = {}
+        for (tag, stream), out in zip(encoded, outs, strict=True):
+            batch = batches.get(tag) or batches.setdefault(tag, ([], []))
+            batch[0].append(stream)
+            batch[1].append(out)
+        for tag, batch in batches.items():
+            self._decoder(tag)(*batch)
+
+    def _decoder(self, tag: int) -> Decoder:
+        if tag not in DECODERS:
+            raise ValueError(f"{self!r} can't decode a block with the stream tag {tag}")
+        return DECODERS[tag]
 
     def summarize_blocks(
         self,
@@ -91,3 +109,18 @@ class Codec(abc.ABC):
     @abc.abstractmethod
     def get_config(self) -> dict[str, Any]:
         """Return JSON-compatible settings, with an "id", that `codec_from_config` restores."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Codec) and self.get_config() == other.get_config()
+
+    def __hash__(self) -> int:
+        return hash(self.get_config()["id"])
+
+    def __repr__(self) -> str:
+        settings = (f"{key}={value!r}" for key, value in self.get_config().items() if key != "id")
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from . import codec_from_config
+
+        return codec_from_config, (self.get_config(), True)
