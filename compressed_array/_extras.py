@@ -1,0 +1,14 @@
+"""Importing optional dependencies."""
+
+import importlib
+from typing import Any
+
+
+def require(module: str, extra: str) -> Any:
+    """Return the module, or raise an ImportError with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"this needs {module}: pip install 'compressed-array[{extra}]' ({error})"
+        ) from error
