@@ -115,7 +115,7 @@ def _fits(entry: Entry, longest: int, end: int, epoch: int) -> bool:
 
 
 def pack_page(entries: Mapping[int, Entry]) -> tuple[bytes, int]:
-    """Return a table page and its checksum. That leaves out inline streams, which have their own."""
+    """Return a table page and its checksum. Inline streams have their own checksums."""
     ordered = sorted(entries.items())
     listing = _COUNT.pack(len(ordered))
     listing += b"".join([_ENTRY.pack(slot, *entry[:5]) for slot, entry in ordered])
