@@ -1,0 +1,135 @@
+"""Shares a block's steps among threads, in rounds of tasks that need nothing from each other.
+
+An axis is cut into pieces that shrink at each step; the next round fills the gaps between them.
+The same cut opens an axis that wraps, which leaning tiles could not otherwise cover.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .schedule import Axis, Stage, Wedge, round_up
+from .tiles import advance_piece
+from .window import Window
+
+_MOST_STEPS = 64
+# In instructions of the rule: what is worth waking a thread for, and what delays Ctrl-C little.
+_LEAST_WORK, _MOST_WORK = 2**21, 2**29
+_TASKS_PER_THREAD = 2
+
+
+class Task(NamedTuple):
+    """Work for one thread, and where across the block its memory lies, from 0 to 1."""
+
+    run: Callable[[], object]
+    position: float
+
+
+def rounds(
+    window: Window, stages: Sequence[Stage], inner: Sequence[int], threads: int
+) -> Iterator[list[Task]]:
+    """Yield the rounds that take the block of `stages` through its pass."""
+    axes, (box, *planes, rows, frame), origin = window.axes, window.addresses(), window.origin
+    tiling = np.array(
+        [
+            (min(size, 2**40), round_up(axis.radius, alignment), alignment, axis.length)
+            for axis, size, alignment in zip(axes, inner, (1, 1, window.lanes), strict=True)
+        ]
+    )
+    done, total = 0, axes[0].steps
+    while done < total:
+        wedges = [
+            [wedge.moved(done + 1, start) for wedge in stage.wedges]
+            for stage, start in zip(stages, origin, strict=True)
+        ]
+        steps, pieces = _cut(axes, wedges, inner, total - done, window.cost, threads)
+        addresses = np.array([box, planes[done % 2], planes[1 - done % 2], rows, frame])
+        by_round: list[list[Task]] = [[], [], [], []]
+        for parts in itertools.product(*pieces):
+            limits = [
+                [part.wedge] * 3 if axis.cyclic and part.fills_gap else [*pair, part.wedge]
+                for axis, pair, part in zip(axes, wedges, parts, strict=True)
+            ]
+            table = np.array(limits)
+            task = functools.partial(advance_piece, addresses, table, tiling, steps)
+            position = max(part.position for part in parts)
+            by_round[sum(part.fills_gap for part in parts)].append(Task(task, position))
+        yield from filter(None, by_round)
+        done += steps
+
+
+class _Piece(NamedTuple):
+    wedge: Wedge
+    fills_gap: bool = False
+    position: float = 0
+
+
+def _span(wedges: Sequence[Wedge], steps: int) -> range:
+    """Return a range that holds the cells computed at any of the next `steps` steps."""
+    low = max(wedge.low + min(0, wedge.low_slope * (steps - 1)) for wedge in wedges)
+    high = min(wedge.high + max(0, wedge.high_slope * (steps - 1)) for wedge in wedges)
+    return range(low, high)
+
+
+def _cut(
+    axes: Sequence[Axis],
+    wedges: Sequence[Sequence[Wedge]],
+    inner: Sequence[int],
+    remaining: int,
+    cost: int,
+    threads: int,
+) -> tuple[int, list[list[_Piece]]]:
+    """Choose how many steps to take at once, and the pieces of each axis."""
+    steps = _even_share(remaining, _MOST_STEPS)
+    spans = [_span(pair, steps) for pair in wedges]
+    if not all(spans):
+        return steps, [[]]
+    sides = [len(_span(pair, 1)) or len(span) for pair, span in zip(wedges, spans, strict=True)]
+    step_work = math.prod(sides) * cost
+    if step_work * steps < _LEAST_WORK:
+        steps = min(remaining, _LEAST_WORK // step_work, 4096)
+        count = 1
+    else:
+        count = max(
+            min(threads * _TASKS_PER_THREAD, step_work * steps // _LEAST_WORK) * (threads > 1),
+            round_up(step_work * steps // _MOST_WORK, threads),
+            1,
+        )
+    # Rows are cut last, as short ones are slow; y first, as NUMA nodes hold its parts.
+    room = [side / max(axis.radius, 1) for side, axis in zip(sides, axes, strict=True)]
+    shared = 1 if room[1] >= 16 * count else int(np.argmax([room[0], room[1], room[2] / 16]))
+    counts = [
+        int(axis.cyclic and size < axis.length) for axis, size in zip(axes, inner, strict=True)
+    ]
+    if count > 1:
+        counts[shared] = min(count, sides[shared])
+    for axis, side, count in zip(axes, sides, counts, strict=True):
+        if count and axis.radius:
+            steps = _even_share(remaining, min(steps, side // count // (2 * axis.radius) + 1))
+    return steps, [
+        _pieces(axis, _span(pair, steps), count, steps)
+        for axis, pair, count in zip(axes, wedges, counts, strict=True)
+    ]
+
+
+def _even_share(total: int, most: int) -> int:
+    return -(-total // -(-total // most))
+
+
+def _pieces(axis: Axis, span: range, count: int, steps: int) -> list[_Piece]:
+    if not count or not span:
+        return [_Piece(Wedge())]
+    r, cuts = axis.radius, [span.start + len(span) * k // count for k in range(count + 1)]
+    pieces = [
+        _Piece(Wedge(low, r, high, -r), False, (k + 0.5) / count)
+        for k, (low, high) in enumerate(itertools.pairwise(cuts))
+    ]
+    if steps > 1 and r:
+        # The half gaps at the ends come last, to even out the threads' shares.
+        gaps = [*range(1, count), 0] + [count] * (not axis.cyclic)
+        pieces += [_Piece(Wedge(cuts[k], -r, cuts[k], r), True, k / count) for k in gaps]
+    return pieces

@@ -1,0 +1,238 @@
+"""Records what a rule's function does to stand-ins for its fields, with NumPy's type rules."""
+
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+_MOST_BRANCHES = 10
+_BOOL = np.dtype(bool)
+_ALLOWED = "operators, if, min, max, math functions, NumPy's ufuncs, np.where and np.clip"
+
+
+class Instruction(NamedTuple):
+    """A ufunc, "where" or "cast" of earlier results, by their numbers.
+
+    The operands of "load" are a field and its offsets; that of "constant" is a slot.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    operands: tuple[int, ...]
+
+
+class Recording:
+    """The instructions so far, each held once, and the way to take at each `if`."""
+
+    def __init__(self, ndim: int, dtypes: Sequence[np.dtype[Any]]) -> None:
+        self.dtypes = dtypes
+        self.radius = [0] * ndim
+        self.instructions: dict[Instruction, int] = {}
+        self.constants: dict[bytes, int] = {}
+        self.decided: dict[int, bool] = {}
+
+    def emit(self, name: str, dtype: np.dtype[Any], *operands: int) -> "Value":
+        if not supports(dtype):
+            raise TypeError(f"a stencil's rule cannot compute in {dtype}")
+        instruction = Instruction(name, dtype, operands)
+        return Value(self, self.instructions.setdefault(instruction, len(self.instructions)), dtype)
+
+    def load(self, field: int, offsets: tuple[int, ...]) -> "Value":
+        self.radius = [max(r, abs(offset)) for r, offset in zip(self.radius, offsets, strict=True)]
+        return self.emit("load", self.dtypes[field], field, *offsets)
+
+    def cast(self, value: Any, dtype: np.dtype[Any]) -> "Value":
+        if isinstance(value, Value):
+            if value.dtype == dtype:
+                return value
+            if dtype == _BOOL:
+                return self.apply(np.not_equal, value, 0)
+            return self.emit("cast", dtype, value.number)
+        _type_of(value)
+        slot = np.asarray(value, dtype).tobytes().ljust(8, b"\0")
+        return self.emit("constant", dtype, self.constants.setdefault(slot, len(self.constants)))
+
+    def apply(self, ufunc: np.ufunc, *inputs: Any) -> "Value":
+        *operand_types, dtype = ufunc.resolve_dtypes((*map(_type_of, inputs), None))
+        operands = map(self.cast, inputs, operand_types)
+        return self.emit(ufunc.__name__, dtype, *(operand.number for operand in operands))
+
+    def where(self, condition: Any, *choices: Any) -> "Value":
+        dtype = np.result_type(*(getattr(choice, "dtype", choice) for choice in choices))
+        operands = [self.cast(condition, _BOOL), *(self.cast(c, dtype) for c in choices)]
+        return self.emit("where", dtype, *(operand.number for operand in operands))
+
+
+def supports(dtype: np.dtype[Any]) -> bool:
+    """Return whether a rule can compute with `dtype`."""
+    return dtype.kind in "biu" or dtype.char in "fd"
+
+
+def _type_of(value: Any) -> Any:
+    """Return what `resolve_dtypes` takes: a dtype, or the type of a weak Python scalar."""
+    if isinstance(value, Value):
+        return value.dtype
+    if type(value) in (int, float):
+        return type(value)
+    if isinstance(value, _Field):
+        value.refuse_bare_use()
+    if (number := np.asarray(value)).ndim or number.dtype.kind not in "biuf":
+        raise TypeError(f"a stencil's rule must compute one real number, but met {value!r:.60}")
+    return number.dtype
+
+
+class _UndecidedError(BaseException):
+    """Raised through the rule at an `if` whose way has not been chosen yet."""
+
+
+class Value(NDArrayOperatorsMixin):
+    """The result of one instruction."""
+
+    def __init__(self, recording: Recording, number: int, dtype: np.dtype[Any]) -> None:
+        self.recording, self.number, self.dtype = recording, number, dtype
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.nout > 1 or ufunc.signature:
+            raise TypeError(f"a stencil's rule can only call {ufunc.__name__} plainly, on numbers")
+        if getattr(np, ufunc.__name__, None) is not ufunc:
+            raise TypeError(f"a stencil's rule cannot use {ufunc.__name__}; it may use {_ALLOWED}")
+        if ufunc is np.power and self.dtype.kind == "f" and type(inputs[1]) in (int, float):
+            # NumPy's own shortcuts, which round differently from pow.
+            shortcuts: dict[float, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+            if inputs[1] in shortcuts:
+                return self.recording.apply(shortcuts[inputs[1]], self)
+        return self.recording.apply(ufunc, *inputs)
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        if function is np.where and len(arguments) == 3:
+            return self.recording.where(*arguments)
+        if function is np.clip and len(arguments) == 3 and not options:
+            value, low, high = arguments
+            value = value if low is None else np.maximum(value, low)
+            return value if high is None else np.minimum(value, high)
+        raise TypeError(f"a stencil's rule cannot use np.{function.__name__}; use {_ALLOWED}")
+
+    def astype(self, dtype: Any) -> "Value":
+        return self.recording.cast(self, np.dtype(dtype))
+
+    def __bool__(self) -> bool:
+        condition = self.astype(bool)
+        if condition.number not in self.recording.decided:
+            raise _UndecidedError(condition)
+        return self.recording.decided[condition.number]
+
+    def __float__(self) -> NoReturn:
+        raise TypeError(f"a stencil's rule cannot convert a field's value; it may use {_ALLOWED}")
+
+    __index__ = __float__
+
+
+# Without in-place operators, `total += u[1]` rebinds the name, as it does for a number.
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+    setattr(Value, f"__i{_name}__", getattr(Value, f"__{_name}__"))
+
+
+class _Field(NDArrayOperatorsMixin):
+    """A parameter of the rule."""
+
+    def __init__(self, recording: Recording, number: int) -> None:
+        self.recording, self.number = recording, number
+
+    def __getitem__(self, key: Any) -> Value:
+        offsets = key if isinstance(key, tuple) else (key,)
+        if len(offsets) != (ndim := len(self.recording.radius)):
+            raise ValueError(f"the field has {ndim} dimensions, but the rule uses offset {key!r}")
+        try:
+            return self.recording.load(self.number, tuple(map(operator.index, offsets)))
+        except TypeError:
+            raise TypeError("a rule's offsets must be integers that depend on no field") from None
+
+    def refuse_bare_use(self, *_: Any, **__: Any) -> NoReturn:
+        centre = ", ".join("0" * len(self.recording.radius))
+        raise TypeError(f"a rule must index each of its fields by offset, as in u[{centre}]")
+
+    __array_ufunc__ = __iter__ = __bool__ = refuse_bare_use
+
+
+def trace(function: Callable[..., Any], recording: Recording) -> Value:
+    """Call `function` once for each way through its branches, and join the results."""
+    fields = [_Field(recording, number) for number in range(len(recording.dtypes))]
+    function = _traceable(function, {})
+
+    def explore(decided: dict[int, bool]) -> Value:
+        recording.decided = decided
+        try:
+            return recording.cast(function(*fields), recording.dtypes[0])
+        except _UndecidedError as fork:
+            (condition,) = fork.args
+        if len(decided) == _MOST_BRANCHES:
+            raise ValueError(
+                f"the rule takes more than {_MOST_BRANCHES} branches in a row on its fields' "
+                "values; write them with np.where"
+            )
+        ways = [explore(decided | {condition.number: way}) for way in (True, False)]
+        return recording.where(condition, *ways)
+
+    return explore({})
+
+
+def _extreme(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Return `min` or `max` with the same results, NaN included, but without a branch."""
+
+    def choose(*arguments: Any, **options: Any) -> Any:
+        values = arguments if len(arguments) != 1 else list(arguments[0])
+        traced = [value for value in values if isinstance(value, Value)]
+        if options or not traced:
+            return builtin(values, **options)
+        where = traced[0].recording.where
+        return functools.reduce(lambda best, new: where(beats(new, best), new, best), values)
+
+    return choose
+
+
+def _math_function(name: str) -> Any:
+    original = getattr(math, name)
+    ufunc = getattr(np, name, None)
+    # math.remainder rounds the quotient; NumPy's floors it.
+    if not isinstance(ufunc, np.ufunc) or name == "remainder":
+        return original
+    return lambda *values: (ufunc if Value in map(type, values) else original)(*values)
+
+
+_MATH = {name: _math_function(name) for name in dir(math) if not name.startswith("_")}
+_EXTREMES = {"min": _extreme(min, operator.lt), "max": _extreme(max, operator.gt)}
+
+
+def _traceable(thing: Any, seen: dict[int, Any]) -> Any:
+    """Return `thing`, or a twin in which `math`, `min` and `max` accept traced values."""
+    if thing is math:
+        return types.SimpleNamespace(**_MATH)
+    if isinstance(thing, types.BuiltinFunctionType) and thing.__self__ is math:
+        return _MATH[thing.__name__]
+    if type(thing).__module__.startswith("numba."):
+        thing = getattr(thing, "py_func", thing)
+    if not isinstance(thing, types.FunctionType):
+        return thing
+    if id(thing) not in seen:
+        scope = _EXTREMES | thing.__globals__
+        cells = [types.CellType() for _ in thing.__closure__ or ()]
+        twin = types.FunctionType(thing.__code__, scope, None, thing.__defaults__, tuple(cells))
+        twin.__kwdefaults__ = thing.__kwdefaults__
+        vars(twin).update(vars(thing))
+        seen[id(thing)] = twin
+        for name in _names_in(thing.__code__) & thing.__globals__.keys():
+            scope[name] = _traceable(scope[name], seen)
+        for cell, original in zip(cells, thing.__closure__ or (), strict=True):
+            if original != types.CellType():
+                cell.cell_contents = _traceable(original.cell_contents, seen)
+    return seen[id(thing)]
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    nested = (_names_in(part) for part in code.co_consts if isinstance(part, types.CodeType))
+    return set(code.co_names).union(*nested)
