@@ -14,6 +14,9 @@ Encoded = tuple[int, bytes | memoryview]
 
 Statistic = Literal["sum", "min", "max", "moments"]
 
+MAX_BLOCK_BYTES = 2**30
+"""The largest block that a compressing codec takes."""
+
 
 class Tag(enum.IntEnum):
     """A stream format and its version. These are stored: never change or reuse a number."""

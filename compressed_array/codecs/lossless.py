@@ -1,37 +1,52 @@
 """The exact codec for every fixed-size dtype."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numcodecs import blosc
 
-from .base import Array, Codec, Encoded, Tag
-from .raw import as_bits, as_bytes, encode_constant, encode_raw, fill_from_bytes
-
-blosc.use_threads = False
-
-
-def encode_blosc(block: Array) -> Encoded:
-    data = as_bytes(np.ascontiguousarray(as_bits(block)))
-    stream = blosc.compress(data, b"lz4", 5, blosc.SHUFFLE, 0, block.itemsize)
-    return (Tag.BLOSC, stream) if len(stream) < block.nbytes else encode_raw(block)
-
-
-def decode_blosc(streams: Sequence[bytes | memoryview], outs: Sequence[Array]) -> None:
-    for stream, out in zip(streams, outs, strict=True):
-        fill_from_bytes(out, blosc.decompress(stream), out.shape)
+from .base import MAX_BLOCK_BYTES, Array, Codec, Encoded
+from .blosc import encode_blosc
+from .raw import encode_constant
+from .streams import NATIVE_DTYPES, Mode, encode_streams, summarize_streams
 
 
 class Lossless(Codec):
-    """Store blocks exactly."""
+    """Store blocks of any fixed-size dtype bit for bit: the default in RAM.
+
+    Blocks of up to 1 GiB go through Blosc, with LZ4. Floats that are all multiples of a coarse
+    enough power of two, such as whole numbers or sums of rounded arrays, are packed as `Quantize`
+    would pack them, which is quicker and smaller.
+
+    Examples
+    --------
+    >>> x = np.arange(100_000.0)
+    >>> a = ca.CompressedArray(x, codec=ca.Lossless)
+    >>> np.array_equal(a, x), a.compression_ratio > 100
+    (True, True)
+    """
 
     codec_id = "compressed_array.lossless"
+
+    summarize_blocks = staticmethod(summarize_streams)
+
+    def check_block(self: Codec, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        if math.prod(shape) * dtype.itemsize > MAX_BLOCK_BYTES:
+            raise ValueError(
+                f"{type(self).__name__} takes blocks of up to 1 GiB, and {shape} of {dtype} is "
+                "larger: choose a smaller block_shape"
+            )
 
     def encode_blocks(
         self, blocks: Sequence[Array], previous: Sequence[Encoded | None] | None = None
     ) -> list[Encoded]:
-        return [encode_constant(block) or encode_blosc(block) for block in blocks]
+        if not blocks or blocks[0].dtype not in NATIVE_DTYPES:
+            return [encode_constant(block) or encode_blosc(block) for block in blocks]
+        return [
+            encoded or encode_constant(block) or encode_blosc(block)
+            for encoded, block in zip(encode_streams(blocks, (Mode.EXACT, 0)), blocks, strict=True)
+        ]
 
     def get_config(self) -> dict[str, Any]:
         return {"id": self.codec_id}

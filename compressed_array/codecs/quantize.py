@@ -1,52 +1,180 @@
 """Round to a power of two, difference, bit-pack."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .base import Array, Codec, Encoded
+from .base import Array, Codec, Encoded, Tag
+from .frames import decode_frame, encode_frame
 from .lossless import Lossless
+from .raw import encode_constant
+from .settings import one_setting, refers_to_range, tolerance_from_range
+from .streams import (
+    NATIVE_DTYPES,
+    Mode,
+    Rounding,
+    carrier_of,
+    encode_streams,
+    round_natively,
+    summarize_streams,
+)
 
 
 class Quantize(Codec):
-    """Store the nearest multiple of a power of two."""
+    """Round floats as they are written, and pack them tightly: the fastest lossy codec.
+
+    Give exactly one setting. With a tolerance, a value is stored as the nearest multiple of
+    ``step``, the largest power of two that is at most ``2 * tolerance``. Ties go to even and zero
+    loses its sign. Rewriting a stored value never changes it.
+
+    NaN, infinities and values whose rounding would overflow stay as they are. The parts of a
+    complex number are rounded separately, and other dtypes are stored exactly. A block may have
+    up to 1 GiB. This is also a numcodecs codec, with the id ``compressed_array.quantize``.
+
+    Parameters
+    ----------
+    tolerance : float, optional
+        The largest absolute error.
+    relative : float, optional
+        The largest error as a fraction of the finite range of the whole array, as created.
+        It becomes a tolerance then; data that have no range are stored by `Lossless`.
+    pointwise_relative : float, optional
+        The largest error as a fraction, below 1, of each value. The mantissa is rounded to the
+        fewest bits that keep this bound; signs and zeros are kept.
+    psnr : float, optional
+        The least peak signal-to-noise ratio in dB, the peak being the range of `relative`.
+
+    Examples
+    --------
+    >>> a = ca.CompressedArray([0.1, 0.3, 100.7, np.nan], codec=ca.Quantize(tolerance=0.125))
+    >>> np.asarray(a).tolist()
+    [0.0, 0.25, 100.75, nan]
+    >>> b = ca.CompressedArray([1e-3, 1001.0], codec=ca.Quantize(pointwise_relative=0.01))
+    >>> np.asarray(b).tolist()
+    [0.00099945068359375, 1000.0]
+    """
 
     codec_id = "compressed_array.quantize"
 
-    def __init__(self, tolerance: float) -> None:
-        if not 0 < tolerance < math.inf:
-            raise ValueError(f"tolerance must be positive and finite, not {tolerance!r}")
-        self.tolerance = float(tolerance)
-        self._exponent = math.frexp(tolerance)[1]
+    def __init__(
+        self,
+        tolerance: float | None = None,
+        *,
+        relative: float | None = None,
+        pointwise_relative: float | None = None,
+        psnr: float | None = None,
+    ) -> None:
+        self._settings = one_setting(
+            "Quantize",
+            tolerance=tolerance,
+            relative=relative,
+            pointwise_relative=pointwise_relative,
+            psnr=psnr,
+        )
+        self.tolerance = self._settings.get("tolerance")
+        self._known_rounding: Rounding | None = None
+        if self.tolerance:
+            self._known_rounding = Mode.TO_STEP, math.frexp(self.tolerance)[1]
+        elif bound := self._settings.get("pointwise_relative"):
+            # Keeping k bits after the leading one errs by under 2**-(k + 1) of the value.
+            self._known_rounding = Mode.TO_MANTISSA, -math.frexp(bound)[1]
+
+    @property
+    def _rounding(self) -> Rounding:
+        if self._known_rounding is None:
+            raise ValueError(
+                f"{self!r} needs the range of a whole array, and here there is no data to take a "
+                "range from: give tolerance instead"
+            )
+        return self._known_rounding
+
+    def resolve(self, value_range: Callable[[], tuple[float, float]] | None) -> Codec:
+        if not refers_to_range(self._settings):
+            return self
+        tolerance = tolerance_from_range(self._settings, value_range)
+        return Quantize(tolerance) if tolerance else Lossless()
 
     def is_lossy(self, dtype: np.dtype[Any]) -> bool:
         return dtype.kind in "fc"
 
     rounds = is_lossy
+    check_block = Lossless.check_block
+    summarize_blocks = staticmethod(summarize_streams)
 
-    def rounding_step(self) -> float:
-        return math.ldexp(1, self._exponent)
+    def rounding_step(self) -> float | None:
+        mode, exponent = self._rounding
+        return 2.0**exponent if mode is Mode.TO_STEP and exponent < 1024 else None
 
     def round(self, values: Array) -> None:
-        if values.dtype.kind == "c":
-            self.round(values.real)
-            self.round(values.imag)
-        elif values.dtype.kind == "f":
+        if values.dtype.kind not in "fc" or round_natively(values, self._rounding):
+            return
+        for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
             with np.errstate(all="ignore"):
-                wide = values.astype(np.promote_types(values.dtype, "f8"))
-                near = np.ldexp(np.rint(np.ldexp(wide, -self._exponent)), self._exponent) + 0.0
-                near = near.astype(values.dtype)
-                np.copyto(values, near, where=np.isfinite(near))
+                nearest = _nearest(part, self._rounding).astype(part.dtype)
+            np.copyto(part, nearest, where=np.isfinite(nearest))
 
     def encode_blocks(
         self, blocks: Sequence[Array], previous: Sequence[Encoded | None] | None = None
     ) -> list[Encoded]:
-        copies = [block.copy() for block in blocks]
-        for copy in copies:
-            self.round(copy)
-        return Lossless().encode_blocks(copies)
+        if not blocks or blocks[0].dtype.kind not in "fc":
+            return Lossless().encode_blocks(blocks)
+        if blocks[0].dtype not in NATIVE_DTYPES:
+            return [self._encode_carried(block) for block in blocks]
+        return [
+            encoded or Lossless().encode_blocks([self._rounded(block)])[0]
+            for encoded, block in zip(encode_streams(blocks, self._rounding), blocks, strict=True)
+        ]
+
+    def _rounded(self, block: Array) -> Array:
+        copy = block.copy()
+        self.round(copy)
+        return copy
+
+    def _encode_carried(self, block: Array) -> Encoded:
+        """Encode float16, long double or swapped bytes through a dtype that the C code takes."""
+        rounded = self._rounded(block)
+        if constant := encode_constant(rounded):
+            return constant
+        with np.errstate(all="ignore"):
+            carried = rounded.astype(carrier_of(block.dtype))
+            fits = carried.itemsize >= block.itemsize or _same_parts(carried, rounded)
+        # A value that was left alone, lest it overflow float16, must not be rounded now.
+        rounding = (Mode.EXACT, 0) if block.itemsize == 2 else self._rounding
+        encoded = encode_streams([carried], rounding)[0] if fits else None
+        if encoded and encoded[0] == Tag.QUANTIZE and len(encoded[1]) < block.nbytes:
+            return encoded
+        return Lossless().encode_blocks([rounded])[0]
 
     def get_config(self) -> dict[str, Any]:
-        return {"id": self.codec_id, "tolerance": self.tolerance}
+        return {"id": self.codec_id, **self._settings}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Quantize":
+        """Return the codec that `get_config` describes, as numcodecs asks."""
+        return cls(**{name: value for name, value in config.items() if name != "id"})
+
+    def encode(self, buf: Any) -> bytes:
+        """Return an array as bytes that also hold its shape and dtype, as numcodecs asks."""
+        self._rounding  # noqa: B018  (refuse a bound relative to the range, whatever the dtype)
+        return encode_frame(self, buf)
+
+    def decode(self, buf: Any, out: Any = None) -> Any:
+        """Return the array that `encode` was given, rounded; fill `out` if there is one."""
+        return decode_frame(self, buf, out)
+
+
+def _nearest(values: Array, rounding: Rounding) -> Array:
+    """Return real values rounded in NumPy; the result isn't finite where they should stay."""
+    mode, amount = rounding
+    wide = values.astype(np.promote_types(values.dtype, "f8"))
+    if mode is Mode.TO_STEP:
+        return np.asarray(np.ldexp(np.rint(np.ldexp(wide, -amount)), amount) + 0.0)
+    mantissa, exponent = np.frexp(wide)
+    return np.asarray(np.ldexp(np.rint(np.ldexp(mantissa, amount + 1)), exponent - amount - 1))
+
+
+def _same_parts(first: Array, second: Array) -> bool:
+    pairs = (first.real, second.real), (first.imag, second.imag)
+    return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)

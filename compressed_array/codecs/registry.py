@@ -7,14 +7,17 @@ import numcodecs
 import numcodecs.abc
 
 from .base import DECODERS, Codec, Tag
+from .blosc import decode_blosc
 from .foreign import Foreign
-from .lossless import Lossless, decode_blosc
+from .lossless import Lossless
 from .quantize import Quantize
 from .raw import Raw, decode_constant, decode_raw
+from .streams import decode_streams
 
 DECODERS[Tag.CONSTANT] = decode_constant
 DECODERS[Tag.RAW] = decode_raw
 DECODERS[Tag.BLOSC] = decode_blosc
+DECODERS[Tag.QUANTIZE] = decode_streams
 
 # Each is called with its config, less the id, as keyword arguments.
 CLASSES: dict[str, Callable[..., Codec]] = {
@@ -22,6 +25,8 @@ CLASSES: dict[str, Callable[..., Codec]] = {
     "compressed_array.lossless": Lossless,
     "compressed_array.quantize": Quantize,
 }
+
+numcodecs.register_codec(Quantize)
 
 # The numcodecs codecs that a file may name: none runs code or builds Python objects.
 _COMPRESSORS = {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd"}

@@ -1,0 +1,20 @@
+/* The codec, written once and compiled for each path. Before including this, a path defines:
+ *
+ *   running_sum(size, v)            each lane plus all lanes before it
+ *   spread_last(size, v)            the last lane in every lane
+ *   is_zero(v)
+ *   pack_chunk(bytes, widths, out)  write 8 widths and their planes; may scribble on 64 bytes
+ *   unpack_chunk(in, widths, bytes) the reverse; may read 64 bytes
+ *
+ * Each header uses only those above it. */
+
+#include "rows.h"
+#include "rounding.h"
+#include "packing.h"
+#include "prediction.h"
+#include "header.h"
+#include "multiples.h"
+#include "survey.h"
+#include "encode.h"
+#include "decode.h"
+#include "summarize.h"

@@ -1,0 +1,128 @@
+/* Tuples of ndarrays and streams to calls of the codec. See batch.h. */
+#include <Python.h>
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#include <numpy/ndarraytypes.h>
+
+#include "quantize.h"
+
+#include "batch.h"
+
+static PyTypeObject *ndarray;
+static const Path *path;
+
+void batch_setup(uintptr_t ndarray_type) { ndarray = (PyTypeObject *)ndarray_type; }
+
+const char *batch_path_name(int index) {
+    return supported_path(index) ? supported_path(index)->name : NULL;
+}
+
+void batch_use_path(int index) { path = supported_path(index); }
+
+static size_t length_of(uintptr_t tuple) { return (size_t)PyTuple_GET_SIZE((PyObject *)tuple); }
+static PyObject *item(uintptr_t tuple, size_t i) { return PyTuple_GET_ITEM((PyObject *)tuple, i); }
+
+/* Describe an array, a complex one with an axis for its parts. Return 0 if it is unsupported. */
+static int describe(PyObject *object, int writing, Window *window) {
+    if (!PyObject_TypeCheck(object, ndarray)) return 0;
+    PyArrayObject *array = (PyArrayObject *)object;
+    int type = PyArray_TYPE(array), parts = type == NPY_CFLOAT || type == NPY_CDOUBLE ? 2 : 1;
+    if (parts == 1 && type != NPY_FLOAT && type != NPY_DOUBLE) return 0;
+    if (!PyArray_ISNBO(PyArray_DESCR(array)->byteorder)) return 0;
+    if (writing && !(PyArray_FLAGS(array) & NPY_ARRAY_WRITEABLE)) return 0;
+    window->data = PyArray_DATA(array);
+    window->itemsize = type == NPY_FLOAT || type == NPY_CFLOAT ? 4 : 8;
+    window->count = (size_t)parts;
+    int rank = PyArray_NDIM(array);
+    for (int axis = 0; axis < rank; axis++) {
+        window->count *= window->shape[axis] = (size_t)PyArray_DIM(array, axis);
+        window->strides[axis] = PyArray_STRIDE(array, axis);
+    }
+    window->shape[rank] = (size_t)parts, window->strides[rank] = window->itemsize;
+    window->rank = rank + 1, window->parts = parts;
+    return window->count > 0;
+}
+
+static const uint8_t *contents(PyObject *stream, size_t *length) {
+    if (PyBytes_Check(stream)) {
+        *length = (size_t)PyBytes_GET_SIZE(stream);
+        return (const uint8_t *)PyBytes_AS_STRING(stream);
+    }
+    if (!PyMemoryView_Check(stream)) return NULL;
+    const Py_buffer *view = PyMemoryView_GET_BUFFER(stream);
+    *length = (size_t)view->len;
+    return PyBuffer_IsContiguous(view, 'C') ? view->buf : NULL;
+}
+
+static size_t stop(Workspace *work, Stop reason, size_t place) {
+    work->stop = reason;
+    return place;
+}
+
+size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int mode, int amount,
+                    int64_t *lengths) {
+    size_t used = 0;
+    for (size_t i = first; i < length_of(blocks); i++) {
+        Window block;
+        if (!describe(item(blocks, i), 0, &block)) return stop(work, STOP_UNSUPPORTED, i);
+        work->needed = stream_bytes(block.count) + scratch_bytes(block.count);
+        if (used + work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
+        uint8_t *stream = work->memory + used;
+        uint8_t *scratch = work->memory + work->size - scratch_bytes(block.count);
+        ptrdiff_t length = path->encode(&block, (Rounding){mode, amount}, stream, scratch);
+        if (length == CONSTANT) length = -block.parts * block.itemsize;
+        lengths[i] = length;
+        used += (size_t)(length < 0 ? -length : length);
+    }
+    return stop(work, STOP_FINISHED, length_of(blocks));
+}
+
+size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs) {
+    for (size_t i = first; i < length_of(outs); i++) {
+        Window out;
+        size_t length;
+        const uint8_t *stream = contents(item(streams, i), &length);
+        if (!stream) return stop(work, STOP_MALFORMED, i);
+        if (!describe(item(outs, i), 1, &out)) return stop(work, STOP_UNSUPPORTED, i);
+        work->needed = scratch_bytes(out.count);
+        if (work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
+        if (!path->decode(stream, length, &out, work->memory)) return stop(work, STOP_MALFORMED, i);
+    }
+    return stop(work, STOP_FINISHED, length_of(outs));
+}
+
+static void summarize_constant(const uint8_t *element, int itemsize, double count,
+                               Statistic statistic, double *result) {
+    float single;
+    memcpy(itemsize == 4 ? (void *)&single : (void *)result, element, (size_t)itemsize);
+    if (itemsize == 4) *result = single;
+    if (statistic == SUM) *result = *result * count + 0.0;
+    if (statistic == MOMENTS) result[1] = *result - *result; /* NaN unless it is finite */
+}
+
+size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const int64_t *counts,
+                       int itemsize, int statistic, double *results) {
+    for (size_t i = first; i < length_of(streams); i++) {
+        double *result = results + (statistic == MOMENTS ? 2 * i : i);
+        size_t length, count = (size_t)counts[i];
+        const uint8_t *stream = contents(item(streams, i), &length);
+        if (!stream || !count) return stop(work, STOP_MALFORMED, i);
+        if (counts[i] < 0) {
+            if (length != (size_t)itemsize) return stop(work, STOP_MALFORMED, i);
+            summarize_constant(stream, itemsize, (double)-counts[i], statistic, result);
+            continue;
+        }
+        work->needed = scratch_bytes(count);
+        if (work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
+        if (!path->summarize(stream, length, count, itemsize, statistic, result, work->memory))
+            return stop(work, STOP_MALFORMED, i);
+    }
+    return stop(work, STOP_FINISHED, length_of(streams));
+}
+
+int batch_round(uintptr_t array, int mode, int amount) {
+    Window values;
+    if (!describe((PyObject *)array, 1, &values)) return 0;
+    path->round(&values, (Rounding){mode, amount});
+    return 1;
+}

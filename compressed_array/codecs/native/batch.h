@@ -1,0 +1,36 @@
+/* What Python calls. cffi reads this file, so it has no preprocessor lines.
+ *
+ * A batch is a tuple, passed by its address. Tuples are immutable and the caller keeps them alive,
+ * so their items are read here without the GIL, and a block costs no Python at all.
+ *
+ * Each batch function starts at the item `first`, and returns the place of the first item that it
+ * has not done, with the reason in `work->stop`. */
+
+typedef enum {
+    STOP_FINISHED,
+    STOP_NO_ROOM,     /* `needed` bytes of memory would do for that item */
+    STOP_UNSUPPORTED, /* not an ndarray of native float32, float64, complex64 or complex128 */
+    STOP_MALFORMED
+} Stop;
+
+typedef struct {
+    uint8_t *memory;
+    size_t size, needed;
+    Stop stop;
+} Workspace;
+
+/* Call once, with the address of numpy.ndarray. */
+void batch_setup(uintptr_t ndarray_type);
+const char *batch_path_name(int index);
+void batch_use_path(int index);
+
+/* Streams are put end to end at the start of the memory, with their lengths in `lengths`:
+ * 0 for a block that was not shrunk, and negated for a CONSTANT stream. */
+size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int mode, int amount,
+                    int64_t *lengths);
+size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs);
+/* A negated count of elements marks a CONSTANT stream. */
+size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const int64_t *counts,
+                       int itemsize, int statistic, double *results);
+/* Return 0 if the array is unsupported or read-only. */
+int batch_round(uintptr_t array, int mode, int amount);

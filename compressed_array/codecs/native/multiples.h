@@ -1,0 +1,82 @@
+/* Floats to lanes and back.
+ *
+ * Floats near 1.5 * 2**52 steps lie one step apart. So adding such an offset rounds a value, ties
+ * to even, and leaves the multiple in the low bits of the sum. The high bits tell whether it fits,
+ * which NaN and infinities never do. */
+
+/* Call `function` with a constant float size and lane size as its first arguments. */
+#define BY_SIZES(header, function, ...)                                        \
+    ((header)->lane_size == 2   ? BY_FLOAT((header)->itemsize, function, 2, __VA_ARGS__) \
+     : (header)->lane_size == 4 ? BY_FLOAT((header)->itemsize, function, 4, __VA_ARGS__) \
+                                : BY_FLOAT((header)->itemsize, function, 8, __VA_ARGS__))
+
+typedef struct {
+    double offset;
+    uint64_t zero; /* the bits of the sum whose lane is 0 */
+} Scale;
+
+static Scale scale_of(const Header *header) {
+    int single = in_single(header->itemsize, header->lane_size);
+    double step = power_of_two(header->exponent);
+    double zero = (single ? 0x1.8p23 : 0x1.8p52) + (double)reach(header->lane_size);
+    return (Scale){(zero - (double)header->centre) * step, bits_of(single ? 4 : 8, zero * step)};
+}
+
+/* Convert `count` floats; return whether all fit, and none is the `fill` being watched for. */
+INLINE int to_lanes(int itemsize, int size, const uint8_t *restrict floats, size_t count,
+                    Scale scale, int watching, uint64_t fill, uint8_t *restrict lanes) {
+    uint64_t least = scale.zero - (uint64_t)reach(size);
+    if (in_single(itemsize, size)) {
+        uint32_t strays = 0;
+        for (size_t i = 0; i < count; i++) {
+            uint32_t sum = (Single){((const any_f32 *)floats)[i] + (float)scale.offset}.bits;
+            strays |= sum ^ (uint32_t)least;
+            if (watching) strays |= -(uint32_t)(((const any_u32 *)floats)[i] == (uint32_t)fill);
+            set(size, lanes, i, (uint16_t)sum ^ 0x8000u);
+        }
+        return strays < 2 * (uint64_t)reach(size);
+    }
+    uint64_t strays = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = get(itemsize, floats, i);
+        uint64_t sum = bits_of(8, value_of(itemsize, bits) + scale.offset);
+        strays |= sum ^ least;
+        if (watching) strays |= -(uint64_t)(bits == fill);
+        set(size, lanes, i, size == 8 ? sum - scale.zero : sum ^ (uint64_t)reach(size));
+    }
+    return strays < 2 * (uint64_t)reach(size);
+}
+
+INLINE void from_lanes(int itemsize, int size, const uint8_t *restrict lanes, size_t count,
+                       Scale scale, uint8_t *restrict floats) {
+    for (size_t i = 0; i < count; i++) {
+        uint64_t sum = scale.zero + (uint64_t)get_signed(size, lanes, i);
+        if (in_single(itemsize, size))
+            ((any_f32 *)floats)[i] = (Single){.bits = (uint32_t)sum}.value - (float)scale.offset;
+        else
+            set(itemsize, floats, i, bits_of(itemsize, value_of(8, sum) - scale.offset));
+    }
+}
+
+/* A float's leading bits, as an integer that rises with its value. It is its own inverse. */
+INLINE uint64_t in_order(int size, uint64_t leading, int dropped_bits) {
+    uint64_t sign = sign_bit(size) >> dropped_bits;
+    return leading ^ (leading & sign ? sign - 1 : 0);
+}
+
+/* Return whether the dropped bits were all zero. */
+INLINE int drop_bits(int size, uint8_t *values, size_t count, int dropped_bits) {
+    uint64_t any = 0, sign = sign_bit(size) >> dropped_bits;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = get(size, values, i);
+        any |= bits;
+        set(size, values, i, (in_order(size, bits >> dropped_bits, dropped_bits) ^ sign) - sign);
+    }
+    return !(any << (64 - dropped_bits));
+}
+
+INLINE void restore_bits(int size, const uint8_t *restrict lanes, size_t count, int dropped_bits,
+                         uint8_t *restrict floats) {
+    for (size_t i = 0; i < count; i++)
+        set(size, floats, i, in_order(size, get(size, lanes, i), dropped_bits) << dropped_bits);
+}

@@ -1,0 +1,172 @@
+"""Batches of blocks to and from the C codec, which writes the QUANTIZE stream."""
+
+import enum
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._native import ffi, lib
+from .base import MAX_BLOCK_BYTES, Array, Encoded, Statistic, Tag
+
+
+class Mode(enum.IntEnum):
+    """`RoundingMode` of native/quantize.h."""
+
+    TO_STEP = 0
+    TO_MANTISSA = 1
+    EXACT = 2
+
+
+Rounding = tuple[Mode, int]
+
+NATIVE_DTYPES = frozenset(map(np.dtype, "fdFD"))
+_CARRIERS = {"e": "f", "f": "f", "d": "d", "g": "d", "F": "F", "D": "D", "G": "D"}
+_STATISTICS = {"sum": 0, "min": 1, "max": 2, "moments": 3}
+_CONSTANT, _QUANTIZE = Tag.CONSTANT, Tag.QUANTIZE
+_PATH_VARIABLE = "COMPRESSED_ARRAY_SIMD"
+_PATHS = ("avx512", "avx2", "portable")
+
+
+def supported_paths() -> list[str]:
+    """Return the instruction sets that the codec can use on this processor, fastest first."""
+    names = map(lib.batch_path_name, range(len(_PATHS)))
+    return [ffi.string(name).decode() for name in names if name]
+
+
+def use_path(setting: str) -> str:
+    """Run on the named instruction set, or on the fastest if the name is empty; return it."""
+    supported = supported_paths()
+    name = setting.strip().lower().replace("-", "").replace("_", "") or supported[0]
+    if name not in supported:
+        fault = "this processor can't run" if name in _PATHS else "names no instruction set:"
+        raise ValueError(
+            f"{_PATH_VARIABLE}: {fault} {setting!r}; unset it, or use one of {', '.join(supported)}"
+        )
+    lib.batch_use_path(supported.index(name))
+    return name
+
+
+lib.batch_setup(id(np.ndarray))
+PATH = use_path(os.environ.get(_PATH_VARIABLE, ""))
+
+
+class _Workspace:
+    """Scratch memory for the C code. Only the pages that it touches become resident."""
+
+    _allocate = ffi.new_allocator(should_clear_after_alloc=False)
+
+    def __init__(self, size: int = 4 * 2**20) -> None:
+        memory = self._memory = type(self)._allocate("uint8_t[]", size)
+        self.bytes = ffi.buffer(memory)
+        self.state = ffi.new("Workspace *", {"memory": memory, "size": size})
+
+
+class _Idle(threading.local):
+    """A stack, because a finalizer or signal handler may call the codec in the middle of a call."""
+
+    def __init__(self) -> None:
+        self.workspaces: list[_Workspace] = []
+
+
+_idle = _Idle()
+
+
+def _run_batch(
+    function: Callable[..., int],
+    items: tuple[Any, ...],
+    *arguments: Any,
+    collect: Callable[[Any, int, int], None] | None = None,
+) -> None:
+    """Call a batch function until all is done; `collect(memory, first, end)` follows each call."""
+    idle = _idle.workspaces
+    workspace = usual = idle.pop() if idle else _Workspace()
+    first = 0
+    try:
+        while True:
+            state = workspace.state
+            end = function(state, first, id(items), *arguments)
+            if collect:
+                collect(workspace.bytes, first, end)
+            if end == len(items):
+                return
+            if state.stop == lib.STOP_MALFORMED:
+                raise ValueError(
+                    "malformed block: it is not a QUANTIZE stream of this size and dtype"
+                )
+            if state.stop == lib.STOP_UNSUPPORTED:
+                raise ValueError("blocks must be non-empty ndarrays of one dtype; outputs writable")
+            if state.needed > state.size:
+                workspace = _Workspace(state.needed)
+            first = end
+    finally:
+        idle.append(usual)
+
+
+def carrier_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the native dtype in which a float or complex dtype's values are encoded."""
+    if dtype.char not in _CARRIERS:
+        raise ValueError(f"malformed block: a QUANTIZE stream can't hold {dtype}")
+    return np.dtype(_CARRIERS[dtype.char])
+
+
+def encode_streams(blocks: Sequence[Array], rounding: Rounding) -> list[Encoded | None]:
+    """Encode blocks of a native dtype; None stands for one that the format wouldn't shrink."""
+    encoded: list[Encoded | None] = []
+    lengths = ffi.new("int64_t[]", len(blocks))
+
+    def collect(memory: Any, first: int, end: int) -> None:
+        start = 0
+        for length in ffi.unpack(lengths + first, end - first):
+            stop = start + abs(length)
+            tag = _QUANTIZE if length > 0 else _CONSTANT
+            encoded.append((tag, memory[start:stop]) if length else None)
+            start = stop
+
+    _run_batch(lib.batch_encode, tuple(blocks), *rounding, lengths, collect=collect)
+    return encoded
+
+
+def decode_streams(streams: Sequence[bytes | memoryview], outs: Sequence[Array]) -> None:
+    """Decode QUANTIZE streams."""
+    if len(streams) != len(outs):
+        raise ValueError(f"{len(streams)} streams can't fill {len(outs)} blocks")
+    if not outs or outs[0].dtype in NATIVE_DTYPES:
+        targets = tuple(outs)
+        return _run_batch(lib.batch_decode, tuple(streams), id(targets))
+    for stream, out in zip(streams, outs, strict=True):
+        carried = np.empty(out.shape, carrier_of(out.dtype))
+        decode_streams([stream], [carried])
+        with np.errstate(all="ignore"):
+            out[...] = carried
+
+
+def summarize_streams(
+    encoded: Sequence[Encoded],
+    shapes: Sequence[tuple[int, ...]],
+    dtype: np.dtype[Any],
+    statistic: Statistic,
+) -> NDArray[np.float64] | None:
+    """Do `Codec.summarize_blocks` for QUANTIZE and CONSTANT streams of float32 or float64."""
+    if dtype.kind != "f" or dtype not in NATIVE_DTYPES:
+        return None
+    counts = []
+    for (tag, _), shape in zip(encoded, shapes, strict=True):
+        count = math.prod(shape)
+        if (tag != _QUANTIZE and tag != _CONSTANT) or not 0 < count <= MAX_BLOCK_BYTES:
+            return None
+        counts.append(count if tag == _QUANTIZE else -count)
+    results = np.empty((len(counts), 2) if statistic == "moments" else len(counts))
+    streams = tuple([stream for _, stream in encoded])
+    target = ffi.from_buffer("double[]", results)
+    _run_batch(lib.batch_summarize, streams, counts, dtype.itemsize, _STATISTICS[statistic], target)
+    return results
+
+
+def round_natively(values: Array, rounding: Rounding) -> bool:
+    """Round in place if `values` is a non-empty, writable array of a native dtype."""
+    return bool(lib.batch_round(id(values), *rounding))
