@@ -5,8 +5,12 @@ from .lossless import Lossless
 from .quantize import Quantize
 from .raw import Raw
 from .registry import as_codec, codec_from_config
+from .sz import SZ
+from .zfp import ZFP
 
 __all__ = [
+    "SZ",
+    "ZFP",
     "Codec",
     "Encoded",
     "Lossless",

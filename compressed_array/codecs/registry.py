@@ -13,17 +13,23 @@ from .lossless import Lossless
 from .quantize import Quantize
 from .raw import Raw, decode_constant, decode_raw
 from .streams import decode_streams
+from .sz import SZ
+from .zfp import ZFP
 
 DECODERS[Tag.CONSTANT] = decode_constant
 DECODERS[Tag.RAW] = decode_raw
 DECODERS[Tag.BLOSC] = decode_blosc
 DECODERS[Tag.QUANTIZE] = decode_streams
+DECODERS[Tag.ZFP] = ZFP.decode_streams
+DECODERS[Tag.SZ] = SZ.decode_streams
 
 # Each is called with its config, less the id, as keyword arguments.
 CLASSES: dict[str, Callable[..., Codec]] = {
     "compressed_array.raw": Raw,
     "compressed_array.lossless": Lossless,
     "compressed_array.quantize": Quantize,
+    "compressed_array.zfp": ZFP,
+    "compressed_array.sz": SZ,
 }
 
 numcodecs.register_codec(Quantize)
