@@ -17,6 +17,9 @@ from .patch import apply_patch, encode_patch, seal, unseal
 from .quantize import Quantize
 from .raw import encode_constant
 
+Pieces = tuple[bytes, bytes]
+"""The patch and the base of one real part; either may be empty."""
+
 _FILL_VALUE_GAP = 2.0**16
 
 
@@ -68,17 +71,20 @@ class Patched(Codec):
         return Lossless()
 
     def _encode(self, block: Array) -> Encoded:
-        rounder, tolerance = self._rounder(block.dtype), self._part_tolerance(block.dtype)
-        pieces = []
+        pieces: list[bytes] = []
         for values in _copy_parts(block):
-            base, wrong = self._make_base(values, tolerance)
-            if 4 * np.count_nonzero(wrong) > 3 * wrong.size:
-                base, wrong = b"", np.ones_like(wrong)
-            pieces += [encode_patch(values, wrong, np.zeros_like(wrong), rounder), base]
+            pieces += self._start_afresh(values, np.zeros(values.shape, bool), block.dtype)
         stream = seal(pieces, self.tag, block)
         if len(stream) < block.nbytes and any(pieces[1::2]):
             return self.tag, stream
-        return rounder.encode_blocks([block])[0]
+        return self._rounder(block.dtype).encode_blocks([block])[0]
+
+    def _start_afresh(self, values: Array, kept: Array, dtype: np.dtype[Any]) -> Pieces:
+        """Return a patch and a new base. `kept` marks the elements that must not move."""
+        base, wrong = self._make_base(values, self._part_tolerance(dtype))
+        if 4 * np.count_nonzero(wrong) > 3 * wrong.size:
+            base, wrong = b"", np.ones_like(wrong)
+        return encode_patch(values, wrong & ~kept, kept, self._rounder(dtype)), base
 
     def _make_base(self, values: Array, tolerance: float | None) -> tuple[bytes, Array]:
         """Return the library's stream, and where it can't be relied on."""
@@ -132,7 +138,11 @@ class Patched(Codec):
             expanded = before
         rounder, pieces = self._rounder(block.dtype), []
         for values, old, base, from_base in zip(parts, before, bases, expanded, strict=True):
-            pieces += _repatch(values, old, base, from_base, rounder)
+            kept = same(values, old)
+            choices = _repatch(values, kept, base, from_base, rounder) if kept.any() else []
+            if 2 * np.count_nonzero(kept) < kept.size:
+                choices.append(self._start_afresh(values, kept, block.dtype))
+            pieces += min(choices, key=lambda choice: sum(map(len, choice)))
         return self.tag, seal(pieces, self.tag, block)
 
     @classmethod
@@ -159,12 +169,12 @@ class Patched(Codec):
 
 
 def _repatch(
-    values: Array, old: Array, base: bytes, from_base: Array, rounder: Codec
-) -> tuple[bytes, bytes]:
-    """Return the patch and base for `values`, rounding only those that differ from `old`."""
+    values: Array, kept: Array, base: bytes, from_base: Array, rounder: Codec
+) -> list[Pieces]:
+    """Return the ways to store `values` without the library, rounding all but those `kept`."""
     nearest = values.copy()
     rounder.round(nearest)
-    values = np.where(same(values, old), values, nearest)
+    values = np.where(kept, values, nearest)
     off_grid = ~same(values, nearest)
     choices = []
     if base:
@@ -174,7 +184,7 @@ def _repatch(
     # Once few elements need the base, it is cheaper to keep those exactly and drop it.
     if not base or np.count_nonzero(off_grid) < len(base):
         choices.append((encode_patch(values, ~off_grid, off_grid, rounder), b""))
-    return min(choices, key=lambda pieces: sum(map(len, pieces)))
+    return choices
 
 
 def same(first: Array, second: Array) -> Array:

@@ -172,6 +172,18 @@ def test_a_block_rewritten_piece_by_piece_compresses_well(codec, start):
     assert max(sizes) < 1.2 * (len(first[1]) + rounded)
 
 
+@each(ABSOLUTE)
+@pytest.mark.parametrize("untouched", [0, 10])
+def test_a_block_rewritten_nearly_whole_goes_through_the_library(codec, untouched):
+    encoded, old = store(codec, -FIELD)
+    new = FIELD.copy()
+    new.flat[:untouched] = old.flat[:untouched]
+    encoded, block = store(codec, new, encoded)
+    assert_in_bound(codec, block, new)
+    np.testing.assert_array_equal(block.flat[:untouched], old.flat[:untouched])
+    assert len(encoded[1]) < 1.02 * len(store(codec, FIELD)[0][1])
+
+
 @each(BOUNDED)
 def test_a_base_that_few_elements_need_is_dropped(codec):
     encoded, block = store(codec, FIELD)
