@@ -1,1 +1,32 @@
 """Arrays that stay compressed in RAM, or live on flash, behind NumPy's interface."""
+
+from . import dispatch as _dispatch  # noqa: F401
+from ._options import options, set_options
+from .blocks.thrashing import PerformanceWarning
+from .codecs import SZ, ZFP, Lossless, Quantize, Raw
+from .core.array import CompressedArray
+from .core.creation import asarray, empty, fromfunction, full, ones, zeros
+from .core.flash import MappedFlashArray, load, save
+from .outofcore.errors import FileFormatError
+
+__all__ = [
+    "SZ",
+    "ZFP",
+    "CompressedArray",
+    "FileFormatError",
+    "Lossless",
+    "MappedFlashArray",
+    "PerformanceWarning",
+    "Quantize",
+    "Raw",
+    "asarray",
+    "empty",
+    "fromfunction",
+    "full",
+    "load",
+    "ones",
+    "options",
+    "save",
+    "set_options",
+    "zeros",
+]

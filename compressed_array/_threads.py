@@ -25,11 +25,14 @@ _in_task = contextvars.ContextVar("in_task", default=False)
 _jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 _workers: list[threading.Thread] = []
 _progress: Progress | None = None
+_blas_lock = threading.Lock()
+_blas_users = 0
+_blas_first_limit: Any = None
 
 
 def _forget_pool() -> None:
-    global _jobs
-    _jobs = queue.SimpleQueue()
+    global _jobs, _blas_lock
+    _jobs, _blas_lock = queue.SimpleQueue(), threading.Lock()
     _workers.clear()
 
 
@@ -131,6 +134,17 @@ def _blas_controller() -> Any:
 
 @contextlib.contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """Limit BLAS, process-wide, to `count` threads."""
-    with _blas_controller().limit(limits=count, user_api="blas"):
+    """Limit BLAS, process-wide, to `count` threads, until the last overlapping user leaves."""
+    global _blas_users, _blas_first_limit
+    with _blas_lock:
+        limit = _blas_controller().limit(limits=count, user_api="blas")
+        if not _blas_users:
+            _blas_first_limit = limit
+        _blas_users += 1
+    try:
         yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_first_limit.restore_original_limits()

@@ -1,4 +1,11 @@
+import functools
+
+import numcodecs
+import pytest
 from hypothesis import HealthCheck, settings
+
+import compressed_array as ca
+from tests import kit
 
 settings.register_profile(
     "quick",
@@ -12,3 +19,33 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def tiny():
+    with kit.tiny_units():
+        yield
+
+
+CODECS = {
+    "lossless": ca.Lossless,
+    "raw": ca.Raw,
+    "zlib": numcodecs.Zlib(1),
+    "quantize": ca.Quantize(tolerance=0.25),
+    "zfp": ca.ZFP(tolerance=0.25),
+    "sz": ca.SZ(tolerance=0.25),
+}
+
+
+@pytest.fixture(params=["ram"])
+def build(request):
+    """`build(values, **storage)` makes an array of each class in turn."""
+    return ca.CompressedArray
+
+
+@pytest.fixture(params=CODECS)
+def make(request, build):
+    """`build` with each codec; `make.atol` is how far it may move a whole number."""
+    maker = functools.partial(build, codec=CODECS[request.param])
+    maker.atol = 0.25 if request.param in ("zfp", "sz") else 0
+    return maker

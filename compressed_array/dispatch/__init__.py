@@ -1,1 +1,8 @@
-"""NumPy's ufunc (NEP 13) and function (NEP 18) protocols."""
+"""NumPy's ufuncs and functions on compressed arrays, registered family by family at import."""
+
+from ..core.hooks import HOOKS
+from . import ufuncs  # noqa: F401
+from .protocols import array_function, array_ufunc
+
+HOOKS["__array_ufunc__"] = array_ufunc
+HOOKS["__array_function__"] = array_function

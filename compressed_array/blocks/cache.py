@@ -1,0 +1,174 @@
+"""The LRU write-back cache of decoded blocks. Every call needs the lock held."""
+
+import collections
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._options import current_options
+from ..codecs.base import Array, Encoded
+from .coder import Coder
+from .lock import wait_for_blocks
+
+_FIRST_LIMIT = 2**24
+_ENTRY_OVERHEAD = 512  # Python's objects for one entry, which dominate when blocks are tiny
+
+
+class Entry:
+    """A decoded block; `cube` shows it in the array's own axes, padded in front to three."""
+
+    __slots__ = ("cube", "data", "dirty", "previous")
+
+    def __init__(self, coder: Coder, data: Array, stream: Encoded | None) -> None:
+        self.data = data
+        self.cube = coder.grid.oriented(data)[(None,) * (3 - data.ndim)]
+        self.dirty = False
+        keep = coder.codec.needs_previous
+        self.previous = (stream[0], bytes(stream[1])) if stream and keep else None
+
+
+class Cache:
+    """One array's decoded blocks, within `cache_bytes` or else a share of the process's budget.
+
+    A share starts at three layers of blocks, enough for a sweep with halos. It grows only when
+    thin accesses come back to blocks that were evicted lately.
+    """
+
+    def __init__(self, coder: Coder, cache_bytes: int | None) -> None:
+        self.entries: collections.OrderedDict[int, Entry] = collections.OrderedDict()
+        self.nbytes = 0
+        self.reloads = 0
+        """Thin accesses that missed a block evicted lately, with no room to grow."""
+        self._coder = coder
+        self._overhead = _ENTRY_OVERHEAD if cache_bytes is None else 0
+        self._shared = cache_bytes is None
+        self._evicted: collections.OrderedDict[int, None] = collections.OrderedDict()
+        grid = coder.grid
+        self._block_bytes = grid.block_size * coder.dtype.itemsize + self._overhead
+        along = [-(-n // side) for n, side in zip(grid.shape, grid.block_shape, strict=True)]
+        layers = [grid.count // count for count in along if count > 1] or [1]
+        first_limit = max(_FIRST_LIMIT, (3 * layers[0] + 8) * self._block_bytes)
+        self.limit = first_limit if cache_bytes is None else cache_bytes
+        self._memory = min(2**16, 2 * max(layers) + 64)
+
+    def __del__(self) -> None:
+        # The collector may run anywhere, so this takes no lock.
+        if self._shared and self.entries:
+            _pool.dropped.append((id(self), self._charge()))
+
+    def _charge(self) -> int:
+        return self.nbytes + self._overhead * len(self.entries)
+
+    def fetch(self, index: int, thin: bool = True) -> Entry:
+        """Return a block's entry, decoding it if need be."""
+        if index not in self.entries:
+            wait_for_blocks(self, (index,))
+        if (entry := self.entries.get(index)) is not None:
+            self.entries.move_to_end(index)
+            self._coder.stats.hits += 1
+        else:
+            [entry] = self.decode([index])
+            self.admit(index, entry, thin)
+        return entry
+
+    def decode(self, indices: Sequence[int]) -> list[Entry]:
+        """Return new entries for blocks. Under a claim, this needs no lock."""
+        coder = self._coder
+        blocks = [np.empty(coder.grid.stored_shape(index), coder.dtype) for index in indices]
+        streams = coder.load(indices, blocks)
+        return [Entry(coder, *pair) for pair in zip(blocks, streams, strict=True)]
+
+    def admit(self, index: int, entry: Entry, thin: bool) -> None:
+        """Add a block that was missed, whatever its size, after evicting to make room."""
+        stats, charge = self._coder.stats, entry.data.nbytes + self._overhead
+        stats.misses += 1
+        budget = current_options().memory // 2
+        if index in self._evicted:
+            del self._evicted[index]
+            if thin and self._shared and self.limit < budget:
+                self.limit += self._block_bytes
+            elif thin:
+                self.reloads += 1
+        while self.entries and self._charge() + charge > self.limit:
+            self.evict_oldest()
+        if self._shared:
+            _pool.make_room(self, budget - charge)
+            _pool.nbytes += charge
+        self.entries[index] = entry
+        self.nbytes += entry.data.nbytes
+        stats.peak_decoded_bytes = max(stats.peak_decoded_bytes, self.nbytes)
+
+    def evict_oldest(self) -> None:
+        index, entry = next(iter(self.entries.items()))
+        if entry.dirty:
+            self._coder.save([index], [entry.data], [entry.previous])
+        self.discard(index)
+        self._coder.stats.evictions += 1
+        self._evicted[index] = None
+        if len(self._evicted) > self._memory:
+            self._evicted.popitem(last=False)
+
+    def discard(self, index: int) -> None:
+        """Forget a block, even a dirty one."""
+        nbytes = self.entries.pop(index).data.nbytes
+        self.nbytes -= nbytes
+        if self._shared:
+            _pool.nbytes -= nbytes + self._overhead
+            if not self.entries:
+                _pool.caches.pop(id(self), None)
+
+    def discard_all(self) -> None:
+        for index in list(self.entries):
+            self.discard(index)
+        self._evicted.clear()
+
+    def write_back(self) -> None:
+        """Encode the dirty blocks."""
+        coder = self._coder
+        dirty = sorted([index for index, entry in self.entries.items() if entry.dirty])
+        for start in range(0, len(dirty), 16):
+            indices = dirty[start : start + 16]
+            entries = [self.entries[index] for index in indices]
+            coder.save(indices, [e.data for e in entries], [e.previous for e in entries])
+            for index, entry in zip(indices, entries, strict=True):
+                entry.dirty = False
+                # Such a codec's stream no longer says what the entry does.
+                if coder.codec.is_lossy(coder.dtype) and not coder.codec.rounds(coder.dtype):
+                    self.discard(index)
+
+
+class _Pool:
+    """The caches that share the process's budget, the one that missed longest ago first."""
+
+    def __init__(self) -> None:
+        self.caches: collections.OrderedDict[int, weakref.ref[Cache]] = collections.OrderedDict()
+        self.dropped: collections.deque[tuple[int, int]] = collections.deque()
+        self.nbytes = 0
+
+    def make_room(self, asking: Cache, limit: int) -> None:
+        while self.dropped:
+            key, nbytes = self.dropped.pop()
+            self.nbytes -= nbytes
+            self.caches.pop(key, None)
+        if id(asking) in self.caches:
+            self.caches.move_to_end(id(asking))
+        for _ in range(len(self.caches)):
+            if self.nbytes <= limit or not self.caches:
+                break
+            key, reference = next(iter(self.caches.items()))
+            cache = reference()
+            try:
+                while cache and cache.entries and self.nbytes > limit:
+                    cache.evict_oldest()
+            except (OSError, ValueError, RuntimeError):
+                # Another array's full or unusable device is reported by that array's own flush.
+                if cache is asking:
+                    raise
+            if self.nbytes > limit and key in self.caches:
+                self.caches.move_to_end(key)
+        if id(asking) not in self.caches:
+            self.caches[id(asking)] = weakref.ref(asking)
+
+
+_pool = _Pool()

@@ -1,0 +1,80 @@
+"""Blocks on their way between arrays and the store."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..codecs.base import Array, Codec, Encoded, Statistic, Tag
+from ..codecs.raw import fill_from_bytes
+from .grid import Grid
+from .lock import LOCK
+from .stats import Stats
+from .store import RamStore, Store
+
+
+@dataclasses.dataclass
+class Coder:
+    """Encodes and decodes one array's blocks in batches, and counts them."""
+
+    grid: Grid
+    dtype: np.dtype[Any]
+    codec: Codec
+    store: Store
+    fill: bytes
+    stats: Stats
+
+    def load(self, indices: Sequence[int], outs: Sequence[Array]) -> list[Encoded | None]:
+        """Decode blocks into arrays of their stored shapes, and return their streams."""
+        found = self.store.get(indices)
+        encoded = [block for block in found if block]
+        if len(encoded) < len(found):
+            for block, out in zip(found, outs, strict=True):
+                if block is None:
+                    fill_from_bytes(out, self.fill, ())
+            outs = [out for block, out in zip(found, outs, strict=True) if block]
+        if encoded:
+            start = time.perf_counter()
+            self.codec.decode_blocks(encoded, outs)
+            self._count_decodes(encoded, time.perf_counter() - start)
+        return found
+
+    def summarize(self, indices: Sequence[int], statistic: Statistic) -> Array | None:
+        """Return `Codec.summarize_blocks` of the blocks."""
+        found = self.store.get(indices)
+        encoded = [block or (Tag.CONSTANT, self.fill) for block in found]
+        shapes = [self.grid.stored_shape(index) for index in indices]
+        start = time.perf_counter()
+        summary = self.codec.summarize_blocks(encoded, shapes, self.dtype, statistic)
+        if summary is not None:
+            self._count_decodes([block for block in found if block], time.perf_counter() - start)
+        return summary
+
+    def _count_decodes(self, encoded: Sequence[Encoded], seconds: float) -> None:
+        nbytes = self._traffic(encoded)
+        with LOCK:
+            self.stats.decodes += len(encoded)
+            self.stats.decode_seconds += seconds
+            self.stats.bytes_read += nbytes
+
+    def save(
+        self, indices: Sequence[int], blocks: Sequence[Array], previous: Sequence[Encoded | None]
+    ) -> list[Encoded]:
+        """Encode and store blocks, and return their streams."""
+        start = time.perf_counter()
+        encoded = self.codec.encode_blocks(blocks, previous if self.codec.needs_previous else None)
+        seconds = time.perf_counter() - start
+        self.store.put(indices, encoded)
+        nbytes = self._traffic(encoded)
+        with LOCK:
+            self.stats.encodes += len(encoded)
+            self.stats.encode_seconds += seconds
+            self.stats.bytes_written += nbytes
+        return encoded
+
+    def _traffic(self, encoded: Sequence[Encoded]) -> int:
+        # A store on a device counts what it really transfers.
+        in_ram = isinstance(self.store, RamStore)
+        return sum([len(stream) for _, stream in encoded]) if in_ram else 0

@@ -1,0 +1,43 @@
+"""An array's counters."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(slots=True)
+class Stats:
+    """What an array, its views and the results deferred on it have cost since `reset`.
+
+    Attributes
+    ----------
+    encodes, decodes : int
+        Blocks that went through the codec.
+    hits, misses, evictions : int
+        The cache's traffic. A whole block that bypasses the cache is none of these.
+    encode_seconds, decode_seconds : float
+        Time in the codec, summed over threads.
+    bytes_read, bytes_written : int
+        Encoded bytes that left and entered the store.
+    peak_decoded_bytes : int
+        The most that the cache has held.
+    """
+
+    encodes: int = 0
+    decodes: int = 0
+    hits: int = 0
+    misses: int = 0
+    evictions: int = 0
+    encode_seconds: float = 0.0
+    decode_seconds: float = 0.0
+    bytes_read: int = 0
+    bytes_written: int = 0
+    peak_decoded_bytes: int = 0
+
+    @property
+    def codec_seconds(self) -> float:
+        """Encoding and decoding time together."""
+        return self.encode_seconds + self.decode_seconds
+
+    def reset(self) -> None:
+        """Set every counter to zero."""
+        for field in dataclasses.fields(self):
+            setattr(self, field.name, field.default)

@@ -1,0 +1,170 @@
+"""The values that an array and its views share: stored blocks, or a deferred expression."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+import numpy as np
+
+from .._options import current_options
+from ..blocks.elements import Getter, Setter, shortcuts
+from ..blocks.grid import Grid, make_grid
+from ..blocks.lock import LOCK
+from ..blocks.regions import Shape
+from ..blocks.source import Source
+from ..blocks.storage import Storage
+from ..blocks.store import RamStore
+from ..codecs import Codec, Lossless, Quantize, as_codec
+from ..lazy.elementwise import Cell
+from ..lazy.execute import fill_storage
+from ..lazy.sources import Derived
+from ..lazy.tiles import Tiles
+from ..outofcore.sizes import parse_size
+
+SMALL_BYTES = 2**17
+"""Up to this size, computing or copying at once costs less than deferring."""
+
+# An expression is stored before it grows past any of these.
+_MAX_COST = 96
+_MAX_COST_IF_REUSED = 16
+_MAX_ARRAYS_HELD = 12
+_BYTES_STORED_PER_SMALL_READ = 2**16
+
+
+class StorageOptions(TypedDict, total=False):
+    """The keywords that every constructor takes."""
+
+    tolerance: float | None
+    codec: Any
+    block_shape: Any
+    block_length: int | None
+    transposed: bool
+    cache_bytes: int | str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class StoragePlan:
+    """Storage options that have been checked against a shape and a dtype."""
+
+    grid: Grid
+    dtype: np.dtype[Any]
+    codec: Codec
+    cache_bytes: int | None
+
+    def in_ram(self, fill: bytes | None = None) -> Storage:
+        return Storage(self.grid, self.dtype, self.codec, RamStore(), fill, self.cache_bytes)
+
+
+def check_dtype(dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject:
+        raise TypeError(f"dtype {dtype} holds references, not values: use a fixed-size dtype")
+
+
+def plan_storage(
+    shape: Shape,
+    dtype: np.dtype[Any],
+    options: StorageOptions,
+    value_range: Callable[[], tuple[float, float]] | None = None,
+    default_codec: Callable[[], Codec] = Lossless,
+) -> StoragePlan:
+    """Check a user's storage options; an error names the one at fault."""
+    if unknown := sorted(options.keys() - StorageOptions.__annotations__.keys()):
+        known = ", ".join(StorageOptions.__annotations__)
+        raise TypeError(f"unexpected argument {unknown[0]!r}; the storage options are {known}")
+    check_dtype(dtype)
+    tolerance, given = options.get("tolerance"), options.get("codec")
+    if tolerance is None:
+        codec = default_codec() if given is None else as_codec(given)
+    elif given is None:
+        codec = Quantize(tolerance=tolerance)
+    else:
+        raise ValueError("give tolerance or codec, not both: a codec takes its own tolerance")
+    layout = options.get("block_shape"), options.get("block_length")
+    grid = make_grid(shape, dtype.itemsize, *layout, options.get("transposed", False))
+    if grid.count:
+        codec.check_block(grid.stored_shape(0), dtype)
+    limit = options.get("cache_bytes")
+    cache_bytes = None if limit is None else parse_size(limit, "cache_bytes")
+    return StoragePlan(grid, dtype, codec.resolve(value_range), cache_bytes)
+
+
+def store(values: Source, codec: Codec | None = None, tiles: Tiles | None = None) -> Storage:
+    """Return new blocks in RAM with exactly these values, which `codec` must not round."""
+    plan = plan_storage(values.shape, values.dtype, {"codec": codec})
+    # A codec such as ZFP would move them; it can still take the later writes.
+    moves = plan.codec.is_lossy(plan.dtype) and not plan.codec.rounds(plan.dtype)
+    storage = (dataclasses.replace(plan, codec=Lossless()) if moves else plan).in_ram()
+    fill_storage(storage, values, tiles)
+    return Storage(plan.grid, plan.dtype, plan.codec, storage.store) if moves else storage
+
+
+class Buffer:
+    """Either `storage`, or until the first write a `cell` of fixed values and their codec."""
+
+    def __init__(self, values: Source, codec: Codec | None = None) -> None:
+        self.storage: Storage | None = None
+        self.cell: Cell | None = None
+        if isinstance(values, Storage):
+            self.storage, self.codec = values, values.codec
+        else:
+            self.cell = values if isinstance(values, Cell) else Cell(values)
+            self.codec = codec or Lossless()
+        self.shape, self.dtype = values.shape, values.dtype
+        self.warned_of_vanishing = False
+        self._small_reads = 0
+
+    def readable(self) -> Source:
+        """Return the values as they are now and after later writes."""
+        if (cell := self.cell) is None:
+            assert self.storage is not None
+            return self.storage
+        return cell if isinstance(cell.source, Derived) else cell.source
+
+    def snapshot(self) -> Source:
+        """Return the values as they are now, for use in another expression."""
+        if (cell := self.cell) is None:
+            return self.stored().snapshot()
+        cell.uses += 1
+        affordable = cell.nbytes <= current_options().memory
+        if (
+            cell.cost > _MAX_COST
+            or (affordable and cell.uses > 1 and cell.cost > _MAX_COST_IF_REUSED)
+            or ((affordable or not cell.on_flash) and sum(cell.held.values()) > _MAX_ARRAYS_HELD)
+        ):
+            self._evaluate(cell)
+        return cell if isinstance(cell.source, Derived) else cell.source
+
+    def note_small_read(self) -> None:
+        """Store an expression once reading it piecemeal has cost as much as storing it would."""
+        if (cell := self.cell) is not None and isinstance(cell.source, Derived):
+            self._small_reads += 1
+            paid = (self._small_reads - 16) * _BYTES_STORED_PER_SMALL_READ
+            if cell.nbytes <= min(paid, current_options().memory):
+                self.stored()
+
+    def stored(self) -> Storage:
+        """Return the blocks, evaluating the expression if there is one."""
+        if (cell := self.cell) is not None:
+            frozen = self._evaluate(cell)
+            with LOCK:
+                if self.storage is None:
+                    self.storage = frozen.copy(None, frozen.stats)
+                    self.cell = None
+        assert self.storage is not None
+        return self.storage
+
+    def _evaluate(self, cell: Cell) -> Storage:
+        if not isinstance(source := cell.source, Storage):
+            cell.replace(source := store(source, self.codec))
+        return source
+
+    def copy(self) -> "Buffer":
+        if (cell := self.cell) is not None:
+            return Buffer(cell, self.codec)
+        storage = self.stored()
+        return Buffer(storage.copy(storage.cache_bytes))
+
+    @functools.cached_property
+    def shortcuts(self) -> tuple[Getter, Setter]:
+        return shortcuts(self.stored())

@@ -1,0 +1,7 @@
+"""What the layers above supply to the array class when they are imported."""
+
+from collections.abc import Callable
+from typing import Any
+
+HOOKS: dict[str, Callable[..., Any]] = {}
+"""By the name of the method that each one serves; each takes the array first."""

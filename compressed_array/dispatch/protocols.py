@@ -1,0 +1,52 @@
+"""NEP-13 and NEP-18: the way in from NumPy."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.array import CompressedArray
+from .fallback import run_dense
+from .table import FUNCTIONS, GUFUNCS, UFUNC_METHODS
+
+_PLAIN = (np.ndarray, np.memmap)
+
+
+def _needs_numpy(value: Any) -> bool:
+    """Return whether the result would be another kind of array, or hold Python objects."""
+    if isinstance(value, np.ndarray):
+        return type(value) not in _PLAIN or value.dtype.hasobject
+    if type(value) in (list, tuple):
+        return any(_needs_numpy(part) for part in value if isinstance(part, np.ndarray))
+    return hasattr(value, "__pandas_priority__")
+
+
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    blockwise = True
+    for value in (*inputs, *kwargs.get("out", ()), kwargs.get("where")):
+        if isinstance(value, CompressedArray | float | int) or value is None:
+            continue
+        if _needs_numpy(value):
+            blockwise = False
+        elif hasattr(type(value), "__array_ufunc__") and not isinstance(value, np.ndarray):
+            return NotImplemented
+    result = NotImplemented
+    if blockwise and ufunc.signature is None and method in UFUNC_METHODS:
+        result = UFUNC_METHODS[method](ufunc, *inputs, **kwargs)
+    elif blockwise and method == "__call__" and ufunc in GUFUNCS:
+        result = GUFUNCS[ufunc](*inputs, **kwargs)
+    if result is NotImplemented:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return run_dense(getattr(ufunc, method), f"numpy.{name}", inputs, kwargs)
+    return result
+
+
+def array_function(function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if not all(issubclass(kind, CompressedArray | np.ndarray) for kind in types):
+        return NotImplemented
+    if function in FUNCTIONS and not any(map(_needs_numpy, (*args, *kwargs.values()))):
+        result = FUNCTIONS[function].call(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+    # NumPy's own code, not its dispatcher, in case an array hides in some other container.
+    implementation = getattr(function, "_implementation", function)
+    return run_dense(implementation, f"{function.__module__}.{function.__name__}", args, kwargs)

@@ -1,0 +1,108 @@
+"""Evaluating sources on all threads: into ndarrays, into other arrays, and into new blocks."""
+
+import math
+
+import numpy as np
+
+from .._options import current_options
+from ..blocks.regions import Region, shape_of, whole
+from ..blocks.scratch import Scratch
+from ..blocks.source import Source
+from ..blocks.storage import Storage
+from ..codecs.base import Array
+from ..outofcore.limits import available_memory
+from ..outofcore.sizes import format_size
+from .sources import Dense, fetch
+from .tiles import Tiles, map_tiles, tile_bytes, tiles_of
+
+_NEVER_TOO_LARGE = 2**26
+_BYTES_BETWEEN_CHECKS = 2**27
+
+
+def check_fits(nbytes: int, what: str, remedy: str) -> None:
+    """Raise a MemoryError, before the system kills the process, if `nbytes` can't be had."""
+    if nbytes > _NEVER_TOO_LARGE and nbytes > (available := available_memory()):
+        raise MemoryError(
+            f"{what} needs {format_size(nbytes)}, and only {format_size(available)} is free; {remedy}"
+        )
+
+
+def read_all(source: Source, out: Array) -> None:
+    """Fill `out`, which has the source's shape and dtype."""
+    if out.size * source.width <= tile_bytes():
+        if out.size:
+            source.read(whole(out.shape), out)
+        return
+    # Plain decoding makes no temporaries to keep in cache.
+    nbytes = tile_bytes() * (1 if source.cost else 2)
+    tiles = tiles_of(source, nbytes=nbytes)
+    map_tiles(lambda region: source.read(region, out[(*region, ...)]), tiles, source)
+
+
+def to_dense(source: Source, what: str = "a dense copy") -> Array:
+    """Return all the values in a new ndarray."""
+    check_fits(source.nbytes, what, "work on slices of the array instead")
+    out = np.empty(source.shape, source.dtype)
+    read_all(source, out)
+    return out
+
+
+def copy_into(
+    target: Source, values: Source, where: Source | None = None, tiles: Tiles | None = None
+) -> None:
+    """Write `values`, of the target's shape and dtype, so that each block is encoded once."""
+    if 0 in target.shape:
+        return
+    if type(target) is Dense and where is None and tiles is None:
+        read_all(values, target.array)
+        return
+
+    def copy(region: Region) -> None:
+        with Scratch() as scratch:
+            marked = None if where is None else fetch(where, region, scratch)
+            if marked is None or marked.any():
+                target.write(region, fetch(values, region, scratch), marked)
+
+    sources = [values] if where is None else [values, where]
+    if tiles is None and math.prod(target.shape) * values.width <= tile_bytes():
+        copy(whole(target.shape))
+    else:
+        map_tiles(copy, tiles or tiles_of(target, *sources), *sources)
+
+
+class _Guarded(Source):
+    """New blocks in RAM, refused as soon as it is plain that all of them won't fit."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self.shape, self.dtype = storage.shape, storage.dtype
+        self.block_shape, self.phase = storage.block_shape, storage.phase
+        self._done = 0
+        self._next_check = _BYTES_BETWEEN_CHECKS
+
+    def read(self, region: Region, out: Array) -> None:
+        self._storage.read(region, out)
+
+    def write(self, region: Region, values: Array, where: Array | None = None) -> None:
+        self._storage.write(region, values, where)
+        self._done += math.prod(shape_of(region)) * self.dtype.itemsize
+        if self._done >= self._next_check:
+            self._next_check = self._done + _BYTES_BETWEEN_CHECKS
+            # Half the projection, since later blocks may compress better.
+            to_come = self._storage.stats.bytes_written * (self.nbytes / self._done - 1) / 2
+            check_fits(
+                int(to_come) + 2 * _BYTES_BETWEEN_CHECKS,
+                "the rest of this result, compressed,",
+                "send it to a MappedFlashArray with out= or an assignment, or give it a tolerance",
+            )
+
+
+def guarded(target: Source) -> Source:
+    """Return a target for filling a new array, which raises MemoryError if it won't fit."""
+    risky = not target.on_flash and target.nbytes > current_options().memory
+    return _Guarded(target) if risky and isinstance(target, Storage) else target
+
+
+def fill_storage(storage: Storage, values: Source, tiles: Tiles | None = None) -> None:
+    """Write all of a new array."""
+    copy_into(guarded(storage), values, tiles=tiles)
