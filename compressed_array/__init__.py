@@ -2,6 +2,7 @@
 
 from . import dispatch as _dispatch  # noqa: F401
 from ._options import options, set_options
+from .advisor import advise
 from .blocks.thrashing import PerformanceWarning
 from .codecs import SZ, ZFP, Lossless, Quantize, Raw
 from .core.array import CompressedArray
@@ -19,6 +20,7 @@ __all__ = [
     "PerformanceWarning",
     "Quantize",
     "Raw",
+    "advise",
     "asarray",
     "empty",
     "fromfunction",

@@ -52,14 +52,15 @@ def round_up(size: int, unit: int) -> int:
 class Device:
     """Direct I/O, under a lock that admits one writer or many readers.
 
-    Offsets, lengths and buffer addresses are multiples of `sector`. Messages call it `name`.
+    Offsets, lengths and buffer addresses are multiples of `sector`. `name` is its path as the
+    user gave it, which a new file has yet to be moved to.
     """
 
     io = "direct"
     _flags = getattr(os, "O_DIRECT", 0)
 
     def __init__(self, path: str, writable: bool, name: str) -> None:
-        self.name, self.writable = name, writable
+        self.name, self.path, self.writable = name, os.path.realpath(name), writable
         kind = os.stat(path).st_mode
         if stat.S_ISDIR(kind):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)

@@ -18,8 +18,21 @@ _PROBES = 64
 
 def _refuse(path: str, problem: str) -> FileExistsError:
     return FileExistsError(
-        errno.EEXIST, f"{path} {problem}; to destroy it, pass overwrite=True (or --overwrite)"
+        errno.EEXIST,
+        f"{path} {problem}; to destroy it, create the array with overwrite=True or --overwrite",
     )
+
+
+def check_target(path: str, overwrite: bool) -> Path:
+    """Return where `path` leads, or raise if nothing new may be put there."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not overwrite:
+        raise _refuse(path, "already exists")
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        raise OSError(f"{path} is not a regular file")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such directory", str(Path(path).parent))
+    return target
 
 
 @contextlib.contextmanager
@@ -28,13 +41,7 @@ def staged(path: str, overwrite: bool) -> Iterator[str]:
 
     It may be a file or a folder; only a folder replaces a folder.
     """
-    target = Path(os.path.realpath(path))
-    if target.exists() and not overwrite:
-        raise _refuse(path, "already exists")
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        raise OSError(f"{path} is not a regular file")
-    if not target.parent.is_dir():
-        raise FileNotFoundError(errno.ENOENT, "No such directory", str(Path(path).parent))
+    target = check_target(path, overwrite)
     draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
         yield str(draft)

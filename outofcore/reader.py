@@ -75,7 +75,7 @@ class Reader:
         if len(self._hinted) > _MAX_HINTS:
             return
         self._hinted.update({entry: None for entry in entries if entry not in self._requested})
-        self._read_ahead()
+        self._read_ahead(more_may_follow=True)
 
     def claim(self, entries: list[Entry]) -> list[Request]:
         """Return, for each entry, a request that brings its stream."""
@@ -106,16 +106,19 @@ class Reader:
                 self._requested.pop(entry, None)
             self._hinted.clear()
 
-    def _read_ahead(self) -> None:
+    def _read_ahead(self, more_may_follow: bool = False) -> None:
         if not self._hinted:
             return
         window, size = self._traffic.window(), self._traffic.request_size()
         while self._hinted and sum(request.size for request in self._ahead) + size <= window:
-            batch, total = [], 0
+            batch: list[Entry] = []
+            total = 0
             for entry in self._hinted:
                 if (total := total + entry.length) > size and batch:
                     break
                 batch.append(entry)
+            if more_may_follow and self._ahead and total < size:
+                return  # these can wait for company until the next claim
             for entry in batch:
                 del self._hinted[entry]
             for request in self._merge(batch):

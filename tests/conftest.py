@@ -37,10 +37,17 @@ CODECS = {
 }
 
 
-@pytest.fixture(params=["ram"])
-def build(request):
+@pytest.fixture(params=["ram", "flash"])
+def build(request, tmp_path_factory):
     """`build(values, **storage)` makes an array of each class in turn."""
-    return ca.CompressedArray
+
+    def on_flash(values, dtype=None, **storage):
+        path = tmp_path_factory.getbasetemp() / "built.ca"
+        array = ca.MappedFlashArray.from_array(path, values, dtype, **storage)
+        path.unlink()  # the file lasts as long as the array
+        return array
+
+    return ca.CompressedArray if request.param == "ram" else on_flash
 
 
 @pytest.fixture(params=CODECS)

@@ -25,6 +25,7 @@ class FlashStore:
     def __init__(self, file: BlockFile, locate: Callable[[int], str]) -> None:
         self.file, self._locate = file, locate
         self._snapshots: weakref.WeakValueDictionary[int, _Snapshot] = weakref.WeakValueDictionary()
+        self._refused: dict[int, tuple[int | None, str | None]] = {}
         self._closing = threading.RLock()
 
     @property
@@ -41,7 +42,20 @@ class FlashStore:
             ) from None
 
     def put(self, indices: Sequence[int], blocks: Sequence[Encoded]) -> None:
-        self.file.put(indices, blocks)
+        try:
+            self.file.put(indices, blocks)
+        except OSError as error:
+            self._refused.update(dict.fromkeys(indices, (error.errno, error.strerror)))
+            raise
+        for index in indices if self._refused else ():
+            self._refused.pop(index, None)
+
+    def check_whole(self) -> None:
+        """Raise if a write since the last commit was cut short, and has not been made again."""
+        for number, cause in list(self._refused.values())[:1]:
+            raise OSError(
+                number, f"{self.file.name} stays at its last commit, since a write failed: {cause}"
+            )
 
     def prefetch(self, indices: Sequence[int]) -> None:
         self.file.prefetch(indices)
@@ -60,10 +74,12 @@ class FlashStore:
 
     def commit(self) -> None:
         self.file.commit()
+        self._refused.clear()
 
     def rollback(self) -> None:
         """Forget all blocks and metadata since the last commit. Copies keep their values."""
         self.file.rollback()
+        self._refused.clear()
 
     @property
     def metadata(self) -> dict[str, Any]:

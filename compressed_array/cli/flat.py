@@ -7,7 +7,7 @@ import os
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 _MAPPED_BYTES = 2**22
 
@@ -38,6 +38,9 @@ class FlatFile:
         values = np.empty_like(window)
         _copy_in_pieces(values, window, mapping)
         return values
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[...], dtype)
 
     def __setitem__(self, region: tuple[slice, ...], values: NDArray[Any]) -> None:
         """Write a box, one system call for each run of it that is contiguous in the file."""

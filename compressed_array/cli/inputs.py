@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._extras import require
+from ..core.flash import MappedFlashArray
 from ..outofcore.device import PathLike
 from ..outofcore.layout import HEADER_SLOT, MAGIC
 from .flat import FlatFile
@@ -86,8 +87,6 @@ def open_array(
         elif kind == "npy":
             array = _open_npy(name)
         elif kind == "ca":
-            from ..core.flash import MappedFlashArray
-
             array = stack.enter_context(MappedFlashArray.open(name))
         else:
             opener = {"zarr": _open_zarr, "hdf5": _open_hdf5, "netcdf": _open_netcdf}[kind]
@@ -196,3 +195,6 @@ class _NetcdfVariable:
         if self._packed:
             values = np.ma.filled(np.ma.asarray(values).astype(self.dtype), np.nan)
         return np.asarray(values, self.dtype)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[...], dtype)

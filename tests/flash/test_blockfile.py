@@ -5,11 +5,10 @@ import random
 import threading
 
 import pytest
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
-
 from compressed_array.outofcore.blockfile import BlockFile
 from compressed_array.outofcore.layout import DATA_START
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from .devices import SimulatedDevice, contents, new_file, traffic
 
@@ -168,7 +167,7 @@ def test_a_commit_costs_what_changed_and_opening_reads_no_table():
     device = SimulatedDevice()
     file = new_file(device, 2**50)
     assert device.size() < 2 * DATA_START
-    put(file, {index: (1, b"12345678") for index in range(30_000)})
+    put(file, dict.fromkeys(range(30000), (1, b"12345678")))
     file.commit()
     device.log.clear()
     file.commit()
@@ -184,7 +183,7 @@ def test_a_commit_costs_what_changed_and_opening_reads_no_table():
 def test_the_table_in_memory_stays_within_the_budget():
     file = new_file(SimulatedDevice(), 10**6)
     for first in range(0, 20_000, 100):
-        put(file, {index: (1, b"12345678") for index in range(first, first + 100)})
+        put(file, dict.fromkeys(range(first, first + 100), (1, b"12345678")))
         assert sum(len(leaf) for _, leaf in file._table.changed_leaves()) < 1000
     assert len(contents(file)) == 20_000
     assert len(file._pages._cache) <= 8

@@ -1,0 +1,83 @@
+"""Creating an array in another library's format, to be written a region at a time."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from .._extras import require
+from ..blocks.regions import Shape
+from ..outofcore.placement import staged
+from .flat import FlatFile
+from .inputs import HDF5_SUFFIXES, NETCDF_SUFFIXES, format_of
+
+FORMATS = ("ca", "npy", "raw", "zarr", "hdf5", "netcdf")
+_BY_SUFFIX = {
+    ".npy": "npy",
+    ".zarr": "zarr",
+    **dict.fromkeys((".raw", ".bin", ".dat"), "raw"),
+    **dict.fromkeys(HDF5_SUFFIXES, "hdf5"),
+    **dict.fromkeys(NETCDF_SUFFIXES, "netcdf"),
+}
+
+
+def format_for(path: str) -> str:
+    """Return the format that a new file's suffix asks for; ours, for any other."""
+    return _BY_SUFFIX.get(Path(path).suffix.lower(), "ca")
+
+
+@contextlib.contextmanager
+def create_array(
+    path: str,
+    kind: str,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    *,
+    chunks: Shape,
+    variable: str,
+    order: Literal["C", "F"],
+    overwrite: bool,
+) -> Iterator[Any]:
+    """Yield an array that takes `array[region] = values`. It gets its name once it is complete."""
+    # Only a Zarr store may be replaced with all that is under it; `format_of` refuses any other.
+    if overwrite and os.path.isdir(path) and format_of(path) != kind:
+        raise IsADirectoryError(f"{path} is a folder")
+    with staged(path, overwrite) as draft:
+        if kind in ("npy", "raw"):
+            yield _create_flat(draft, kind, shape, dtype, order)
+        elif kind == "zarr":
+            zarr = require("zarr", "zarr")
+            # Version 3 of the format has no byte order in its dtypes.
+            native = dtype.newbyteorder("=")
+            yield zarr.create_array(Path(draft), shape=shape, dtype=native, chunks=chunks)
+        elif kind == "hdf5":
+            with require("h5py", "hdf5").File(draft, "x") as file:
+                chunked = chunks if shape and math.prod(shape) else None
+                yield file.create_dataset(variable, shape, dtype, chunks=chunked)
+        else:
+            with require("netCDF4", "netcdf").Dataset(draft, "x") as file:
+                yield _create_netcdf(file, variable, shape, dtype, chunks)
+
+
+def _create_flat(
+    path: str, kind: str, shape: Shape, dtype: np.dtype[Any], order: Literal["C", "F"]
+) -> FlatFile:
+    offset = 0
+    if kind == "npy":
+        offset = np.lib.format.open_memmap(path, "w+", dtype, shape, order == "F").offset
+    Path(path).touch()
+    os.truncate(path, offset + math.prod(shape) * dtype.itemsize)
+    return FlatFile(path, shape, dtype, offset, order)
+
+
+def _create_netcdf(file: Any, name: str, shape: Shape, dtype: np.dtype[Any], chunks: Shape) -> Any:
+    if dtype.kind not in "iuf" or dtype.str[1:] in ("f2", "f16"):
+        raise TypeError(f"netCDF has no type for {dtype}; convert to .npy, Zarr or HDF5 instead")
+    axes = [file.createDimension(f"dim_{axis}", n) for axis, n in enumerate(shape)]
+    return file.createVariable(
+        name, dtype.newbyteorder("="), axes, chunksizes=chunks or None, fill_value=False
+    )

@@ -1,0 +1,48 @@
+"""The arrays in golden/, which are never rewritten. Run this module to add new ones."""
+
+from pathlib import Path
+
+import numcodecs
+import numpy as np
+
+import compressed_array as ca
+
+FOLDER = Path(__file__).with_name("golden")
+
+# Whole-number arithmetic and one division, so that every machine makes the same values.
+_rows, _columns = np.indices((24, 40))
+FIELD = (_rows**2 + 3 * _columns * (_rows - 9) + (_rows * 31 + _columns * 17) % 7) / 64 + 1
+GAPPY = np.where(_rows == 5, [np.nan, np.inf, 1e20, -np.inf] * 10, FIELD / 3)
+RECORD = np.dtype([(("Title", "id"), ">i2"), ("at", "<M8[s]"), ("xy", "<f4", (2,)), ("s", "<U2")])
+RECORDS = np.array([(n, n * 1000, (n, -n), f"é{n % 10}") for n in range(30)], RECORD)
+
+# name: (values, storage, the greatest error)
+CASES = {
+    "raw": (FIELD.astype(">f4"), {"codec": ca.Raw, "block_shape": (16, 16)}, 0),
+    "lossless": (FIELD, {"codec": ca.Lossless, "block_shape": (24, 16), "transposed": True}, 0),
+    "quantize": (GAPPY, {"tolerance": 1e-3, "block_shape": (16, 32)}, 1e-3),
+    "zfp": (GAPPY, {"codec": ca.ZFP(tolerance=1e-2), "block_shape": (16, 32)}, 1e-2),
+    "numcodecs": (_rows.astype("<i8"), {"codec": numcodecs.Zlib(5), "block_length": 333}, 0),
+    "records": (RECORDS, {"codec": ca.Raw, "block_length": 7}, 0),
+    "two_levels": (np.arange(300, dtype="u1"), {"codec": ca.Raw, "block_shape": (2,)}, 0),
+    "scalar": (np.array(2.5 - 1j), {}, 0),
+    "empty": (np.zeros((0, 3), "<i4"), {}, 0),
+}
+
+
+def write_missing():
+    FOLDER.mkdir(exist_ok=True)
+    cases = CASES | {"sz": (GAPPY, {"codec": ca.SZ(tolerance=1e-2)}, 1e-2)}
+    for name, (values, storage, _) in cases.items():
+        if not (path := FOLDER / f"{name}.ca").exists():
+            ca.MappedFlashArray.from_array(path, values, **storage).close()
+    if not (path := FOLDER / "sparse.ca").exists():
+        ca.save(path, ca.full((10**6, 10**6), -7, "<i2", block_shape=(10, 10)))
+        with ca.MappedFlashArray.open(path, "r+") as f:
+            for value in (1, 2, 3):
+                f[999_999, value] = value
+                f.flush()
+
+
+if __name__ == "__main__":
+    write_missing()
