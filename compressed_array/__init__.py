@@ -8,18 +8,24 @@ from .codecs import SZ, ZFP, Lossless, Quantize, Raw
 from .core.array import CompressedArray
 from .core.creation import asarray, empty, fromfunction, full, ones, zeros
 from .core.flash import MappedFlashArray, load, save
+from .core.stencil import stencil
+from .core.stencil_tuning import tune_stencil
 from .outofcore.errors import FileFormatError
+from .outofcore.hardware import Hardware
+from .outofcore.stencil_plan import StencilPlan
 
 __all__ = [
     "SZ",
     "ZFP",
     "CompressedArray",
     "FileFormatError",
+    "Hardware",
     "Lossless",
     "MappedFlashArray",
     "PerformanceWarning",
     "Quantize",
     "Raw",
+    "StencilPlan",
     "advise",
     "asarray",
     "empty",
@@ -30,5 +36,7 @@ __all__ = [
     "options",
     "save",
     "set_options",
+    "stencil",
+    "tune_stencil",
     "zeros",
 ]

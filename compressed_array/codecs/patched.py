@@ -93,7 +93,8 @@ class Patched(Codec):
         base = b"" if aside.all() else self._compress(_bridge(working, aside), tolerance)
         if not base:
             return b"", np.ones_like(aside)
-        return base, aside | ~self._acceptable(values, self._expand(base, values), tolerance)
+        aside |= ~self._acceptable(values, self._expand(base, values), tolerance)
+        return base, aside
 
     def _set_aside(self, values: Array, tolerance: float | None) -> Array:
         """Return the elements that the library would get wrong, or that would spoil others."""
