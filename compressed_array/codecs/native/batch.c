@@ -49,6 +49,7 @@ static const uint8_t *contents(PyObject *stream, size_t *length) {
         return (const uint8_t *)PyBytes_AS_STRING(stream);
     }
     if (!PyMemoryView_Check(stream)) return NULL;
+    if (((PyMemoryViewObject *)stream)->flags & _Py_MEMORYVIEW_RELEASED) return NULL;
     const Py_buffer *view = PyMemoryView_GET_BUFFER(stream);
     *length = (size_t)view->len;
     return PyBuffer_IsContiguous(view, 'C') ? view->buf : NULL;

@@ -13,22 +13,27 @@ INLINE Vector flip(Vector v) {
 }
 
 INLINE uint8_t *pack_chunk(const uint8_t *bytes, uint8_t *widths, uint8_t *out) {
+    ALIGNED uint8_t kept[CHUNK], counts[CHUNK];
     UNROLLED for (int at = 0; at < CHUNK; at += VECTOR_BYTES) {
         Vector planes = flip(load(bytes + at));
-        UNROLLED for (int k = 0; k < GROUPS_IN_VECTOR; k++) {
-            unsigned empty = (planes[k] ? (unsigned)__builtin_ctzll(planes[k]) : 64) / 8;
-            set(8, out, 0, planes[k] >> (8 * empty & 63));
-            out += *widths++ = (uint8_t)(8 - empty);
-        }
+        Vector empty = sum_bytes((Vector)((Vector8)(planes | -planes) == 0) & 0x0808080808080808);
+        store(kept + at, planes >> (empty & 63));
+        store(counts + at, 8 - (empty >> 3));
+    }
+    __asm__("" : "+m"(kept), "+m"(counts)); /* loads are quicker than taking vectors apart */
+    UNROLLED for (int group = 0; group < CHUNK / GROUP; group++) {
+        uint64_t width = get(8, counts, group);
+        set(8, out, 0, get(8, kept, group));
+        out += width, widths[group] = (uint8_t)width;
     }
     return out;
 }
 
 /* Reads up to 8 bytes before `in`. */
 INLINE const uint8_t *unpack_chunk(const uint8_t *in, uint64_t widths, uint8_t *bytes) {
-    static const uint64_t last_bytes[9] = {
-        0, ~0ull << 56, ~0ull << 48, ~0ull << 40, ~0ull << 32, ~0ull << 24, ~0ull << 16,
-        ~0ull << 8, ~0ull};
+    static const uint64_t last_bytes[9] = {0,           ~0ull << 56, ~0ull << 48,
+                                           ~0ull << 40, ~0ull << 32, ~0ull << 24,
+                                           ~0ull << 16, ~0ull << 8,  ~0ull};
     UNROLLED for (int at = 0; at < CHUNK; at += VECTOR_BYTES) {
         Vector planes = {0};
         UNROLLED for (int k = 0; k < GROUPS_IN_VECTOR; k++, widths >>= 8) {

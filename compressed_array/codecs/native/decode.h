@@ -12,7 +12,8 @@ static int read_stream(const uint8_t *stream, size_t length, size_t count, int i
     if (!read_integers(header->lane_size, &unread, scratch->lanes, count, &header->lags, widths))
         return 0;
     if (header->palette_size) {
-        if (!read_integers(2, &unread, scratch->labels, count, &header->label_lags, widths)) return 0;
+        if (!read_integers(2, &unread, scratch->labels, count, &header->label_lags, widths))
+            return 0;
         uint16_t highest = 0;
         for (size_t i = 0; i < count; i++) {
             uint16_t label = (uint16_t)get(2, scratch->labels, i);
@@ -57,7 +58,8 @@ INLINE void expand_rows(int itemsize, int size, const Header *header, const Scra
             from_lanes(itemsize, size, lanes + last * size, SHORTEST_ROW, scale,
                        floats + last * itemsize);
         if (header->palette_size)
-            apply_labels(itemsize, header, scratch->labels + row * length * 2, rows->length, floats);
+            apply_labels(itemsize, header, scratch->labels + row * length * 2, rows->length,
+                         floats);
     }
 }
 

@@ -66,9 +66,10 @@ INLINE int convert_rows(int itemsize, int size, Encoder *encoder, const Rows *ro
         for (size_t left = rows->length; left;) {
             size_t count = left < SEGMENT + SHORTEST_ROW ? left : SEGMENT;
             uint8_t *lanes = encoder->scratch.lanes + first * size;
-            int done = fill.found
-                ? convert_at_once(itemsize, size, floats, count, scale, 1, fill.bits, lanes)
-                : convert_at_once(itemsize, size, floats, count, scale, 0, 0, lanes);
+            int done =
+                fill.found
+                    ? convert_at_once(itemsize, size, floats, count, scale, 1, fill.bits, lanes)
+                    : convert_at_once(itemsize, size, floats, count, scale, 0, 0, lanes);
             if (!done && !convert_singly(itemsize, size, encoder, floats, first, count, scale))
                 return 0;
             floats += count * itemsize, first += count, left -= count;
@@ -81,7 +82,8 @@ INLINE int convert_rows(int itemsize, int size, Encoder *encoder, const Rows *ro
 OUTLINE int convert(Encoder *encoder, const Rows *rows, const Samples *samples) {
     Header *header = &encoder->header;
     if (header->exponent < -MAX_EXPONENT || header->exponent > MAX_EXPONENT) return 0;
-    if (!encoder->fill.found) encoder->fill = find_fill(samples, header->itemsize, header->exponent);
+    if (!encoder->fill.found)
+        encoder->fill = find_fill(samples, header->itemsize, header->exponent);
     Span span = span_of(samples, header->itemsize, header->exponent, encoder->fill);
     double spread = fmax(span.most - span.first, span.first - span.least);
     header->centre = (int64_t)span.first / 2 * 2; /* an odd one would send ties to odd */
@@ -126,11 +128,13 @@ static ptrdiff_t encode(const Window *block, Rounding rounding, uint8_t *stream,
     read_rows(&rows);
     take_samples(&rows, &samples);
     for (int part = 0; part < block->parts; part++)
-        set(itemsize, stream, part, round_one(itemsize, get(itemsize, rows.starts[0], part), rounding));
+        set(itemsize, stream, part,
+            round_one(itemsize, get(itemsize, rows.starts[0], part), rounding));
     if (is_constant(&rows, &samples)) return CONSTANT;
 
     if (rounding.mode == TO_STEP) header->exponent = widen_step(&rows, &samples, rounding.amount);
-    if (rounding.mode == EXACT && !find_exact_step(&rows, &samples, &header->exponent, &encoder.fill))
+    if (rounding.mode == EXACT &&
+        !find_exact_step(&rows, &samples, &header->exponent, &encoder.fill))
         return UNSHRUNK;
     if (!(rounding.mode == TO_MANTISSA ? convert_mantissas(&encoder, &rows)
                                        : convert(&encoder, &rows, &samples)))
@@ -141,10 +145,12 @@ static ptrdiff_t encode(const Window *block, Rounding rounding, uint8_t *stream,
 
     Lags candidates = candidate_lags(block);
     header->lags = plan_integers(header->lane_size, scratch.lanes, count, &candidates);
-    if (header->palette_size) header->label_lags = plan_integers(2, scratch.labels, count, &candidates);
+    if (header->palette_size)
+        header->label_lags = plan_integers(2, scratch.labels, count, &candidates);
     uint8_t *out = write_header(stream, header);
     if (header->palette_size)
         out = write_integers(2, scratch.labels, count, &header->label_lags, scratch.widths, out);
-    out = write_integers(header->lane_size, scratch.lanes, count, &header->lags, scratch.widths, out);
+    out =
+        write_integers(header->lane_size, scratch.lanes, count, &header->lags, scratch.widths, out);
     return (size_t)(out - stream) < count * itemsize ? out - stream : UNSHRUNK;
 }

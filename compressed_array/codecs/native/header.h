@@ -17,7 +17,9 @@ typedef struct {
 INLINE int in_single(int itemsize, int lane_size) { return itemsize == 4 && lane_size == 2; }
 
 /* Lanes hold multiples from -reach to reach - 1. */
-INLINE int64_t reach(int lane_size) { return (int64_t)1 << (lane_size == 8 ? 50 : 8 * lane_size - 1); }
+INLINE int64_t reach(int lane_size) {
+    return (int64_t)1 << (lane_size == 8 ? 50 : 8 * lane_size - 1);
+}
 
 /* Return whether every value that the lanes can hold converts exactly and is finite. */
 static int is_convertible(const Header *header) {

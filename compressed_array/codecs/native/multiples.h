@@ -5,7 +5,7 @@
  * which NaN and infinities never do. */
 
 /* Call `function` with a constant float size and lane size as its first arguments. */
-#define BY_SIZES(header, function, ...)                                        \
+#define BY_SIZES(header, function, ...)                                                  \
     ((header)->lane_size == 2   ? BY_FLOAT((header)->itemsize, function, 2, __VA_ARGS__) \
      : (header)->lane_size == 4 ? BY_FLOAT((header)->itemsize, function, 4, __VA_ARGS__) \
                                 : BY_FLOAT((header)->itemsize, function, 8, __VA_ARGS__))

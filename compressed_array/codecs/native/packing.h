@@ -42,13 +42,15 @@ static const uint8_t *unpack_widths(Unread *unread, uint8_t *widths, size_t coun
     else
         memcpy(widths, in, count);
     memset(widths + count, 0, padded - count);
-    uint32_t total = 0;
-    uint8_t widest = 0;
-    for (size_t i = 0; i < padded; i++) {
-        total += widths[i];
-        widest = widths[i] > widest ? widths[i] : widest;
+    Vector totals = {0}, over_eight = {0};
+    for (size_t at = 0; at < padded; at += VECTOR_BYTES) {
+        Vector v = load(widths + at);
+        over_eight |= v | (v + 0x7777777777777777); /* sets a byte's top bit */
+        totals += sum_bytes(v);
     }
-    return widest <= 8 ? take_last(unread, total) : NULL;
+    size_t total = 0;
+    for (int k = 0; k < VECTOR_BYTES / 8; k++) total += (size_t)totals[k];
+    return is_zero(over_eight & 0x8080808080808080) ? take_last(unread, total) : NULL;
 }
 
 /* Pack a chunk of zigzag codes. The widths of successive bytes lie `spacing` apart. */
@@ -88,16 +90,22 @@ INLINE uint8_t *pack_lanes(int size, const uint8_t *lanes, size_t count, size_t 
     return pack_widths(widths, spacing * size, out);
 }
 
-/* Unpack lanes, as their running sum if `summed`. Return 0 if the stream is malformed. */
-INLINE int unpack_lanes(int size, Unread *unread, uint8_t *lanes, size_t count, int summed,
-                        uint8_t *widths) {
+/* Take lanes from the end of `unread`. Return 0 if they are malformed. */
+INLINE int unpack_lanes(int size, Unread *unread, uint8_t *lanes, size_t count, uint8_t *widths) {
     size_t chunks = round_up(count, CHUNK) / CHUNK;
     const uint8_t *in = unpack_widths(unread, widths, chunks * GROUP * size);
     if (!in) return 0;
-    Vector carry = {0};
     for (size_t chunk = 0; chunk < chunks; chunk++, lanes += CHUNK * size) {
         ALIGNED uint8_t bytes[CHUNK], codes[CHUNK * 8];
+        uint64_t upper_widths = 0;
+        UNROLLED for (int byte = 1; byte < size; byte++) upper_widths |=
+            get(8, widths, byte * chunks + chunk);
         in = unpack_chunk(in, get(8, widths, chunk), bytes);
+        if (!upper_widths) {
+            for (int i = 0; i < CHUNK; i++)
+                set(size, lanes, i, (uint64_t)(int8_t)(bytes[i] >> 1 ^ -(bytes[i] & 1)));
+            continue;
+        }
         for (int i = 0; i < CHUNK; i++) set(size, codes, i, bytes[i]);
         UNROLLED for (int byte = 1; byte < size; byte++) {
             uint64_t eight_widths = get(8, widths, byte * chunks + chunk);
@@ -106,15 +114,8 @@ INLINE int unpack_lanes(int size, Unread *unread, uint8_t *lanes, size_t count, 
             for (int i = 0; i < CHUNK; i++)
                 set(size, codes, i, get(size, codes, i) | (uint64_t)bytes[i] << 8 * byte);
         }
-        UNROLLED for (int at = 0; at < CHUNK * size; at += VECTOR_BYTES) {
-            Vector v = unzigzag(size, load(codes + at));
-            if (summed) {
-                Vector sums = running_sum(size, v);
-                v = add(size, sums, carry);
-                carry = add(size, carry, spread_last(size, sums));
-            }
-            store(lanes + at, v);
-        }
+        UNROLLED for (int at = 0; at < CHUNK * size; at += VECTOR_BYTES)
+            store(lanes + at, unzigzag(size, load(codes + at)));
     }
     return 1;
 }

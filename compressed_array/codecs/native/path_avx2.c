@@ -15,10 +15,7 @@
 #include "vector.h"
 
 INLINE __m256i spread_last_in_halves(int size, Vector v) {
-    __m256i last = size == 2   ? _mm256_set1_epi16(0x0F0E)
-                   : size == 4 ? _mm256_set1_epi32(0x0F0E0D0C)
-                               : _mm256_set1_epi64x(0x0F0E0D0C0B0A0908);
-    return _mm256_shuffle_epi8((__m256i)v, last);
+    return _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi64x(last_lane_bytes(size)));
 }
 
 INLINE Vector running_sum(int size, Vector v) {
@@ -31,6 +28,10 @@ INLINE Vector running_sum(int size, Vector v) {
 
 INLINE Vector spread_last(int size, Vector v) {
     return (Vector)_mm256_permute4x64_epi64(spread_last_in_halves(size, v), 0xFF);
+}
+
+INLINE Vector sum_bytes(Vector v) {
+    return (Vector)_mm256_sad_epu8((__m256i)v, _mm256_setzero_si256());
 }
 
 INLINE int is_zero(Vector v) { return _mm256_testz_si256((__m256i)v, (__m256i)v); }

@@ -6,8 +6,9 @@
 #include <string.h>
 
 #ifdef __clang__
-#pragma clang attribute push( \
-    __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi2,gfni,bmi,bmi2,popcnt"))), \
+#pragma clang attribute push(                                                            \
+    __attribute__((                                                                      \
+        target("avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi2,gfni,bmi,bmi2,popcnt"))), \
     apply_to = function)
 #else
 #pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi2,gfni,bmi,bmi2,popcnt")
@@ -17,26 +18,25 @@
 #define VECTOR_BYTES 64
 #include "vector.h"
 
-INLINE Vector shift_up(Vector v, int bytes) {
-    __m512i x = (__m512i)v, zero = _mm512_setzero_si512();
-    switch (bytes) {
-    case 2: return v << 16 | (Vector)_mm512_alignr_epi64(x, zero, 7) >> 48;
-    case 4: return (Vector)_mm512_alignr_epi32(x, zero, 15);
-    case 8: return (Vector)_mm512_alignr_epi64(x, zero, 7);
-    case 16: return (Vector)_mm512_alignr_epi64(x, zero, 6);
-    default: return (Vector)_mm512_alignr_epi64(x, zero, 4);
-    }
-}
-
 INLINE Vector running_sum(int size, Vector v) {
-    UNROLLED for (int bytes = size; bytes < 64; bytes *= 2) v = add(size, v, shift_up(v, bytes));
-    return v;
+    if (size <= 2) v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 2));
+    if (size <= 4) v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 4));
+    v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 8));
+    __m512i zero = _mm512_setzero_si512();
+    __m512i totals = _mm512_shuffle_epi8((__m512i)v, _mm512_set1_epi64(last_lane_bytes(size)));
+    Vector one_back = (Vector)_mm512_alignr_epi64(totals, zero, 6);
+    Vector pairs = add(size, (Vector)totals, one_back);
+    return add(size, add(size, v, one_back), (Vector)_mm512_alignr_epi64((__m512i)pairs, zero, 4));
 }
 
 INLINE Vector spread_last(int size, Vector v) {
     return (Vector)(size == 2   ? _mm512_permutexvar_epi16(_mm512_set1_epi16(31), (__m512i)v)
                     : size == 4 ? _mm512_permutexvar_epi32(_mm512_set1_epi32(15), (__m512i)v)
                                 : _mm512_permutexvar_epi64(_mm512_set1_epi64(7), (__m512i)v));
+}
+
+INLINE Vector sum_bytes(Vector v) {
+    return (Vector)_mm512_sad_epu8((__m512i)v, _mm512_setzero_si512());
 }
 
 INLINE int is_zero(Vector v) { return !_mm512_test_epi64_mask((__m512i)v, (__m512i)v); }
@@ -50,7 +50,7 @@ INLINE uint8_t *pack_chunk(const uint8_t *bytes, uint8_t *widths, uint8_t *out) 
     __m512i kept = (__m512i)((Vector)planes | -(Vector)planes); /* from the first set bit on */
     __mmask64 mask = _mm512_test_epi8_mask(kept, kept);
     __m512i ones = _mm512_min_epu8(kept, _mm512_set1_epi8(1));
-    __m512i counts = _mm512_sad_epu8(ones, _mm512_setzero_si512());
+    __m512i counts = (__m512i)sum_bytes((Vector)ones);
     _mm_storel_epi64((__m128i *)widths, _mm512_cvtepi64_epi8(counts));
     /* Merging, here and below, avoids a false dependency on Zen. */
     store(out, (Vector)_mm512_mask_compress_epi8(planes, mask, planes));

@@ -20,6 +20,11 @@ INLINE Vector running_sum(int size, Vector v) {
     return add(size, v, lower & (Vector){0, UINT64_MAX});
 }
 
+INLINE Vector sum_bytes(Vector v) {
+    v += v >> 32, v += v >> 16, v += v >> 8;
+    return v & 255;
+}
+
 INLINE int is_zero(Vector v) { return !(v[0] | v[1]); }
 
 #include "chunks.h"

@@ -4,7 +4,7 @@
  * ends of rows, which costs little and makes every shape as quick as a round one. All arithmetic
  * wraps, and the lanes before the first count as zero. */
 
-enum { MAX_LAGS = 4, MAX_TRIALS = 12 };
+enum { MAX_LAGS = 4, MAX_TRIALS = 12, BAND_BYTES = 16384 };
 
 typedef struct {
     int count;
@@ -58,7 +58,15 @@ INLINE Lags choose_lags(int size, const uint8_t *lanes, size_t count, const Lags
     size_t trials = smaller(1 + whole_chunks / 8, MAX_TRIALS);
     for (size_t trial = 1; trial <= trials; trial++)
         try_chunk(size, lanes, scattered(trial, whole_chunks) * CHUNK, candidates, costs);
-    /* Ties go to fewer lags, which are quicker, but not to none: a trial may have missed a slope. */
+    /* Lag 1 is much the slowest to undo, so it has to save a twentieth. */
+    for (int subset = 0; subset < 1 << candidates->count; subset++) {
+        size_t weight = 20;
+        for (int k = 0; k < candidates->count; k++)
+            weight += subset >> k & (candidates->at[k] == 1);
+        costs[subset] *= weight;
+    }
+    /* Ties go to fewer lags, which are quicker, but not to none: a trial may have missed a slope.
+     */
     int best = 1 % (1 << candidates->count);
     for (int subset = 0; subset < 1 << candidates->count; subset++)
         if (costs[subset] < costs[best]) best = subset;
@@ -80,6 +88,15 @@ INLINE void combine_lagged(int size, uint8_t *lanes, size_t count, size_t lag, i
 
 /* Undo a difference: add to each lane the finished one `lag` before it. */
 INLINE void accumulate(int size, uint8_t *lanes, size_t count, size_t lag) {
+    if (lag == 1) {
+        Vector carry = {0};
+        for (size_t at = 0; at < count * size; at += VECTOR_BYTES) {
+            Vector sums = running_sum(size, load(lanes + at));
+            store(lanes + at, add(size, sums, carry));
+            carry = add(size, carry, spread_last(size, sums));
+        }
+        return;
+    }
     /* Adding at a lag turns a difference at that lag into one at twice the lag. */
     for (; lag * size < VECTOR_BYTES; lag *= 2) combine_lagged(size, lanes, count, lag, 1);
     size_t back = lag * size, total = count * size;
@@ -91,8 +108,8 @@ INLINE void accumulate(int size, uint8_t *lanes, size_t count, size_t lag) {
     /* A load would wait on a recent store, so carry the sums down each column in a register. */
     ALIGNED uint8_t ones_then_zeros[2 * VECTOR_BYTES] = {0};
     memset(ones_then_zeros, 255, VECTOR_BYTES);
-    for (size_t band = back; band < total; band += 16 * back) {
-        size_t end = smaller(band + 16 * back, total);
+    for (size_t band = back; band < total; band += BAND_BYTES / back * back) {
+        size_t end = smaller(band + BAND_BYTES / back * back, total);
         for (size_t column = 0; column < back && band + column < end; column += VECTOR_BYTES) {
             size_t inside = smaller(back - column, VECTOR_BYTES);
             Vector in_row = load(ones_then_zeros + VECTOR_BYTES - inside);
@@ -127,11 +144,8 @@ OUTLINE uint8_t *write_integers(int size, uint8_t *lanes, size_t count, const La
 
 INLINE int read_sized(int size, Unread *unread, uint8_t *lanes, size_t count, const Lags *lags,
                       uint8_t *widths) {
-    int fused = lags->count && lags->at[0] == 1;
-    if (!(fused ? unpack_lanes(size, unread, lanes, count, 1, widths)
-                : unpack_lanes(size, unread, lanes, count, 0, widths)))
-        return 0;
-    for (int k = fused; k < lags->count; k++) accumulate(size, lanes, count, lags->at[k]);
+    if (!unpack_lanes(size, unread, lanes, count, widths)) return 0;
+    for (int k = 0; k < lags->count; k++) accumulate(size, lanes, count, lags->at[k]);
     return 1;
 }
 

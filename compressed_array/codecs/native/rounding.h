@@ -1,6 +1,8 @@
 /* The rounding that happens at a write. Floats are taken as bits, so that NaNs keep theirs. */
 
-INLINE double largest_float(int size) { return size == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023; }
+INLINE double largest_float(int size) {
+    return size == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+}
 
 INLINE uint64_t round_to_step(int size, uint64_t bits, int exponent) {
     /* Scale in two halves, because the step or its inverse may not be a double. */
@@ -45,7 +47,7 @@ OUTLINE uint64_t round_one(int size, uint64_t bits, Rounding rounding) {
 INLINE void round_rows(int size, const Window *window, Rounding rounding) {
     size_t length = window->shape[window->rank - 1];
     ptrdiff_t stride = window->strides[window->rank - 1];
-    EACH_ROW(row, window) {
+    EACH_ROW (row, window) {
         if (stride == size)
             round_run(size, row, length, rounding);
         else

@@ -61,15 +61,15 @@ INLINE uint8_t *next_row(const Window *window, size_t *index, uint8_t *row) {
     return NULL;
 }
 
-#define EACH_ROW(row, window)                                                          \
-    size_t index[MAX_RANK];                                                            \
-    memset(index, 0, (size_t)(window)->rank * sizeof *index);                          \
+#define EACH_ROW(row, window)                                 \
+    size_t index[MAX_RANK];                                   \
+    memset(index, 0, (size_t)(window)->rank * sizeof *index); \
     for (uint8_t *row = (window)->data; row; row = next_row(window, index, row))
 
 INLINE void copy_window(int size, const Window *window, uint8_t *flat, int to_flat) {
     size_t length = window->shape[window->rank - 1];
     ptrdiff_t stride = window->strides[window->rank - 1];
-    EACH_ROW(row, window) {
+    EACH_ROW (row, window) {
         if (stride == size && length >= 8) {
             memcpy(to_flat ? flat : row, to_flat ? row : flat, length * size);
         } else {
@@ -97,7 +97,7 @@ static void find_rows(const Window *window, const Scratch *scratch, Rows *rows) 
     rows->length = simple->shape[simple->rank - 1], rows->count = 0, rows->staged = NULL;
     if (rows->length >= SHORTEST_ROW && simple->strides[simple->rank - 1] == simple->itemsize) {
         rows->starts = (uint8_t **)scratch->staged;
-        EACH_ROW(row, simple) rows->starts[rows->count++] = row;
+        EACH_ROW (row, simple) rows->starts[rows->count++] = row;
     } else {
         rows->staged = scratch->staged, rows->starts = &rows->staged;
         rows->length = simple->count, rows->count = 1;
@@ -114,8 +114,8 @@ static void write_rows(const Rows *rows) {
 
 /* The processor's own prefetcher loses track of short rows that lie far apart. */
 INLINE void prefetch_after(const Rows *rows, size_t row, int size) {
-    size_t bytes = rows->length * size, ahead = row + (bytes > 1024 ? 2 : 6);
+    size_t bytes = rows->length * size, ahead = row + (bytes > 1024 ? 4 : 16);
     if (ahead < rows->count)
         for (size_t at = 0; at < smaller(bytes, 2048); at += 64)
-            __builtin_prefetch(rows->starts[ahead] + at);
+            __builtin_prefetch(rows->starts[ahead] + at, 0, 2);
 }

@@ -38,8 +38,8 @@ OUTLINE void summarize_lanes(const Header *header, const int16_t *lanes, Statist
     double step = power_of_two(header->exponent), centre = (double)header->centre;
     size_t count = header->count;
     if (statistic == MINIMUM || statistic == MAXIMUM) {
-        int64_t lane = statistic == MAXIMUM ? extreme_lane(lanes, count, 1)
-                                            : extreme_lane(lanes, count, 0);
+        int64_t lane =
+            statistic == MAXIMUM ? extreme_lane(lanes, count, 1) : extreme_lane(lanes, count, 0);
         *result = (centre + (double)lane) * step;
         return;
     }
@@ -63,8 +63,8 @@ INLINE double short_sum(int size, const uint8_t *floats, size_t count, double or
     double sums[PARTIAL_SUMS] = {0}, total = 0;
     size_t i = 0;
     for (; i + PARTIAL_SUMS <= count; i += PARTIAL_SUMS)
-        _Pragma("GCC unroll 1") for (size_t k = 0; k < PARTIAL_SUMS; k++)
-            sums[k] += term(size, floats, i + k, origin, squared);
+        _Pragma("GCC unroll 1") for (size_t k = 0; k < PARTIAL_SUMS; k++) sums[k] +=
+            term(size, floats, i + k, origin, squared);
     for (; i < count; i++) total += term(size, floats, i, origin, squared);
     for (size_t k = 0; k < PARTIAL_SUMS; k++) total += sums[k];
     return total;

@@ -67,21 +67,21 @@ static Fill find_fill(const Samples *samples, int size, int exponent) {
 
 /* Lower `*finest` to the least bit that is set in any finite value, as the bits of a float less
  * one, which puts zero last. Return whether any value is -0.0. */
-#define FIND_FINEST(name, Bits, Float, size)                                        \
-    INLINE int name(const uint8_t *floats, size_t count, uint64_t *finest) {        \
-        Bits least = (Bits)*finest, negative_zero = 0, sign = (Bits)sign_bit(size); \
-        for (size_t i = 0; i < count; i++) {                                        \
-            Bits bits = (Bits)get(size, floats, i);                                 \
-            Float whole = {.bits = bits & ~sign}, last;                             \
-            Float rest = {.bits = whole.bits & (whole.bits - 1)};                   \
+#define FIND_FINEST(name, Bits, Float, size)                                             \
+    INLINE int name(const uint8_t *floats, size_t count, uint64_t *finest) {             \
+        Bits least = (Bits) * finest, negative_zero = 0, sign = (Bits)sign_bit(size);    \
+        for (size_t i = 0; i < count; i++) {                                             \
+            Bits bits = (Bits)get(size, floats, i);                                      \
+            Float whole = {.bits = bits & ~sign}, last;                                  \
+            Float rest = {.bits = whole.bits & (whole.bits - 1)};                        \
             rest.bits &= -(Bits)((Bits)(bits << (8 * size - mantissa_bits(size))) != 0); \
-            last.value = whole.value - rest.value;                                  \
-            last.bits -= 1;                                                         \
-            least = last.bits < least ? last.bits : least;                          \
-            negative_zero |= bits == sign;                                          \
-        }                                                                           \
-        *finest = least;                                                            \
-        return negative_zero != 0;                                                  \
+            last.value = whole.value - rest.value;                                       \
+            last.bits -= 1;                                                              \
+            least = last.bits < least ? last.bits : least;                               \
+            negative_zero |= bits == sign;                                               \
+        }                                                                                \
+        *finest = least;                                                                 \
+        return negative_zero != 0;                                                       \
     }
 FIND_FINEST(find_finest_single, uint32_t, Single, 4)
 FIND_FINEST(find_finest_double, uint64_t, Double, 8)
@@ -134,5 +134,6 @@ static int widen_step(const Rows *rows, const Samples *samples, int exponent) {
         double step = value_of(size, finest + 1);
         if (step > 0 && step <= power_of_two(exponent)) return exponent;
     }
-    return find_exact_step(rows, samples, &exact, &negative_zero) && exact > exponent ? exact : exponent;
+    return find_exact_step(rows, samples, &exact, &negative_zero) && exact > exponent ? exact
+                                                                                      : exponent;
 }

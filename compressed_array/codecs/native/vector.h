@@ -3,10 +3,15 @@
  * A `size` argument is a lane's or float's bytes. It is a constant wherever speed matters, so
  * that each INLINE function is compiled once for each size. */
 
+#ifdef __NO_INLINE__ /* a sanitized build, which would take long to compile */
+#define INLINE static inline
+#define UNROLLED
+#else
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
 #define OUTLINE static __attribute__((noinline))
 #define ALIGNED __attribute__((aligned(64)))
-#define UNROLLED _Pragma("GCC unroll 32")
 
 /* Call `function` with a constant lane size as its first argument. */
 #define BY_LANE(size, function, ...)          \
@@ -25,6 +30,7 @@ typedef uint64_t ANYWHERE any_u64;
 typedef float ANYWHERE any_f32;
 typedef double ANYWHERE any_f64;
 
+typedef uint8_t Vector8 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t Vector16 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint32_t Vector32 __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint64_t Vector __attribute__((vector_size(VECTOR_BYTES)));
@@ -33,15 +39,15 @@ typedef uint64_t ANYWHERE AnyVector __attribute__((vector_size(VECTOR_BYTES)));
 INLINE Vector load(const uint8_t *from) { return *(const AnyVector *)from; }
 INLINE void store(uint8_t *to, Vector v) { *(AnyVector *)to = v; }
 
-#define LANEWISE(size, operation)                    \
-    ((size) == 2   ? (Vector)(operation(Vector16))   \
-     : (size) == 4 ? (Vector)(operation(Vector32))   \
+#define LANEWISE(size, operation)                  \
+    ((size) == 2   ? (Vector)(operation(Vector16)) \
+     : (size) == 4 ? (Vector)(operation(Vector32)) \
                    : (Vector)(operation(Vector)))
 
-#define ADD(Lanes) (Lanes)a + (Lanes)b
+#define ADD(Lanes) (Lanes) a + (Lanes)b
 INLINE Vector add(int size, Vector a, Vector b) { return LANEWISE(size, ADD); }
 
-#define SUBTRACT(Lanes) (Lanes)a - (Lanes)b
+#define SUBTRACT(Lanes) (Lanes) a - (Lanes)b
 INLINE Vector subtract(int size, Vector a, Vector b) { return LANEWISE(size, SUBTRACT); }
 
 /* 0, -1, 1, -2, ... become 0, 1, 2, 3, ... */
@@ -50,6 +56,11 @@ INLINE Vector zigzag(int size, Vector v) { return LANEWISE(size, ZIGZAG); }
 
 #define UNZIGZAG(Lanes) ((Lanes)v >> 1) ^ -((Lanes)v & 1)
 INLINE Vector unzigzag(int size, Vector v) { return LANEWISE(size, UNZIGZAG); }
+
+/* The byte shuffle that spreads the last lane of each 16 bytes. */
+INLINE int64_t last_lane_bytes(int size) {
+    return size == 2 ? 0x0F0E0F0E0F0E0F0E : size == 4 ? 0x0F0E0D0C0F0E0D0C : 0x0F0E0D0C0B0A0908;
+}
 
 INLINE uint64_t get(int size, const uint8_t *values, size_t i) {
     return size == 2   ? ((const any_u16 *)values)[i]
@@ -68,8 +79,14 @@ INLINE void set(int size, uint8_t *values, size_t i, uint64_t value) {
     if (size == 8) ((any_u64 *)values)[i] = value;
 }
 
-typedef union { float value; uint32_t bits; } Single;
-typedef union { double value; uint64_t bits; } Double;
+typedef union {
+    float value;
+    uint32_t bits;
+} Single;
+typedef union {
+    double value;
+    uint64_t bits;
+} Double;
 
 INLINE uint64_t bits_of(int size, double value) {
     return size == 4 ? (Single){.value = (float)value}.bits : (Double){.value = value}.bits;

@@ -1,0 +1,92 @@
+/* A libFuzzer harness. test_builds.py builds it, and its docstring says how to run it for longer.
+ *
+ * An input is 8 bytes of settings and a body. The body is first read as a stream, on which all
+ * paths must agree. It is then repeated into a block of floats, which must survive encoding. */
+#include <assert.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "quantize.h"
+
+enum { SETTINGS = 8, MAX_COUNT = 5000 };
+
+static Window new_block(const uint8_t *settings, int with_gaps) {
+    Window block = {.itemsize = settings[0] & 1 ? 4 : 8, .parts = 1, .rank = 3, .count = 1};
+    size_t shape[3] = {settings[1] + 1u, settings[2] + 1u,
+                       settings[3] + 256u * (settings[4] & 7) + 1};
+    size_t bytes = (size_t)block.itemsize;
+    for (int axis = 2; axis >= 0; axis--) {
+        block.count *= block.shape[axis] = shape[axis];
+        block.strides[axis] = (ptrdiff_t)(bytes + (with_gaps && axis == 1));
+        bytes += (shape[axis] - 1) * (size_t)block.strides[axis];
+        if (with_gaps && axis == 1) bytes += 1;
+    }
+    block.data = block.count <= MAX_COUNT ? malloc(bytes) : NULL;
+    return block;
+}
+
+static void assert_same(const Window *flat, const Window *block) {
+    size_t row = block->shape[2] * (size_t)block->itemsize;
+    for (size_t i = 0; i < block->shape[0]; i++)
+        for (size_t j = 0; j < block->shape[1]; j++)
+            assert(!memcmp(flat->data + i * flat->strides[0] + j * flat->strides[1],
+                           block->data + i * block->strides[0] + j * block->strides[1], row));
+}
+
+static void check_decoding(const uint8_t *stream, size_t length, Statistic statistic, Window *flat,
+                           Window *block, uint8_t *scratch) {
+    const Path *first = supported_path(0), *path;
+    double expected[2] = {0}, found[2] = {0};
+    int valid = first->decode(stream, length, flat, scratch);
+    first->summarize(stream, length, flat->count, flat->itemsize, statistic, expected, scratch);
+    for (int index = 0; (path = supported_path(index)); index++) {
+        assert(path->decode(stream, length, block, scratch) == valid);
+        assert(path->summarize(stream, length, flat->count, flat->itemsize, statistic, found,
+                               scratch) == valid);
+        if (valid) assert_same(flat, block);
+        for (int k = 0; k < 2; k++)
+            assert(found[k] == expected[k] || (isnan(found[k]) && isnan(expected[k])));
+    }
+}
+
+static void check_encoding(Rounding rounding, Window *flat, Window *block, uint8_t *scratch) {
+    const Path *first = supported_path(0), *path;
+    uint8_t *expected = malloc(stream_bytes(flat->count)),
+            *found = malloc(stream_bytes(flat->count));
+    size_t size = (size_t)flat->itemsize;
+    ptrdiff_t length = first->encode(flat, rounding, expected, scratch);
+    for (int index = 1; (path = supported_path(index)); index++) {
+        assert(path->encode(flat, rounding, found, scratch) == length);
+        assert(length <= 0 || !memcmp(found, expected, (size_t)length));
+    }
+    first->round(flat, rounding);
+    if (length > 0) {
+        assert(first->decode(expected, (size_t)length, block, scratch));
+        assert_same(flat, block);
+    }
+    for (size_t i = 0; length == CONSTANT && i < flat->count; i++)
+        assert(!memcmp(flat->data + i * size, expected, size));
+    free(expected), free(found);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *settings, size_t size) {
+    if (size <= SETTINGS) return 0;
+    const uint8_t *body = settings + SETTINGS;
+    size_t length = size - SETTINGS;
+    Window flat = new_block(settings, 0), block = new_block(settings, settings[0] >> 1 & 1);
+    if (!flat.data) return 0;
+    uint8_t *scratch = malloc(scratch_bytes(flat.count));
+    check_decoding(body, length, settings[0] >> 2 & 3, &flat, &block, scratch);
+
+    Rounding rounding = {settings[5] % 3, settings[6] + 256 * settings[7]};
+    rounding.amount =
+        rounding.mode == TO_STEP ? (rounding.amount + 1073) % 2098 - 1073 : rounding.amount % 64;
+    /* A valid stream has left smooth values, which reach more of the encoder than its bytes do. */
+    if (!supported_path(0)->decode(body, length, &flat, scratch))
+        for (size_t i = 0; i < flat.count * (size_t)flat.itemsize; i++)
+            flat.data[i] = body[i % length];
+    check_encoding(rounding, &flat, &block, scratch);
+    free(scratch), free(flat.data), free(block.data);
+    return 0;
+}

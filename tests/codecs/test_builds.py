@@ -1,0 +1,89 @@
+"""The C codec under sanitizers, and on aarch64.
+
+To fuzz for ten minutes: FUZZ_SECONDS=600 pytest tests/codecs/test_builds.py -k fuzz
+An input that fails is saved in tests/codecs/fuzz_inputs, and is run from then on.
+"""
+
+import io
+import os
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from compressed_array.codecs import Tag, streams
+from tests.codecs.cases import random_block
+
+HERE = Path(__file__).parent
+NATIVE = HERE.parents[1] / "compressed_array" / "codecs" / "native"
+SOURCES = [f"-I{NATIVE}", *NATIVE.glob("path*.c"), "-ffp-contract=off", "-fno-trapping-math", "-lm"]
+SANITIZERS = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all", "-fno-inline"]
+
+
+def packed_blocks(count):
+    """Yield blocks that get a QUANTIZE stream, each with its rounding and that stream."""
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        values = random_block(rng, rng.choice(["f4", "f8"]))
+        mode = rng.choice(3, p=[0.6, 0.2, 0.2])
+        amount = rng.integers(1, 20) if mode else rng.integers(-25, 2)
+        rounding = streams.Mode(mode), int(amount)
+        [encoded] = streams.encode_streams([values], rounding)
+        if encoded and encoded[0] == Tag.QUANTIZE:
+            yield values, rounding, encoded[1]
+
+
+def has_libfuzzer():
+    if not shutil.which("clang"):
+        return False
+    folder = subprocess.check_output(["clang", "-print-resource-dir"], text=True).strip()
+    return any(Path(folder).rglob("libclang_rt.fuzzer*"))
+
+
+@pytest.mark.skipif(not has_libfuzzer(), reason="needs clang with libFuzzer")
+def test_fuzz_under_sanitizers(tmp_path):
+    seconds = os.environ.get("FUZZ_SECONDS")
+    program, corpus, kept = tmp_path / "fuzz", tmp_path / "corpus", HERE / "fuzz_inputs"
+    subprocess.run(
+        ["clang", "-O1", *SANITIZERS, HERE / "fuzz.c", *SOURCES, "-o", program], check=True
+    )
+    corpus.mkdir()
+    for number, (values, (mode, amount), stream) in enumerate(packed_blocks(300)):
+        shape = (1, 1, *values.shape)
+        planes, rows, length = values.size // shape[-1] // shape[-2], *shape[-2:]
+        flags = (values.itemsize == 4) | 2 * number % 16
+        settings = struct.pack(
+            "<3BHBH", flags, planes - 1, rows - 1, length - 1, mode, amount % 2098
+        )
+        (corpus / str(number)).write_bytes(settings + stream)
+    limit = f"-max_total_time={seconds}" if seconds else "-runs=1000"
+    options = [limit, "-seed=1", "-max_len=6000", f"-artifact_prefix={kept}/"]
+    subprocess.run([program, *options, corpus, kept], check=True)
+
+
+@pytest.mark.skipif(
+    not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")),
+    reason="needs a cross compiler for aarch64, and qemu-user",
+)
+def test_aarch64_gives_the_same_bytes(tmp_path):
+    program, cases = tmp_path / "transcode", list(packed_blocks(500))
+    build = ["aarch64-linux-gnu-gcc", "-O3", "-static", HERE / "transcode.c", *SOURCES]
+    subprocess.run([*build, "-o", program], check=True)
+    requests = b"".join(
+        np.array([values.itemsize, *rounding, values.ndim, *values.shape], "i8").tobytes()
+        + values.tobytes()
+        for values, rounding, _ in cases
+    )
+    replies = io.BytesIO(subprocess.check_output(["qemu-aarch64", program], input=requests))
+    assert len(cases) > 200
+    for values, _, stream in cases:
+        streams.decode_streams([stream], [values])
+        assert replies.read(len(stream)) == stream
+        assert replies.read(values.nbytes) == values.tobytes()
+        block = [(Tag.QUANTIZE, stream)], [values.shape], values.dtype
+        names = "sum", "min", "max", "moments"
+        expected = np.concatenate([streams.summarize_streams(*block, n).ravel() for n in names])
+        np.testing.assert_array_equal(np.frombuffer(replies.read(40)), expected)
