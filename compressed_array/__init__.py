@@ -2,8 +2,8 @@
 
 from . import dispatch as _dispatch  # noqa: F401
 from ._options import options, set_options
+from ._warnings import PerformanceWarning
 from .advisor import advise
-from .blocks.thrashing import PerformanceWarning
 from .codecs import SZ, ZFP, Lossless, Quantize, Raw
 from .core.array import CompressedArray
 from .core.creation import asarray, empty, fromfunction, full, ones, zeros

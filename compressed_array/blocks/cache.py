@@ -32,14 +32,17 @@ class Cache:
     """One array's decoded blocks, within `cache_bytes` or else a share of the process's budget.
 
     A share starts at three layers of blocks, enough for a sweep with halos. It grows only when
-    thin accesses come back to blocks that were evicted lately.
+    accesses that use little of each block come back to blocks that were evicted lately.
     """
 
     def __init__(self, coder: Coder, cache_bytes: int | None) -> None:
         self.entries: collections.OrderedDict[int, Entry] = collections.OrderedDict()
         self.nbytes = 0
         self.reloads = 0
-        """Thin accesses that missed a block evicted lately, with no room to grow."""
+        """Such returns that found no room to grow."""
+        self.served = 0.0
+        """The elements that recent accesses took, against `_missed` blocks decoded for them."""
+        self._missed = 0.0
         self._coder = coder
         self._overhead = _ENTRY_OVERHEAD if cache_bytes is None else 0
         self._shared = cache_bytes is None
@@ -47,10 +50,11 @@ class Cache:
         grid = coder.grid
         self._block_bytes = grid.block_size * coder.dtype.itemsize + self._overhead
         along = [-(-n // side) for n, side in zip(grid.shape, grid.block_shape, strict=True)]
-        layers = [grid.count // count for count in along if count > 1] or [1]
-        first_limit = max(_FIRST_LIMIT, (3 * layers[0] + 8) * self._block_bytes)
+        layer = next((grid.count // count for count in along if count > 1), 1)
+        self._recent = 256 + 4 * layer
+        first_limit = max(_FIRST_LIMIT, (3 * layer + 8) * self._block_bytes)
         self.limit = first_limit if cache_bytes is None else cache_bytes
-        self._memory = min(2**16, 2 * max(layers) + 64)
+        self._memory = min(2**16, grid.count)
 
     def __del__(self) -> None:
         # The collector may run anywhere, so this takes no lock.
@@ -60,8 +64,9 @@ class Cache:
     def _charge(self) -> int:
         return self.nbytes + self._overhead * len(self.entries)
 
-    def fetch(self, index: int, thin: bool = True) -> Entry:
+    def fetch(self, index: int, elements: int = 1) -> Entry:
         """Return a block's entry, decoding it if need be."""
+        self.served += elements
         if index not in self.entries:
             wait_for_blocks(self, (index,))
         if (entry := self.entries.get(index)) is not None:
@@ -69,7 +74,7 @@ class Cache:
             self._coder.stats.hits += 1
         else:
             [entry] = self.decode([index])
-            self.admit(index, entry, thin)
+            self.admit(index, entry)
         return entry
 
     def decode(self, indices: Sequence[int]) -> list[Entry]:
@@ -79,13 +84,17 @@ class Cache:
         streams = coder.load(indices, blocks)
         return [Entry(coder, *pair) for pair in zip(blocks, streams, strict=True)]
 
-    def admit(self, index: int, entry: Entry, thin: bool) -> None:
+    def admit(self, index: int, entry: Entry) -> None:
         """Add a block that was missed, whatever its size, after evicting to make room."""
         stats, charge = self._coder.stats, entry.data.nbytes + self._overhead
         stats.misses += 1
         budget = current_options().memory // 2
+        self._missed += 1
+        if self._missed > self._recent:
+            self.served, self._missed = self.served / 2, self._missed / 2
         if index in self._evicted:
             del self._evicted[index]
+            thin = 4 * self.served < self._missed * self._coder.grid.block_size
             if thin and self._shared and self.limit < budget:
                 self.limit += self._block_bytes
             elif thin:

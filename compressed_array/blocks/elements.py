@@ -53,7 +53,8 @@ def shortcuts(storage: Storage) -> tuple[Getter, Setter]:
     if not (isinstance(grid, TileGrid) and 1 <= rank <= 3 and dtype.kind in "biufc"):
         return no_getter, no_setter
     (ni, si, ti), (nj, sj, tj), (nk, sk, tk) = [(1, 1, 0)] * (3 - rank) + grid.axes
-    find, refresh = storage.cache.entries.get, storage.cache.entries.move_to_end
+    cache = storage.cache
+    find, refresh = cache.entries.get, cache.entries.move_to_end
     stats, check_usable, on_flash = storage.stats, storage.store.check_usable, storage.on_flash
     padding = (0,) * (3 - rank)
 
@@ -71,6 +72,7 @@ def shortcuts(storage: Storage) -> tuple[Getter, Setter]:
             if (entry := find(index)) is not None:
                 refresh(index)
                 stats.hits += 1
+                cache.served += 1
                 return entry, (i % si, j % sj, k % sk)
         return None
 

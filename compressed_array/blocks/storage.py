@@ -63,9 +63,8 @@ class Storage(Source):
         if not region:
             region, out = _ONE_ELEMENT, out[None]
         touches = self.grid.touches(region)
-        thin = _is_thin(touches)
         for batch in self._batches(touches):
-            self._read(batch, out, thin)
+            self._read(batch, out)
         self.check_thrashing(out.shape)
 
     def _batches(self, touches: list[Touch]) -> Iterator[list[Touch]]:
@@ -74,7 +73,7 @@ class Storage(Source):
         count = max(1, min(256, room // (self.grid.block_size * self.width)))
         return (touches[start : start + count] for start in range(0, len(touches), count))
 
-    def _read(self, touches: list[Touch], out: Array, thin: bool) -> None:
+    def _read(self, touches: list[Touch], out: Array) -> None:
         cache, grid = self.cache, self.grid
         decoded: list[tuple[Touch, Array]] = []
         bypassing, missed = [], []
@@ -90,13 +89,14 @@ class Storage(Source):
                     else:
                         missed.append(touch)
                 self.stats.hits += len(decoded)
+                cache.served += sum([touch[1] for touch in touches])
                 if indices := [touch[0] for touch in missed]:
                     claim_blocks(cache, indices)
             if missed:
                 entries = cache.decode(indices)
                 with LOCK:
                     for touch, entry in zip(missed, entries, strict=True):
-                        cache.admit(touch[0], entry, thin)
+                        cache.admit(touch[0], entry)
                         decoded.append((touch, entry.data))
         finally:
             release_blocks()
@@ -139,12 +139,11 @@ class Storage(Source):
         touches = self.grid.touches(region or _ONE_ELEMENT)
         if where is not None and self._tiled:
             touches = [touch for touch in touches if where[touch[4]].any()]
-        thin = _is_thin(touches)
         for batch in self._batches(touches):
             try:
                 with LOCK:
                     wait_for_blocks(self.cache, [touch[0] for touch in batch])
-                    direct = [t for t in batch if not self._edit_cached(t, edit, values, thin)]
+                    direct = [t for t in batch if not self._edit_cached(t, edit, values)]
                     if direct:
                         claim_blocks(self.cache, [touch[0] for touch in direct])
                 if direct:
@@ -155,7 +154,7 @@ class Storage(Source):
         if values is not None:
             self.check_thrashing(values.shape)
 
-    def _edit_cached(self, touch: Touch, edit: Edit, values: Array | None, thin: bool) -> bool:
+    def _edit_cached(self, touch: Touch, edit: Edit, values: Array | None) -> bool:
         """Edit a block in the cache, unless it is better done without; return which."""
         index, covered, size = touch[:3]
         entry = self.cache.entries.get(index)
@@ -165,7 +164,7 @@ class Storage(Source):
             return False
         if entry is None and 2 * covered > size:
             return False
-        entry = self.cache.fetch(index, thin)
+        entry = self.cache.fetch(index, covered)
         self.mark_dirty(entry)
         if replaced:
             entry.previous = None
@@ -257,7 +256,3 @@ class Storage(Source):
                 frozen = self.copy(None, self.stats)
                 self._snapshot = weakref.ref(frozen)
             return frozen
-
-
-def _is_thin(touches: Sequence[Touch]) -> bool:
-    return all(2 * touch[1] <= touch[2] for touch in touches)

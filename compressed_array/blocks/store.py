@@ -16,7 +16,7 @@ class Store(Protocol):
         """Every byte held for the blocks, their headers and the table included."""
 
     def get(self, indices: Sequence[int]) -> list[Encoded | None]:
-        """Return the blocks, None for one never written. Each stays valid while it is referenced."""
+        """Return the blocks, None for one never written. Each stays valid while referenced."""
 
     def put(self, indices: Sequence[int], blocks: Sequence[Encoded]) -> None:
         """Replace the blocks. Two threads never put the same block at once."""

@@ -1,23 +1,12 @@
 """The warning for a cache that thrashes."""
 
 import math
-import warnings
 
+from .._warnings import PerformanceWarning, warn
 from .grid import Grid, automatic_block_shape
 from .regions import Shape
 
 RELOADS_BEFORE_WARNING = 1000
-
-
-class PerformanceWarning(UserWarning):
-    """An operation gives the right answer, but at a needless cost in time or memory.
-
-    Examples
-    --------
-    >>> import warnings
-    >>> with warnings.catch_warnings():
-    ...     warnings.simplefilter("ignore", ca.PerformanceWarning)
-    """
 
 
 def warn_of_thrashing(grid: Grid, itemsize: int, accessed: Shape) -> None:
@@ -30,9 +19,8 @@ def warn_of_thrashing(grid: Grid, itemsize: int, accessed: Shape) -> None:
     else:
         # Single elements don't show their order: small cubes suit any.
         remedy = f"block_shape={automatic_block_shape(grid.shape, itemsize * 64)}"
-    warnings.warn(
+    warn(
         f"the cache is thrashing: blocks of shape {grid.block_shape} are decoded again and again "
         f"for accesses of shape {accessed}. Store the array with {remedy}, or raise cache_bytes",
         PerformanceWarning,
-        stacklevel=2,
     )

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 # Each is a module here with `add_commands(commands)`, whose parsers set a `run(arguments)` default.
-_COMMAND_MODULES = ("inspection", "convert", "advise")
+_COMMAND_MODULES = ("demo", "inspection", "convert", "advise", "stencil")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,13 +1,12 @@
 """Running NumPy's own function on dense copies: promise 5."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._options import current_options
-from ..blocks.thrashing import PerformanceWarning
+from .._warnings import PerformanceWarning, warn
 from ..codecs.base import Array
 from ..codecs.raw import as_bits
 from ..core.array import CompressedArray
@@ -44,11 +43,10 @@ def run_dense(
     nbytes = sum(array.nbytes for array in arrays.values())
     check_fits(nbytes, f"{name} has no blockwise version here, and its dense copy", _REMEDY)
     if nbytes > (budget := current_options().memory):
-        warnings.warn(
+        warn(
             f"{name} runs on a dense copy of {format_size(nbytes)}, over the memory budget of "
             f"{format_size(budget)}; {_REMEDY}",
             PerformanceWarning,
-            stacklevel=4,
         )
     copies: dict[int, tuple[CompressedArray, Array]] = {}
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.array import CompressedArray
+from ..lazy.sources import unmasked
 from .fallback import run_dense
 from .table import FUNCTIONS, GUFUNCS, UFUNC_METHODS
 
@@ -27,6 +28,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any
             continue
         if _needs_numpy(value):
             blockwise = False
+            if any(isinstance(target, CompressedArray) for target in kwargs.get("out", ())):
+                unmasked(value)
         elif hasattr(type(value), "__array_ufunc__") and not isinstance(value, np.ndarray):
             return NotImplemented
     result = NotImplemented

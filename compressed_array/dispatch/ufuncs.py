@@ -1,12 +1,12 @@
 """Calls of elementwise ufuncs."""
 
 import functools
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from .._warnings import warn
 from ..blocks.source import Source
 from ..codecs.base import Array
 from ..core.array import CompressedArray
@@ -139,11 +139,10 @@ def _write(
     copy_into(target._target(), Elementwise(watch, [values, old[0]], values.shape, values.dtype))
     if seen == {"update"}:
         buffer.warned_of_vanishing = True
-        warnings.warn(
+        warn(
             f"this in-place update changed nothing: all of it was rounded away by {target.codec!r}."
             " Use a smaller tolerance, or sum small updates in a lossless array",
             RuntimeWarning,
-            stacklevel=6,
         )
 
 

@@ -23,7 +23,7 @@ def check_fits(nbytes: int, what: str, remedy: str) -> None:
     """Raise a MemoryError, before the system kills the process, if `nbytes` can't be had."""
     if nbytes > _NEVER_TOO_LARGE and nbytes > (available := available_memory()):
         raise MemoryError(
-            f"{what} needs {format_size(nbytes)}, and only {format_size(available)} is free; {remedy}"
+            f"{what} needs {format_size(nbytes)}, but {format_size(available)} is free; {remedy}"
         )
 
 

@@ -28,8 +28,10 @@ str(a[0, 0, 0, ...]); a.flat[5]; a.T.flat[-5]; a.T.flat[3:20:4]; a.T.flat[[[1], 
 list(a.T.flat); np.asarray(a.T.flat); len(a.flat); a.flat.copy(); a.flat == 3; a.flat[...]
 a.flags['C']; a.T.flags['F_CONTIGUOUS']; a.flags['x']; a[:1].flags.owndata; a[1:][1:].base is a
 a.conj(); a.clip(-2, 3); a.clip(max=2); a.round(); a.compress([True, False], 0); a.device
-a.sum(1); a.argsort(); a.take([1, 2]); a.nonzero(); a.repeat(2); a.trace(); a.cumsum(); a.std(ddof=1)
-copy.copy(a); copy.deepcopy(a.T); pickle.loads(pickle.dumps(a[1:, ::2])); pickle.loads(a.dumps())
+a.sum(1); a.argsort(); a.take([1, 2]); a.nonzero(); a.repeat(2); a.trace(); a.cumsum()
+a.std(ddof=1)
+copy.copy(a); copy.deepcopy(a.T); pickle.loads(pickle.dumps(a[1:, ::2].copy(), 5))
+pickle.loads(a.dumps()).tolist()
 a == None; a == 'x'; a != 'x'; a == [1, 2]; divmod(a, 4); divmod(7, a); a ** 2; a ** 0.5; a ** -1
 2 ** a; -a; +a; ~a; abs(a); a // 2; a % 3; a << 1; a & a; a < 2; [1, 2, 3, 4] - a; a + 1000; a + 'x'
 np.ma.masked_less(np.arange(4), 1) + a; a * np.ma.masked_less(np.arange(4), 1); np.arange(3)[a > 0]
@@ -37,13 +39,16 @@ np.ma.masked_less(np.arange(4), 1) + a; a * np.ma.masked_less(np.arange(4), 1); 
 
 WRITES = """
 a.fill(3); a.fill([1, 2]); a.T.sort(); a.sort(0); a.put([1, 5], 7); a.byteswap(True); del a[0]
-a.flat = [1, 2, 3]; a.T.flat[3:9] = [1, 2]; a.flat[4] = 1; a.T.flat[[1, 2]] = 5; a.real = 4; a.imag = 2
+a.flat = [1, 2, 3]; a.T.flat[3:9] = [1, 2]; a.flat[4] = 1; a.T.flat[[1, 2]] = 5; a.real = 4
+a.imag = 2
 a.real[0] += 1; a.shape = (6, 4); a.T.shape = -1; a.view('u1')[0, 1, 1:6] = 0; a.setfield(1, 'u1')
 a.view('u1').ravel()[1:-1].view('u2')[::3] = 0; a.reshape(-1)[3:20:2] = 5; a.diagonal()[0] = 1
-setattr(a.flags, "writeable", False), a.__setitem__(0, 1); a.setflags(write=False), a.__iadd__(a)
+setattr(a.flags, "writeable", False), a.__setitem__(0, 1)
+a.setflags(write=False), a.__iadd__(a)
 a[1:] = a[:-1]; a[...] = a[::-1, ::-1]; a += a[0]; a *= 2.5; a[a > 0] += 1; a[0] **= 2; a //= 2
 a.resize(4, 6); a.resize(30, refcheck=False); a.resize(5, refcheck=False); a[0].resize(3)
-np.copyto(a, a[::-1]); np.fill_diagonal(a[0], 1); np.place(a, a > 0, [1, 0]); np.add.at(a, [0, 0], 1)
+np.copyto(a, a[::-1]); np.fill_diagonal(a[0], 1); np.place(a, a > 0, [1, 0])
+np.add.at(a, [0, 0], 1)
 """
 
 
