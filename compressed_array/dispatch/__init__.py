@@ -1,7 +1,14 @@
 """NumPy's ufuncs and functions on compressed arrays, registered family by family at import."""
 
 from ..core.hooks import HOOKS
-from . import ufuncs  # noqa: F401
+from . import (  # noqa: F401
+    creation,
+    joins,
+    metadata,
+    pointwise,
+    ufuncs,
+    views,
+)
 from .protocols import array_function, array_ufunc
 
 HOOKS["__array_ufunc__"] = array_ufunc

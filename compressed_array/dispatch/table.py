@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-Kind = Literal["blockwise", "view", "metadata"]
+Kind = Literal["blockwise", "view", "metadata", "dense, then compressed"]
 
 
 class Implementation(NamedTuple):
