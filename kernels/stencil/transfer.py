@@ -17,8 +17,6 @@ from .window import Array, Slab, Window
 Cells = Sequence[range]
 Order = tuple[int, ...]
 
-_PIECE_BYTES = 2**20
-
 
 def order_of(numbers: Sequence[int]) -> Order:
     """Return what sorts blocks, given by their stages along z, y and x, as a pass takes them."""
@@ -33,10 +31,10 @@ class Transfers:
     """
 
     def __init__(
-        self, window: Window, target: Sliceable, coefficients: Sequence[Sliceable]
+        self, window: Window, target: Sliceable, coefficients: Sequence[Sliceable], piece_bytes: int
     ) -> None:
         self.window, self.target, self.coefficients = window, target, coefficients
-        self.source = target
+        self.source, self._piece_bytes = target, piece_bytes
         self.bytes_read = self.bytes_written = 0
         self._array_axes = AXES_OF_RANK[len(target.shape)]
         self._held: list[tuple[Order, int, Cells, Array]] = []
@@ -48,8 +46,8 @@ class Transfers:
         arrays = (self.target, *self.coefficients)
         return all(isinstance(a, np.ndarray) or hasattr(a, "read_into") for a in arrays)
 
-    def reads(self, slab: Slab) -> Iterator[Task]:
-        axes = self.window.axes
+    def reads(self, slab: Slab) -> list[Task]:
+        axes, tasks = self.window.axes, []
         runs = [axis.stored_parts(s.read) for axis, s in zip(axes, slab.stages, strict=True)]
         for parts in itertools.product(*runs):
             stored = [cells for _, cells in parts]
@@ -62,7 +60,12 @@ class Transfers:
                 self.bytes_read += touched * buffer.itemsize
                 view = self.window.view(slab, buffer, held)
                 for region, piece, position in self._pieces(stored, view):
-                    yield Task(functools.partial(read_region, array, region, piece), position)
+                    tasks.append(
+                        Task(functools.partial(read_region, array, region, piece), position)
+                    )
+                    if prefetch := getattr(array, "prefetch", None):
+                        prefetch(region)
+        return tasks
 
     def writes(self, slab: Slab, result: Array, read_so_far: Order) -> Iterator[Task]:
         axes, (z, y, x) = self.window.axes, slab.stages
@@ -98,7 +101,7 @@ class Transfers:
         """Cut `cells` at storage blocks into pieces that are quick to move and need little scratch."""
         sides, cuts = [axis.unit for axis in self.window.axes], []
         for k in (2, 1, 0):
-            sides[k] *= max(_PIECE_BYTES // (math.prod(sides) * values.itemsize), 1)
+            sides[k] *= max(self._piece_bytes // (math.prod(sides) * values.itemsize), 1)
             start, stop = cells[k].start, cells[k].stop
             aligned = start // self.window.axes[k].unit * self.window.axes[k].unit
             cuts.append([start, *range(aligned + sides[k], stop, sides[k]), stop])

@@ -1,0 +1,176 @@
+"""Blk-Tune for stencils: the inner block for the caches, then the block and steps for the traffic.
+
+Traffic alone would favour slabs too thin for the cache, and halos recomputed many times over. So
+it is priced in seconds, together with the traffic from DRAM to cache and the recomputation.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .sizes import format_size
+from .stencil_model import LINE_BYTES, SKEWED_AXES, Shape, StencilProblem, least_seconds, predict
+from .stencil_plan import StencilPlan
+from .tiling import round_up
+
+_ALL_UP_TO = 16  # every count up to this is tried; larger ones are spaced by `_GROWTH`
+_GROWTH = 1.3
+_LONGEST_PASS = 4096
+_CACHE_SHARE = 0.45  # of L2, for a tile and its halo; the rest is for what streams through
+_ROWS_IN_CACHE = 200  # fewer leave no room for a tile in three dimensions
+_STORAGE_BLOCK_BYTES = 2**18
+
+
+class _Choice(NamedTuple):
+    seconds: float
+    io_bytes: float
+    algorithm: str
+    time_block: int
+    block_shape: Shape
+
+
+def inner_block(problem: StencilProblem, block: Shape) -> Shape:
+    """Step 1: return the tile of long rows that stays in one core's cache with its halo."""
+    hardware, lanes = problem.hardware, LINE_BYTES // problem.itemsize
+    cell = 2 * problem.itemsize + problem.coefficient_bytes
+    if len(block) == 1:
+        return (min(block[0], round_up(max(hardware.l1 // cell // 2, 1), lanes)),)
+    longest = max(hardware.l2 // _ROWS_IN_CACHE // problem.itemsize, lanes)
+    row = round_up(-(-block[-1] // -(-block[-1] // longest)), lanes)
+    rows = _CACHE_SHARE * hardware.l2 / (row * cell)
+    side = int(rows ** (1 / (len(block) - 1))) - 2 * problem.radius[0]
+    planes = -(-block[0] // -(-block[0] // max(side, 4)))
+    if len(block) == 2:
+        return planes, row
+    height = int(rows / (planes + 2 * problem.radius[0])) - 2 * problem.radius[1]
+    return planes, min(max(height, 4), block[1]), row
+
+
+def _counts(most: int) -> set[int]:
+    counts, count = set(range(1, min(most, _ALL_UP_TO) + 1)), float(_ALL_UP_TO)
+    while (count := count * _GROWTH) < most:
+        counts.add(int(count))
+    return counts
+
+
+def _sides(length: int, unit: int) -> Shape:
+    """Return the sides worth trying, longest first: few storage blocks, or even shares."""
+    units = -(-length // unit)
+    sides = {-(-units // count) for count in _counts(units)} | _counts(min(units, _ALL_UP_TO))
+    return tuple(sorted((min(side * unit, length) for side in sides), reverse=True))
+
+
+def _time_blocks(steps: int) -> list[int]:
+    lengths = {-(-steps // passes) for passes in _counts(steps)} | _counts(min(steps, _ALL_UP_TO))
+    return sorted({min(length, _LONGEST_PASS) for length in lengths}, reverse=True)
+
+
+@functools.lru_cache(256)
+def plan_stencil(
+    problem: StencilProblem, memory: int, algorithm: str | None = None, time_block: int = 0
+) -> StencilPlan:
+    """Step 2: return the cheapest plan that fits in `memory`; `time_block`, if given, is kept."""
+    if not problem.steps or not problem.nbytes:
+        whole = tuple(max(side, 1) for side in problem.shape)
+        idle = StencilPlan(block_shape=whole, time_block=1, inner_shape=whole)
+        return dataclasses.replace(idle, algorithm=algorithm or idle.algorithm)
+    sides = list(map(_sides, problem.shape, problem.storage))
+    best: dict[str, _Choice] = {}
+    smallest = math.inf
+    for name in [algorithm] if algorithm else SKEWED_AXES:
+        for steps in [time_block] if time_block else _time_blocks(problem.steps):
+            if name in best and least_seconds(problem, steps) >= best[name].seconds:
+                break
+            predicted = predict(problem, name, steps, sides)
+            smallest = min(smallest, predicted.memory_bytes.min())
+            seconds = np.where(predicted.memory_bytes <= memory, predicted.seconds, math.inf)
+            place = np.unravel_index(seconds.argmin(), seconds.shape)
+            if seconds[place] < (best[name].seconds if name in best else math.inf):
+                block = tuple(options[k] for options, k in zip(sides, place, strict=True))
+                best[name] = _Choice(seconds[place], predicted.io_bytes[place], name, steps, block)
+    if not best:
+        raise too_small(f"memory={format_size(memory)}", "budget", int(smallest))
+    winner, *others = sorted(best.values(), key=lambda choice: choice.seconds)
+    plan = StencilPlan(
+        block_shape=winner.block_shape,
+        time_block=winner.time_block,
+        inner_shape=inner_block(problem, winner.block_shape),
+        algorithm=winner.algorithm,
+    )
+    return costed(problem, plan, _reason(problem, memory, winner, others))
+
+
+def stored_block(problem: StencilProblem, block: Sequence[int]) -> Shape:
+    """Return `block` rounded up to whole storage blocks, and clipped to the array."""
+    sides = zip(block, problem.storage, problem.shape, strict=True)
+    return tuple(min(round_up(side, unit), max(length, 1)) for side, unit, length in sides)
+
+
+def costed(problem: StencilProblem, plan: StencilPlan, reason: str) -> StencilPlan:
+    """Return `plan` with the figures that it has on `problem`."""
+    for name in ("block_shape", "inner_shape"):
+        if len(shape := getattr(plan, name)) != len(problem.shape):
+            raise ValueError(f"the plan's {name} {shape} doesn't suit a field of {problem.shape}")
+    if not problem.steps or not problem.nbytes:
+        return dataclasses.replace(plan, io_bytes=0, memory_bytes=0)
+    block = stored_block(problem, plan.block_shape)
+    predicted = predict(problem, plan.algorithm, plan.time_block, [(side,) for side in block])
+    return dataclasses.replace(
+        plan,
+        io_bytes=int(predicted.io_bytes.item()),
+        memory_bytes=int(predicted.memory_bytes.item()),
+        storage_block_shape=storage_block(problem, block),
+        reason=reason,
+    )
+
+
+def storage_block(problem: StencilProblem, block: Shape) -> Shape:
+    """Return the storage blocks, or recommend some: whole rows, and thin where halos are read."""
+    if math.prod(problem.storage) > 1:
+        return problem.storage
+    room, sides = _STORAGE_BLOCK_BYTES // problem.itemsize, list(block)
+    for k in dict.fromkeys((len(block) - 1, 0, len(block) // 2)):
+        if k == 0 and len(block) > 1:
+            most = min(room, block[0], 8 if len(block) == 3 else room)
+            sides[0] = next(side for side in range(most, 0, -1) if block[0] % side == 0)
+        elif block[k] < problem.shape[k] or block[k] > room:
+            most = min(room, block[k] // 8) if block[k] < problem.shape[k] else room
+            sides[k] = 1 << max(most, 1).bit_length() - 1
+        room //= sides[k]
+    return tuple(sides)
+
+
+def check_device(capacity: int, nbytes: int, sector: int) -> None:
+    """Refuse a device without room for `nbytes` of blocks, with their table and the headers."""
+    if capacity < (needed := round_up(nbytes + nbytes // 256 + 32 * sector, sector)):
+        raise too_small(f"a device with room for {format_size(capacity)}", "device", needed)
+
+
+def too_small(what: str, kind: str, smallest: int) -> ValueError:
+    return ValueError(
+        f"{what} is too small for this stencil: the smallest {kind} that would do is "
+        f"{smallest} bytes ({format_size(smallest)})"
+    )
+
+
+def _reason(problem: StencilProblem, memory: int, winner: _Choice, others: list[_Choice]) -> str:
+    passes = -(-problem.steps // winner.time_block)
+    plain = problem.steps * math.prod(problem.shape)
+    sides = [(side,) for side in winner.block_shape]
+    updates = predict(problem, winner.algorithm, winner.time_block, sides).updates.item()
+    swept = plain * (2 * problem.itemsize + problem.coefficient_bytes)
+    lines = [
+        f"Of the plans that fit in {format_size(memory)}, it costs least in traffic and "
+        f"recomputation: {passes} pass{'es' * (passes > 1)}, {swept / winner.io_bytes:.3g} times "
+        f"less traffic than a sweep for each step, {updates / plain - 1:.1%} of updates repeated."
+    ]
+    lines += [
+        f"The best {other.algorithm} plan moves {format_size(other.io_bytes)}, at "
+        f"{other.seconds / winner.seconds:.3g} times the modelled time."
+        for other in others
+    ]
+    return "\n".join(lines)
