@@ -1,6 +1,7 @@
 """The LRU write-back cache of decoded blocks. Every call needs the lock held."""
 
 import collections
+import math
 import weakref
 from collections.abc import Sequence
 
@@ -63,6 +64,11 @@ class Cache:
 
     def _charge(self) -> int:
         return self.nbytes + self._overhead * len(self.entries)
+
+    def charge_of(self, index: int) -> int:
+        """Return the bytes of `limit` that a block takes."""
+        shape = self._coder.grid.stored_shape(index)
+        return math.prod(shape) * self._coder.dtype.itemsize + self._overhead
 
     def fetch(self, index: int, elements: int = 1) -> Entry:
         """Return a block's entry, decoding it if need be."""
