@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 Region = tuple[slice, ...]
@@ -10,6 +13,11 @@ Region = tuple[slice, ...]
 
 def whole(shape: Sequence[int]) -> Region:
     return tuple([slice(0, n) for n in shape])
+
+
+def part_of(array: Any, region: Region) -> NDArray[Any]:
+    """Return `array[region]` as a view, even of a 0-d array."""
+    return array[(*region, ...)]  # type: ignore[no-any-return]
 
 
 def shape_of(region: Region) -> Shape:

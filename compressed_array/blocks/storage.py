@@ -251,7 +251,7 @@ class Storage(Source):
         """Return a copy that nobody writes to: the same one until this array next changes."""
         self.store.check_usable(False)
         with LOCK:
-            frozen = self._snapshot and self._snapshot()
+            frozen = self._snapshot() if self._snapshot else None
             if frozen is None:
                 frozen = self.copy(None, self.stats)
                 self._snapshot = weakref.ref(frozen)

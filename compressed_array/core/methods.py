@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.regions import unravel
 from ..codecs.base import Array
 from ..lazy.elementwise import Elementwise, returning
 from ..lazy.execute import check_fits, to_dense
@@ -153,7 +152,7 @@ class Methods(Views):
         self._layout.stand_in().item(*index)
         point = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
         if len(point) != self.ndim:
-            point = unravel(operator.index(point[0]) % self.size if point else 0, self.shape)
+            return self.flat[point[0] if point else 0].item()
         return self[tuple(point)].item()
 
     def tolist(self) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 
-class Record(np.void):
+class Record(np.void):  # type: ignore[misc]
     """One element, whose fields write through to the array: `a[0]["x"] = 1`."""
 
     _element: Any
@@ -41,6 +41,6 @@ class Record(np.void):
 
 def record_of(element: Any) -> Any:
     """Return the scalar for a 0-d view of a structured array."""
-    record = np.array(element).view((Record, element.dtype))[()]
+    record: Any = np.array(element).view((Record, element.dtype))[()]
     record._element = element
     return record

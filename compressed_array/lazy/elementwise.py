@@ -162,10 +162,10 @@ class _Program:
                         spare, dying = spare + dying, []
                     if step is last and direct:
                         result = out
+                    elif (reused := _take(spare, dtype)) is not None:
+                        result = reused
                     else:
-                        result = _take(spare, dtype)
-                        if result is None:
-                            result = scratch.empty(shape, dtype)
+                        result = scratch.empty(shape, dtype)
                     if errors is None:
                         kernel(*[values[n] for n in arguments], out=result)
                     else:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._options import current_options
-from ..blocks.regions import Region, shape_of, whole
+from ..blocks.regions import Region, part_of, shape_of, whole
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..blocks.storage import Storage
@@ -36,7 +36,7 @@ def read_all(source: Source, out: Array) -> None:
     # Plain decoding makes no temporaries to keep in cache.
     nbytes = tile_bytes() * (1 if source.cost else 2)
     tiles = tiles_of(source, nbytes=nbytes)
-    map_tiles(lambda region: source.read(region, out[(*region, ...)]), tiles, source)
+    map_tiles(lambda region: source.read(region, part_of(out, region)), tiles, source)
 
 
 def to_dense(source: Source, what: str = "a dense copy") -> Array:

@@ -27,7 +27,7 @@ class Field(Derived):
 
     def _select(self, elements: Array, region: Region) -> Array:
         field = elements.getfield(self._part, self._offset)
-        return field[(..., *region[len(self.base.shape) :])]
+        return field[..., region[-1]] if self._part.shape else field
 
     def read(self, region: Region, out: Array) -> None:
         with Scratch() as scratch:

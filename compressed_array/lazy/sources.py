@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.regions import Region, Shape, run_shape, shape_of, whole
+from ..blocks.regions import Region, Shape, part_of, run_shape, shape_of, whole
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..codecs.base import Array
@@ -38,10 +38,10 @@ class Dense(Source):
         self.held = {id(self): array.nbytes / _DENSE_BYTES_HELD_AS_ONE}
 
     def read(self, region: Region, out: Array) -> None:
-        out[...] = self.array[(*region, ...)]
+        out[...] = part_of(self.array, region)
 
     def write(self, region: Region, values: Array, where: Array | None = None) -> None:
-        np.copyto(self.array[(*region, ...)], values, where=True if where is None else where)
+        np.copyto(part_of(self.array, region), values, where=True if where is None else where)
 
 
 class Supplied(Source):
@@ -72,7 +72,7 @@ class Derived(Source):
         self.shape, self.dtype = shape, dtype
         self.block_shape, self.phase = (1,) * len(shape), (0,) * len(shape)
         self._width = dtype.itemsize or 1
-        self.cost, held = cost, {}
+        self.cost, held = cost, dict[int, float]()
         for operand in operands:
             self.cost += operand.cost
             self.on_flash |= operand.on_flash
@@ -88,7 +88,7 @@ class Derived(Source):
 def fetch(source: Source, region: Region, scratch: Scratch | None = None) -> Array:
     """Return a region's values, on this thread, in an array that the caller must not change."""
     if type(source) is Dense:
-        return source.array[(*region, ...)]
+        return part_of(source.array, region)
     shape = shape_of(region)
     values = scratch.empty(shape, source.dtype) if scratch else np.empty(shape, source.dtype)
     if 0 not in shape:

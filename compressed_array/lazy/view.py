@@ -183,9 +183,8 @@ class Strided(Derived):
             out[...] = values.reshape(out.shape)
 
     def write(self, region: Region, values: Array, where: Array | None = None) -> None:
-        offset, steps, [values, *marks] = self._locate(
-            region, values, *[where] * (where is not None)
-        )
+        marks = [] if where is None else [where]
+        offset, steps, [values, *marks] = self._locate(region, values, *marks)
         base, shape, span = self.base, values.shape, _span(values.shape, steps)
         if span <= _SPARSEST_RUN * values.size:
             run, marked = np.empty(span, self.dtype), None
