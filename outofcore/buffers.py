@@ -8,7 +8,8 @@ import numpy as np
 
 HUGE_PAGE = 2 * 2**20
 _IDLE_BYTES = 2 * HUGE_PAGE  # of each size
-_IDLE_COUNT = 8
+_IDLE_COUNT = 16
+_LONG_COPY = 2**16
 
 _idle: dict[int, collections.deque[mmap.mmap]] = {
     size: collections.deque(maxlen=min(_IDLE_COUNT, _IDLE_BYTES // size))
@@ -48,3 +49,11 @@ def borrow(size: int) -> memoryview:
     loan = _Loan(size, np.uint8, memory)
     loan.memory, loan.home = memory, _idle[rounded]
     return loan.data
+
+
+def copy_bytes(target: memoryview, source: bytes | memoryview) -> None:
+    """Copy, releasing the GIL if there is enough to repay taking it back."""
+    if len(target) < _LONG_COPY:
+        target[:] = source
+    else:
+        np.copyto(np.frombuffer(target, np.uint8), np.frombuffer(source, np.uint8))

@@ -10,6 +10,8 @@ import weakref
 from pathlib import Path
 from typing import TypeAlias
 
+from .buffers import copy_bytes
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_SECTOR = 4096
@@ -182,7 +184,7 @@ class MappedDevice(Device):
             self._descriptor, lead + count, access=mmap.ACCESS_READ, offset=offset - lead
         )
         with mapping, memoryview(mapping) as mapped:
-            buffer[:count] = mapped[lead:]
+            copy_bytes(buffer[:count], mapped[lead:])
         return count
 
 

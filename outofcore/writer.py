@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 from .background import Job
-from .buffers import borrow
+from .buffers import borrow, copy_bytes
 from .device import Device, round_up
 from .layout import ALIGNMENT, Entry
 from .space import Space
@@ -38,7 +38,7 @@ class Writer:
         if segment is None or segment.used + padded > len(segment.buffer):
             segment = self._next_segment(padded)
         position = segment.used
-        segment.buffer[position : position + length] = stream
+        copy_bytes(segment.buffer[position : position + length], stream)
         if padded > length:
             segment.buffer[position + length : position + padded] = bytes(padded - length)
         segment.used += padded

@@ -1,5 +1,6 @@
 """Encoded blocks in a file, and cheap copies of them."""
 
+import gc
 import heapq
 import itertools
 import operator
@@ -17,6 +18,7 @@ from ..outofcore.sizes import format_size
 from .store import RamStore
 
 _RESCUE_BATCH = 16
+_WORTH_COLLECTING = 2**26
 
 
 class FlashStore:
@@ -109,6 +111,8 @@ class FlashStore:
                 self.file.close()
 
     def _rescue_copies(self) -> None:
+        if any(snapshot.nbytes > _WORTH_COLLECTING for snapshot in self._snapshots.values()):
+            gc.collect()  # it may be only garbage
         streams: dict[Entry, bytes] = {}
         for snapshot in sorted(self._snapshots.values(), key=operator.attrgetter("nbytes")):
             snapshot.leave_file(streams)

@@ -87,8 +87,7 @@ def _codec(name: str, tolerance: float | None) -> Any:
 
 def export(values: Source, kind: str, arguments: argparse.Namespace) -> None:
     """Write `values` to the output, in a format other than ours."""
-    byte_order = {"little": "<", "big": ">", None: "|"}[arguments.byte_order]
-    dtype = values.dtype.newbyteorder(byte_order)
+    dtype = values.dtype.newbyteorder(arguments.byte_order or "|")
     settings = current_options()
     nbytes = min(_MAX_TILE_BYTES, settings.memory // (8 * settings.threads))
     turn = threading.Lock()

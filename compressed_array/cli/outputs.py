@@ -56,7 +56,7 @@ def create_array(
             yield zarr.create_array(Path(draft), shape=shape, dtype=native, chunks=chunks)
         elif kind == "hdf5":
             with require("h5py", "hdf5").File(draft, "x") as file:
-                chunked = chunks if shape and math.prod(shape) else None
+                chunked = chunks if shape and 0 not in shape else None
                 yield file.create_dataset(variable, shape, dtype, chunks=chunked)
         else:
             with require("netCDF4", "netcdf").Dataset(draft, "x") as file:

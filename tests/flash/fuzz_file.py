@@ -18,7 +18,8 @@ MAX_BLOCK_BYTES = 2**16
 def forged_checksums():
     from compressed_array.outofcore import blockfile, layout
 
-    with mock.patch.object(layout, "checksum", len), mock.patch.object(blockfile, "checksum", len):
+    forged = {"checksum": lambda data: 0}
+    with mock.patch.multiple(layout, **forged), mock.patch.multiple(blockfile, **forged):
         yield
 
 
@@ -46,7 +47,7 @@ def seeds():
 
 
 def exercise(data):
-    """Open, read and rewrite a file. Return whether it opened; anything but a clean refusal raises."""
+    """Open, read and rewrite a file; return False if it is cleanly refused."""
     from compressed_array.outofcore.blockfile import BlockFile
     from compressed_array.outofcore.errors import FileFormatError
 
