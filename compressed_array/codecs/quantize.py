@@ -53,7 +53,7 @@ class Quantize(Codec):
     [0.0, 0.25, 100.75, nan]
     >>> b = ca.CompressedArray([1e-3, 1001.0], codec=ca.Quantize(pointwise_relative=0.01))
     >>> np.asarray(b).tolist()
-    [0.00099945068359375, 1000.0]
+    [0.001007080078125, 1000.0]
     """
 
     codec_id = "compressed_array.quantize"

@@ -65,8 +65,7 @@ INLINE Lags choose_lags(int size, const uint8_t *lanes, size_t count, const Lags
             weight += subset >> k & (candidates->at[k] == 1);
         costs[subset] *= weight;
     }
-    /* Ties go to fewer lags, which are quicker, but not to none: a trial may have missed a slope.
-     */
+    /* Ties go to fewer lags, but not to none: the trials may have missed a slope. */
     int best = 1 % (1 << candidates->count);
     for (int subset = 0; subset < 1 << candidates->count; subset++)
         if (costs[subset] < costs[best]) best = subset;

@@ -63,8 +63,9 @@ INLINE double short_sum(int size, const uint8_t *floats, size_t count, double or
     double sums[PARTIAL_SUMS] = {0}, total = 0;
     size_t i = 0;
     for (; i + PARTIAL_SUMS <= count; i += PARTIAL_SUMS)
-        _Pragma("GCC unroll 1") for (size_t k = 0; k < PARTIAL_SUMS; k++) sums[k] +=
-            term(size, floats, i + k, origin, squared);
+#pragma GCC unroll 1 /* a loop vectorises more surely than its unrolled body */
+        for (size_t k = 0; k < PARTIAL_SUMS; k++)
+            sums[k] += term(size, floats, i + k, origin, squared);
     for (; i < count; i++) total += term(size, floats, i, origin, squared);
     for (size_t k = 0; k < PARTIAL_SUMS; k++) total += sums[k];
     return total;

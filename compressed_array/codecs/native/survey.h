@@ -69,7 +69,7 @@ static Fill find_fill(const Samples *samples, int size, int exponent) {
  * one, which puts zero last. Return whether any value is -0.0. */
 #define FIND_FINEST(name, Bits, Float, size)                                             \
     INLINE int name(const uint8_t *floats, size_t count, uint64_t *finest) {             \
-        Bits least = (Bits) * finest, negative_zero = 0, sign = (Bits)sign_bit(size);    \
+        Bits least = (Bits)*finest, negative_zero = 0, sign = (Bits)sign_bit(size);    \
         for (size_t i = 0; i < count; i++) {                                             \
             Bits bits = (Bits)get(size, floats, i);                                      \
             Float whole = {.bits = bits & ~sign}, last;                                  \
