@@ -4,8 +4,14 @@ from ..core.hooks import HOOKS
 from . import (  # noqa: F401
     creation,
     joins,
+    linalg_einsum,
+    linalg_gufuncs,
+    linalg_norms,
+    linalg_products,
     metadata,
+    moments,
     pointwise,
+    reductions,
     ufuncs,
     views,
 )

@@ -1,0 +1,188 @@
+"""What the computing families share: small inputs, stand-ins for checking arguments, results."""
+
+import contextlib
+import functools
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._options import current_options
+from ..blocks.regions import Shape
+from ..blocks.source import Source
+from ..codecs.base import Array
+from ..core import buffer as buffers
+from ..core.array import CompressedArray, wrap
+from ..core.buffer import Buffer, plan_storage
+from ..core.inputs import as_source
+from ..lazy.execute import check_fits, guarded
+from ..lazy.sources import Dense
+from .fallback import _dense_like, _substitute
+from .table import UFUNC_METHODS, Handler, implements
+
+UNSET: Any = vars(np)["_NoValue"]
+"""NumPy's default for arguments such as `initial`, where None has a meaning."""
+
+_PACKAGE = (str(Path(__file__).parent.parent), contextlib.__file__)
+
+
+def computes(function: Any, compressed: bool = False) -> Callable[[Handler], Handler]:
+    """Register a handler for large arrays; NumPy's own function takes the small ones.
+
+    `function` is a NumPy function, or the name of a ufunc method. `compressed` says that its
+    result is a compressed array.
+    """
+
+    def register(handler: Handler) -> Handler:
+        @functools.wraps(handler)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            arrays: list[CompressedArray] = []
+            _substitute([list(args), kwargs], arrays.append)
+            limit = min(buffers.SMALL_BYTES, current_options().memory // 16)
+            if any(array.nbytes > limit and array.size > 1 for array in arrays):
+                return handler(*args, **{k: v for k, v in kwargs.items() if v is not UNSET})
+            if isinstance(function, str):
+                return _run_small(getattr(args[0], function), args[1:], kwargs, compressed)
+            return _run_small(function._implementation, args, kwargs, compressed)
+
+        if isinstance(function, str):
+            UFUNC_METHODS[function] = call
+        else:
+            implements(function)(call)
+        return handler
+
+    return register
+
+
+def _run_small(function: Any, args: Any, kwargs: dict[str, Any], compressed: bool) -> Any:
+    originals = {}
+
+    def copy_of(array: CompressedArray) -> Array:
+        dense = _dense_like(array)
+        originals[id(dense)] = array
+        return dense
+
+    args, kwargs = _substitute([list(args), kwargs], copy_of)
+    result = function(*args, **kwargs)
+    if (out := originals.get(id(result))) is not None:
+        if out.flags.writeable:
+            out[...] = result
+        return out
+    given = [*args, only(kwargs.get("out"))]
+    if compressed and is_plain(result) and not any(result is value for value in given):
+        return wrap(Dense(np.ascontiguousarray(result)))
+    return result
+
+
+def is_plain(value: Any) -> bool:
+    """Return whether this is an ndarray with axes that could be compressed."""
+    return type(value) is np.ndarray and value.ndim > 0 and not value.dtype.hasobject
+
+
+def only(out: Any) -> Any:
+    """Return the output array, which a ufunc's arguments hold in a tuple."""
+    return out[0] if isinstance(out, tuple) and len(out) == 1 else out
+
+
+def source_of(value: Any, out: Any = None) -> Source:
+    """Return an argument's values, safe from writes to `out`."""
+    if isinstance(value, Source):
+        return value
+    if isinstance(value, CompressedArray):
+        shared = isinstance(out, CompressedArray) and out._buffer is value._buffer
+        return value._snapshot() if shared else value._source()
+    if isinstance(out, np.ndarray) and isinstance(value, np.ndarray):
+        value = value.copy() if np.may_share_memory(value, out) else value
+    return as_source(value)
+
+
+def unordered(value: Any, out: Any = None) -> Source:
+    """Return an argument's values in any arrangement: as stored, if it is a view of them all."""
+    if isinstance(value, CompressedArray) and out is None:
+        layout, buffer = value._layout, value._buffer
+        order = sorted(range(value.ndim), key=lambda axis: -layout.strides[axis])
+        complete = value.size == math.prod(buffer.shape) > 1 and value.dtype == buffer.dtype
+        if complete and layout.transpose(order).is_contiguous():
+            return buffer.readable()
+    return source_of(value, out)
+
+
+def is_trivial(source: Source) -> bool:
+    """Return whether there is nothing to cut into tiles."""
+    return not source.shape or 0 in source.shape or source.dtype.hasobject
+
+
+def stand_in(value: Any, longest: int = 1) -> Any:
+    """Return a few ones of an array's rank and dtype, on which NumPy checks a call's arguments."""
+    if not isinstance(value, Source | CompressedArray | np.ndarray):
+        return value
+    return np.ones([min(n, longest) for n in value.shape], value.dtype)
+
+
+class Output:
+    """Where a result goes: `out`, or else a new array, dense or `compressed`."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: Shape,
+        dtype: np.dtype[Any],
+        out: Any = None,
+        compressed: bool = False,
+        block_shape: Shape | None = None,
+    ) -> None:
+        self._given = out is not None
+        self.target: Source
+        if out is not None:
+            if not isinstance(out, CompressedArray | np.ndarray):
+                raise TypeError("output must be an array")
+            if out.shape != shape:
+                raise ValueError(f"out has shape {out.shape}, but {name} gives shape {shape}")
+            if not out.flags.writeable:
+                raise ValueError("output array is read-only")
+        elif compressed:
+            storage = plan_storage(shape, dtype, {"block_shape": block_shape}).in_ram()
+            self._array: Any = CompressedArray._from_buffer(Buffer(storage))
+            self.target = guarded(storage)
+            return
+        else:
+            remedy = "pass a CompressedArray or a MappedFlashArray as out="
+            check_fits(math.prod(shape) * dtype.itemsize, f"the result of {name}", remedy)
+            out = np.empty(shape, dtype)
+        self._array = out
+        self.target = Dense(out) if isinstance(out, np.ndarray) else out._target()
+
+    @property
+    def result(self) -> Any:
+        return self._array if self._given or self._array.shape else self._array[()]
+
+
+def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
+    """Warn at the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+class _Log(dict[str, None]):
+    def write(self, line: str) -> None:
+        self[line.removeprefix("Warning: ").strip()] = None
+
+
+@contextlib.contextmanager
+def errors_once() -> Iterator[None]:
+    """Give each floating-point warning once, however many tiles meet it."""
+    if np.geterrcall() is not None:
+        yield
+        return
+    modes: Any = {kind: "log" for kind, mode in np.geterr().items() if mode == "warn"}
+    with np.errstate(call=(log := _Log()), **modes):
+        yield
+    # The same fault arises in a tile, and again where tiles are combined.
+    for message in {line.split(" encountered")[0]: line for line in reversed(log)}.values():
+        warn(message)

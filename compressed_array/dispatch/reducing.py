@@ -1,0 +1,106 @@
+"""The arguments that all reductions take: `axis`, `out`, `keepdims` and `where`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..blocks.regions import Region, Shape, shape_of
+from ..blocks.source import Source
+from ..core.array import CompressedArray
+from ..lazy.reduce import reduce_tiles
+from ..lazy.reducers import Reducer
+from ..lazy.sources import broadcast
+from ..lazy.summaries import reduce_stored
+from ..lazy.tiles import tile_bytes
+from ..lazy.view import sliced
+from .computing import Output, errors_once, is_trivial, source_of, stand_in, unordered
+
+
+class Reduction:
+    """One call of a reduction: `check` it, then `run` a reducer or `open` it and `write`."""
+
+    def __init__(
+        self, a: Any, axis: Any, out: Any, keepdims: Any = False, where: Any = True
+    ) -> None:
+        self.source = source_of(a, out)
+        self.sources = [self.source]
+        """The values, then any others of their shape, such as the mask."""
+        self._array, self._axis, self._out, self._keepdims = a, axis, out, keepdims
+        if where is not True and not isinstance(where, CompressedArray | np.ndarray):
+            where = np.asarray(where, bool)
+        self._where = where
+
+    def check(self, function: Any, **options: Any) -> bool:
+        """Raise what NumPy would for these arguments, and return whether tiles can serve them."""
+        if is_trivial(self.source):
+            return False
+        self._name, shape = function.__name__, self.source.shape
+        if self._where is not True:
+            options["where"] = stand_in(self._where)
+        if self._out is not None:
+            options["out"] = stand_in(self._out)
+        self.sample = function(
+            stand_in(self.source), axis=self._axis, keepdims=self._keepdims, **options
+        )
+        if not isinstance(self.sample, np.ndarray | np.generic) or self.sample.dtype.hasobject:
+            return False
+        self.dtype: np.dtype[Any] = self.sample.dtype
+        every = range(len(shape))
+        chosen = every if self._axis is None else normalize_axis_tuple(self._axis, len(shape))
+        self.axes = tuple(sorted(chosen))
+        self.kept = [axis for axis in every if axis not in self.axes]
+        if self._where is not True:
+            self.add(self._where)
+        return True
+
+    def add(self, operand: Any) -> None:
+        """Read another array, broadcast, beside the values."""
+        source, shape = source_of(operand, self._out), self.source.shape
+        if np.broadcast_shapes(source.shape, shape) != shape:
+            raise ValueError(f"could not broadcast shape {source.shape} to the input's, {shape}")
+        self.sources.append(broadcast(source, shape))
+
+    def ignore_order(self) -> None:
+        """Read a view of a whole array as that array is stored, if all of it is reduced."""
+        if not self.kept and len(self.sources) == 1:
+            self.sources = [unordered(self._array, self._out)]
+            self.axes = tuple(range(len(self.sources[0].shape)))
+
+    def open(self, leading: Shape = ()) -> Output:
+        """Return a place for the result, whose target lacks the reduced axes."""
+        shape = [n if axis in self.kept else 1 for axis, n in enumerate(self.source.shape)]
+        sides = shape if self._keepdims else [shape[axis] for axis in self.kept]
+        output = Output(self._name, (*leading, *sides), self.dtype, self._out)
+        if self._keepdims:
+            key = [slice(None) if axis in self.kept else 0 for axis in range(len(shape))]
+            output.target = sliced(output.target, [*[slice(None)] * len(leading), *key])
+        return output
+
+    def reduce(self, reducer: Reducer, finish: Callable[[Region, Any], object]) -> None:
+        """Call `finish` with each part of the result and its state."""
+        with errors_once():
+            if not self.kept and len(self.sources) == 1:
+                state = reduce_stored(self.sources[0], reducer)
+                if state is not None:
+                    finish((), state)
+                    return
+            nbytes = tile_room(self.sources[0], reducer.width)
+            reduce_tiles(self.sources, self.axes, reducer.partial, reducer.combine, finish, nbytes)
+
+    def run(self, reducer: Reducer, finish: Callable[[Any], Any]) -> Any:
+        """Return the result, whose values are `finish` of each last state."""
+        output = self.open()
+        self.reduce(reducer, lambda region, state: write(output.target, region, finish(state)))
+        return output.result
+
+
+def tile_room(source: Source, width: int) -> int:
+    """Return the bytes of `source` in a tile whose temporaries take `width` bytes an element."""
+    return max(1, tile_bytes() * source.width // max(source.width, width))
+
+
+def write(target: Source, region: Region, values: Any) -> None:
+    """Store values that have the region's elements in any shape and dtype."""
+    target.write(region, np.reshape(values, shape_of(region)).astype(target.dtype, copy=False))
