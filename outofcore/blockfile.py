@@ -140,7 +140,7 @@ class BlockFile:
     def get(self, indices: Sequence[int], version: Version | None = None) -> list[Block | None]:
         """Return the checked blocks, None for one never written; or raise DamagedBlockError."""
         with self._lock:
-            entries = self._pages.find(self._root(version), indices)
+            entries = self.find(indices, version)
             if not self._writer.is_idle:
                 unwritten = self._writer.read_unwritten
                 entries = [entry and _held_inline(entry, unwritten(entry)) for entry in entries]
@@ -168,7 +168,7 @@ class BlockFile:
     def _get_again(self, index: int, version: Version | None) -> Block | None:
         """Tell damage from a block that was replaced, or a file closed, during an unlocked read."""
         with self._lock:
-            (entry,) = self._pages.find(self._root(version), [index])
+            (entry,) = self.find([index], version)
             if entry is None:
                 return None
             try:
@@ -181,12 +181,17 @@ class BlockFile:
             raise DamagedBlockError(index, "it fails its checksum")
         return entry.tag, stream
 
+    def find(self, indices: Sequence[int], version: Version | None = None) -> list[Entry | None]:
+        """Return the blocks' entries, reading no stream; or raise DamagedBlockError."""
+        with self._lock:
+            return self._pages.find(self._root(version), indices)
+
     def prefetch(self, indices: Sequence[int], version: Version | None = None) -> None:
         """Start reading blocks that are wanted soon."""
         with self._lock, contextlib.suppress(DamagedBlockError):  # `get` will report it
             if self.unusable is not None:
                 return
-            found = self._pages.find(self._root(version), indices)
+            found = self.find(indices, version)
             entries = [entry for entry in found if entry and entry.offset]
             if not self._writer.is_idle:
                 unwritten = self._writer.read_unwritten

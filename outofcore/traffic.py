@@ -28,6 +28,7 @@ class Traffic:
         """Return the most bytes to read ahead, to write behind, or to keep of the table."""
         return min(max(self.budget() // 64, 2 * _LEAST_REQUEST), _MOST_WINDOW)
 
-    def request_size(self) -> int:
-        """Return the size up to which neighbouring blocks are merged into one request."""
-        return min(1 << (self.window() // 2).bit_length() - 1, HUGE_PAGE)
+    def request_size(self, most: int = HUGE_PAGE) -> int:
+        """Return the power of two up to which neighbouring blocks are merged into one request."""
+        size = max(_LEAST_REQUEST, min(self.window() // 2, most, HUGE_PAGE))
+        return 1 << size.bit_length() - 1

@@ -58,7 +58,8 @@ class Writer:
 
     def _next_segment(self, least: int) -> _Segment:
         self.seal()
-        size = max(least, self._traffic.request_size())
+        # Replaced streams in a segment are not reused while it fills, so small files get small ones.
+        size = max(least, self._traffic.request_size(self._space.end // 8))
         self._finish([segment for segment in self._unwritten if segment.job is None])
         self._finish(self._unwritten[: -max(1, self._traffic.window() // size)])
         start, stop = self._space.allocate(least, size)
@@ -94,14 +95,16 @@ class Writer:
 
     def _finish(self, segments: list[_Segment]) -> None:
         for segment in segments:
-            try:
-                if segment.job is not None:
-                    segment.job.result()
-                elif not self._space.is_free(segment.start, segment.start + segment.used):
+            # A failure in the background may be old news: there could be room by now.
+            needed = not _succeeded(segment) and not self._space.is_free(
+                segment.start, segment.start + segment.used
+            )
+            if needed:
+                try:
                     self._start(segment).result()
-            except OSError:
-                segment.job = None
-                raise
+                except OSError:
+                    segment.job = None
+                    raise
             self._unwritten.remove(segment)
 
     def drain(self) -> None:
@@ -112,8 +115,14 @@ class Writer:
     def settle(self) -> None:
         """Wait until no write is under way, and keep those that failed for another try."""
         self.seal()
-        for segment in [segment for segment in self._unwritten if segment.job]:
-            try:
-                self._finish([segment])
-            except OSError:
-                continue
+        self._unwritten = [segment for segment in self._unwritten if not _succeeded(segment)]
+
+
+def _succeeded(segment: _Segment) -> bool:
+    """Wait for a segment's write, if one was started, and return whether the device has it."""
+    try:
+        if segment.job is not None:
+            segment.job.result()
+    except OSError:
+        segment.job = None
+    return segment.job is not None

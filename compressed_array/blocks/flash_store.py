@@ -38,10 +38,19 @@ class FlashStore:
         try:
             return self.file.get(indices, version)
         except DamagedBlockError as error:
-            raise FileFormatError(
-                f"{self.file.name} is damaged in block {error.index}, "
-                f"region {self._locate(error.index)}: {error.cause}"
-            ) from None
+            raise self._with_region(error) from None
+
+    def lengths(self, indices: Sequence[int], version: Version | None = None) -> list[int | None]:
+        try:
+            return [entry.length if entry else None for entry in self.file.find(indices, version)]
+        except DamagedBlockError as error:
+            raise self._with_region(error) from None
+
+    def _with_region(self, error: DamagedBlockError) -> FileFormatError:
+        return FileFormatError(
+            f"{self.file.name} is damaged in block {error.index}, "
+            f"region {self._locate(error.index)}: {error.cause}"
+        )
 
     def put(self, indices: Sequence[int], blocks: Sequence[Encoded]) -> None:
         try:
@@ -151,6 +160,11 @@ class _Snapshot:
             return place.sizes()
         return ((index, entry.length) for index, entry in self.store.file.entries(place))
 
+    def lengths(self, indices: Sequence[int]) -> list[int | None]:
+        if isinstance(place := self.place(), RamStore):
+            return place.lengths(indices)
+        return self.store.lengths(indices, place)
+
     def leave_file(self, streams: dict[Entry, bytes]) -> None:
         """Move to RAM, sharing `streams` with the other snapshots; or record why not."""
         assert isinstance(self._place, Version)
@@ -214,6 +228,10 @@ class FlashCopy:
         number = operator.itemgetter(0)
         both = heapq.merge(self._changes.sizes(), self._snapshot.sizes(), key=number)
         return (next(sizes) for _, sizes in itertools.groupby(both, number))
+
+    def lengths(self, indices: Sequence[int]) -> list[int | None]:
+        pairs = zip(self._changes.lengths(indices), self._snapshot.lengths(indices), strict=True)
+        return [old if new is None else new for new, old in pairs]
 
     def copy(self) -> "FlashCopy":
         return FlashCopy(self._snapshot, self._changes.copy())

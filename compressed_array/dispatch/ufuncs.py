@@ -40,6 +40,11 @@ def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **op
         for value in operands.values
     ):
         return NotImplemented
+    if ufunc.nout == 1 and isinstance(outs[0], CompressedArray) and outs[0]._is_whole():
+        # Each tile is read before it is written. A snapshot would pin a third version in the file.
+        for k, value in enumerate(inputs):
+            if _same_view(value, outs[0]) and operands.values[k].on_flash:
+                operands.values[k] = value._target()
     options.pop("order", None)
     options.pop("subok", None)
     fragile = not errors_can_wait() or _may_raise(ufunc, operands.values, dtypes[0])

@@ -218,6 +218,30 @@ def test_space_is_reused_and_given_back(tmp_path):
     assert path.stat().st_size < committed + 0.1 * x.nbytes
 
 
+def test_updating_in_place_without_flushing_needs_twice_the_stored_size(tmp_path):
+    x = np.tile(X, (8, 4))
+    with ca.options(threads=2), Flash.from_array(path := tmp_path / "a", x, **BLOCKS) as f:
+        for _ in range(4):
+            f += f
+        assert path.stat().st_size < 2.4 * x.nbytes
+        assert np.array_equal(f, 16 * x)
+
+
+def test_stores_list_their_blocks_without_reading_them(tmp_path):
+    with Flash.create(tmp_path / "a", 1000, "f8", block_length=100) as f:
+        f[100:300] = X[:2, :100].ravel()
+        twin = f.copy()
+        twin[200:400] = 1
+        twin.flush()
+        f.flush()
+        copied = twin._buffer.storage.store
+        assert list(f._store.sizes()) == [(1, 800), (2, 800)]
+        assert list(copied.sizes()) == [(1, 800), (2, 8), (3, 8)]
+        assert f._store.lengths([3, 2]) == [None, 800]
+        assert copied.lengths([0, 1, 2]) == [None, 800, 8]
+        assert f.stats.bytes_read == 0
+
+
 def test_pickles_carry_data_or_else_path_and_commit(path, monkeypatch):
     with Flash.open(path, "r+") as f:
         f[0, 0] = 3

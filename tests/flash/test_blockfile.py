@@ -195,7 +195,7 @@ def test_neighbours_are_merged_and_hints_are_read_once():
     for index in range(128):
         put(file, random_blocks(rng, [index], [12_000]))
     file.commit()
-    assert len(list(filter(None, device.log))) < 10
+    assert len(list(filter(None, device.log))) < 32
     device.reads.clear()
     file.prefetch(range(128))
     for first in range(0, 128, 4):

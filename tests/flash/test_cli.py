@@ -161,3 +161,16 @@ def test_matmul(run, output):
     with open_array(output) as product:
         assert product.dtype == "f8" and np.array_equal(product[...], a @ b.T)
     assert sorted(os.listdir()) == ["a.ca", "b.npy", output]
+
+
+def test_a_mistake_in_the_arguments_is_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["convert", "in", "out", "--shape", "3,-4"])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "is not a shape" in line
+
+
+def test_a_damaged_zarr_chunk_is_one_line_and_leaves_no_output(run):
+    pytest.importorskip("zarr").create_array("in.zarr", data=X, chunks=(10, 50, 60))
+    os.truncate("in.zarr/c/1/0/0", 100)
+    run("convert in.zarr a.ca", fails="compressed-array: ")
