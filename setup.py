@@ -1,4 +1,4 @@
-"""Builds the C codec. Everything else is in pyproject.toml."""
+"""Builds the C extensions. Everything else is in pyproject.toml."""
 
 from pathlib import Path
 
@@ -6,29 +6,30 @@ import cffi
 import numpy
 import setuptools
 
-# Relative, because setuptools refuses absolute sources.
-FOLDER = Path("compressed_array", "codecs", "native")
 
-builder = cffi.FFI()
-builder.cdef((FOLDER / "batch.h").read_text())
-builder.set_source(
-    "compressed_array.codecs._native",
-    '#include "batch.h"',
-    sources=sorted(map(str, FOLDER.glob("*.c"))),
-    depends=sorted(map(str, FOLDER.glob("*.h"))),
-    include_dirs=[str(FOLDER), numpy.get_include()],
-    libraries=["m"],
-    # Fused multiply-adds would make sums differ between machines. Without traps, the compiler may
-    # compute both sides of a choice, which lets it vectorise.
-    extra_compile_args=[
-        "-O3",
-        "-g0",
-        "-ffp-contract=off",
-        "-fno-trapping-math",
-        "-fvisibility=hidden",
-    ],
-    py_limited_api=False,
-)
+def extension(layer, name, header, *flags):
+    # Relative, because setuptools refuses absolute sources.
+    folder = Path("compressed_array", layer, "native")
+    builder = cffi.FFI()
+    builder.cdef((folder / header).read_text())
+    builder.set_source(
+        f"compressed_array.{layer}.{name}",
+        f'#include "{header}"',
+        sources=sorted(map(str, folder.glob("*.c"))),
+        depends=sorted(map(str, folder.glob("*.h"))),
+        include_dirs=[str(folder), numpy.get_include()],
+        libraries=["m"],
+        # Fused multiply-adds would make results differ between machines.
+        extra_compile_args=["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", *flags],
+        py_limited_api=False,
+    )
+    return builder
+
+
+# Without traps, the compiler may compute both sides of a choice, which lets it vectorise.
+codec = extension("codecs", "_native", "batch.h", "-fno-trapping-math")
+# Without errno, square roots vectorise.
+loops = extension("blocks", "_loops", "loops.h", "-fno-math-errno")
 
 if __name__ == "__main__":
-    setuptools.setup(cffi_modules=["setup.py:builder"])
+    setuptools.setup(cffi_modules=["setup.py:codec", "setup.py:loops"])

@@ -8,11 +8,17 @@ from .codecs import SZ, ZFP, Lossless, Quantize, Raw
 from .core.array import CompressedArray
 from .core.creation import asarray, empty, fromfunction, full, ones, zeros
 from .core.flash import MappedFlashArray, load, save
+from .core.matmul import matmul, tune_matmul
+from .core.matmul_costs import predict_matmul, profile_matmul
 from .core.stencil import stencil
 from .core.stencil_tuning import tune_stencil
+from .interop import notebook as _notebook  # noqa: F401
+from .interop import plot as _plot  # noqa: F401
+from .interop import progress as _progress  # noqa: F401
 from .outofcore.errors import FileFormatError
 from .outofcore.hardware import Hardware
 from .outofcore.stencil_plan import StencilPlan
+from .outofcore.tune_matmul import MatmulPlan
 
 __all__ = [
     "SZ",
@@ -22,6 +28,7 @@ __all__ = [
     "Hardware",
     "Lossless",
     "MappedFlashArray",
+    "MatmulPlan",
     "PerformanceWarning",
     "Quantize",
     "Raw",
@@ -32,11 +39,15 @@ __all__ = [
     "fromfunction",
     "full",
     "load",
+    "matmul",
     "ones",
     "options",
+    "predict_matmul",
+    "profile_matmul",
     "save",
     "set_options",
     "stencil",
+    "tune_matmul",
     "tune_stencil",
     "zeros",
 ]

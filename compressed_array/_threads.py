@@ -19,7 +19,7 @@ from ._options import current_options
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Progress = Callable[[int], contextlib.AbstractContextManager[Callable[[int], object]]]
+Progress = Callable[[int], contextlib.AbstractContextManager[Callable[[int], object] | None]]
 
 _in_task = contextvars.ContextVar("in_task", default=False)
 _jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()

@@ -26,7 +26,7 @@ class Coder:
     fill: bytes
     stats: Stats
 
-    def load(self, indices: Sequence[int], outs: Sequence[Array]) -> list[Encoded | None]:
+    def load(self, indices: Sequence[int], outs: Sequence[Array]) -> list[Encoded]:
         """Decode blocks into arrays of their stored shapes, and return their streams."""
         found = self.store.get(indices)
         encoded = [block for block in found if block]
@@ -39,12 +39,15 @@ class Coder:
             start = time.perf_counter()
             self.codec.decode_blocks(encoded, outs)
             self._count_decodes(encoded, time.perf_counter() - start)
-        return found
+        return self._or_fill(found)
+
+    def _or_fill(self, found: Sequence[Encoded | None]) -> list[Encoded]:
+        return [block or (Tag.CONSTANT, self.fill) for block in found]
 
     def summarize(self, indices: Sequence[int], statistic: Statistic) -> Array | None:
         """Return `Codec.summarize_blocks` of the blocks."""
         found = self.store.get(indices)
-        encoded = [block or (Tag.CONSTANT, self.fill) for block in found]
+        encoded = self._or_fill(found)
         shapes = [self.grid.stored_shape(index) for index in indices]
         start = time.perf_counter()
         summary = self.codec.summarize_blocks(encoded, shapes, self.dtype, statistic)

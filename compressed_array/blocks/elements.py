@@ -20,7 +20,7 @@ def read_element(storage: Storage, point: Sequence[int]) -> Any:
     index, inner = storage.grid.locate(point)
     with LOCK:
         element = storage.cache.fetch(index).data[inner]
-    storage.check_thrashing((1,) * len(point))
+    storage.check_thrashing(point)
     return element
 
 
@@ -33,7 +33,7 @@ def write_element(storage: Storage, point: Sequence[int], cell: Any) -> None:
         entry = storage.cache.fetch(index)
         storage.mark_dirty(entry)
         entry.data[inner] = cell[0]
-    storage.check_thrashing((1,) * len(point))
+    storage.check_thrashing(point)
 
 
 def no_getter(key: Any) -> None:

@@ -8,16 +8,17 @@ import numpy as np
 
 from .._options import current_options
 from ..codecs.base import Array, Codec, Encoded
+from ._loops import lib
 from .cache import Cache, Entry
 from .coder import Coder
 from .grid import Grid, TileGrid, Touch
 from .lock import LOCK, claim_blocks, release_blocks, wait_for_blocks
-from .regions import Region, Shape
+from .regions import Region
 from .scratch import Scratch
 from .source import Source
 from .stats import Stats
 from .store import RamStore, Store
-from .thrashing import RELOADS_BEFORE_WARNING, warn_of_thrashing
+from .thrashing import ACCESSES_STUDIED, RELOADS_BEFORE_WARNING, warn_of_thrashing
 
 Edit = Callable[[Array, Region], object]
 """Changes part of a block in place, given that part and its place in the region."""
@@ -56,7 +57,7 @@ class Storage(Source):
         self.rounds = codec.rounds(dtype)
         self._tiled = isinstance(grid, TileGrid)
         self._snapshot: weakref.ref[Storage] | None = None
-        self._warned = False
+        self._thrashing: list[Region] = []
 
     def read(self, region: Region, out: Array) -> None:
         self.store.check_usable(False)
@@ -65,7 +66,7 @@ class Storage(Source):
         touches = self.grid.touches(region)
         for batch in self._batches(touches):
             self._read(batch, out)
-        self.check_thrashing(out.shape)
+        self.check_thrashing(region)
 
     def _batches(self, touches: list[Touch]) -> Iterator[list[Touch]]:
         """Bound the blocks that are decoded at one time."""
@@ -108,9 +109,8 @@ class Storage(Source):
                 blocks = [np.empty(touch[2], self.dtype) for touch in bypassing]
                 self.coder.load(indices, blocks)
                 decoded += zip(bypassing, blocks, strict=True)
-        for touch, block in decoded:
-            for part, window in grid.parts(block, touch):
-                out[window] = part
+        if pairs := [pair for touch, block in decoded for pair in grid.parts(block, touch)]:
+            _copy_all(tuple([out[window] for _, window in pairs]), tuple([p for p, _ in pairs]))
 
     def prefetch(self, region: Region) -> None:
         if self.on_flash and region:
@@ -152,7 +152,7 @@ class Storage(Source):
                 self._snapshot = None
                 release_blocks()
         if values is not None:
-            self.check_thrashing(values.shape)
+            self.check_thrashing(region)
 
     def _edit_cached(self, touch: Touch, edit: Edit, values: Array | None) -> bool:
         """Edit a block in the cache, unless it is better done without; return which."""
@@ -209,10 +209,15 @@ class Storage(Source):
         entry.dirty = True
         self._snapshot = None
 
-    def check_thrashing(self, accessed: Shape) -> None:
-        if self.cache.reloads > RELOADS_BEFORE_WARNING and not self._warned:
-            self._warned = True
-            warn_of_thrashing(self.grid, self.dtype.itemsize, accessed)
+    def check_thrashing(self, accessed: Region | Sequence[int]) -> None:
+        """Once the cache thrashes, study a few accesses (regions or points), and warn once."""
+        if self.cache.reloads > RELOADS_BEFORE_WARNING and len(self._thrashing) < ACCESSES_STUDIED:
+            region = tuple([p if isinstance(p, slice) else slice(p, p + 1) for p in accessed])
+            with LOCK:
+                self._thrashing.append(region)
+                enough = len(self._thrashing) == ACCESSES_STUDIED
+            if enough:
+                warn_of_thrashing(self.grid, self.dtype.itemsize, self._thrashing)
 
     def write_back(self) -> None:
         """Encode the dirty blocks, so that the store has every value."""
@@ -256,3 +261,13 @@ class Storage(Source):
                 frozen = self.copy(None, self.stats)
                 self._snapshot = weakref.ref(frozen)
             return frozen
+
+
+def _copy_all(targets: tuple[Array, ...], sources: tuple[Array, ...]) -> None:
+    """Copy in one call: NumPy would hand the GIL over for each piece."""
+    for target, source in zip(targets, sources, strict=True):
+        if target.shape != source.shape:
+            raise ValueError("out doesn't have the shape of the region")
+    if targets[0].dtype != sources[0].dtype or not targets[0].flags.writeable:
+        raise ValueError(f"out must be a writable array of dtype {sources[0].dtype}")
+    lib.copy_all(id(targets), id(sources), sources[0].itemsize)

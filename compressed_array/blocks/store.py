@@ -27,6 +27,9 @@ class Store(Protocol):
     def sizes(self) -> Iterator[tuple[int, int]]:
         """Yield the number and stream length of each written block, in order, reading none."""
 
+    def lengths(self, indices: Sequence[int]) -> list[int | None]:
+        """Return each block's stream length, None for one never written, reading none."""
+
     def copy(self) -> "Store":
         """Return, cheaply, an independent store with these blocks, whose own writes go to RAM."""
 
@@ -43,12 +46,17 @@ _PAGE_BLOCKS = 128
 class _Page:
     """The tags and streams of consecutive blocks; a tag of 0 marks one never written."""
 
-    __slots__ = ("owner", "streams", "tags")
+    __slots__ = ("owner", "stream_bytes", "streams", "tags")
 
     def __init__(self, owner: object, original: "_Page | None") -> None:
         self.owner = owner
         self.tags: bytearray = original.tags.copy() if original else bytearray()
         self.streams: list[bytes] = original.streams.copy() if original else []
+        self.stream_bytes: int = original.stream_bytes if original else 0
+
+
+def _held_bytes(stream: bytes) -> int:
+    return sys.getsizeof(stream) if stream else 0
 
 
 class RamStore:
@@ -64,8 +72,8 @@ class RamStore:
             pages = list(self._pages.values())
         held = [self._pages, *pages]
         for page in pages:
-            held += [page.tags, page.streams, *filter(None, page.streams)]
-        return sum(map(sys.getsizeof, held))
+            held += [page.tags, page.streams]
+        return sum(map(sys.getsizeof, held)) + sum([page.stream_bytes for page in pages])
 
     def get(self, indices: Sequence[int]) -> list[Encoded | None]:
         blocks: list[Encoded | None] = []
@@ -89,6 +97,7 @@ class RamStore:
                 if (missing := slot + 1 - len(page.tags)) > 0:
                     page.streams += [b""] * missing
                     page.tags += bytes(missing)
+                page.stream_bytes += _held_bytes(stream) - _held_bytes(page.streams[slot])
                 page.tags[slot], page.streams[slot] = tag, stream
 
     def prefetch(self, indices: Sequence[int]) -> None:
@@ -99,6 +108,9 @@ class RamStore:
             for slot, tag in enumerate(page.tags):
                 if tag:
                     yield number * _PAGE_BLOCKS + slot, len(page.streams[slot])
+
+    def lengths(self, indices: Sequence[int]) -> list[int | None]:
+        return [None if block is None else len(block[1]) for block in self.get(indices)]
 
     def copy(self) -> "RamStore":
         twin = RamStore()

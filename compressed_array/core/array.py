@@ -15,12 +15,12 @@ from ..lazy.execute import copy_into, fill_storage
 from ..lazy.sources import Dense
 from ..lazy.view import sliced
 from .buffer import Buffer, StorageOptions, check_dtype, plan_storage
+from .display import Display
 from .hooks import HOOKS
 from .inputs import as_source, converted, finite_range
 from .methods import Methods
 from .operators import Operators
 from .pickling import reduce_storage
-from .printing import format_values
 from .results import result_buffer
 
 
@@ -37,7 +37,7 @@ def initial_values(data: Any, dtype: Any = None) -> Source:
     return source
 
 
-class CompressedArray(Methods, Operators):
+class CompressedArray(Methods, Operators, Display):
     """An array that stays compressed in RAM, in blocks, and behaves as an ndarray does.
 
     Parameters
@@ -110,28 +110,28 @@ class CompressedArray(Methods, Operators):
     @property
     def stats(self) -> Stats:
         """Counters of codec calls, cache traffic and bytes, which views share with their base."""
-        return self._buffer.stored().stats
+        return self._buffer.stats
 
     @property
     def compressed_nbytes(self) -> int:
         """Every byte held for the blocks, headers and table included; for a view, its base's.
 
-        Asking encodes dirty blocks, and evaluates a deferred result.
+        Dirty blocks count as they will be encoded. Until `flush` evaluates a deferred result, this
+        and the ratios count the operands that it keeps alive.
         """
-        storage = self._buffer.stored()
-        storage.write_back()
-        return storage.store.nbytes
+        return self._buffer.held_bytes()
 
     @property
     def compression_ratio(self) -> float:
         """Uncompressed over compressed bytes, U / C; for a view, its base's."""
-        return self._buffer.stored().nbytes / self.compressed_nbytes
+        return self._buffer.readable().nbytes / max(1, self.compressed_nbytes)
 
     @property
     def inline_compression_ratio(self) -> float:
         """U / (C + DB), where DB is the peak of decoded bytes: one block at least."""
-        storage = self._buffer.stored()
-        return storage.nbytes / (self.compressed_nbytes + storage.peak_decoded_bytes)
+        held, storage = self.compressed_nbytes, self._buffer.storage
+        decoded = 0 if storage is None else storage.peak_decoded_bytes
+        return self._buffer.readable().nbytes / max(1, held + decoded)
 
     def flush(self) -> None:
         """Encode dirty blocks, or evaluate a deferred result. On flash, commit durably."""
@@ -151,14 +151,6 @@ class CompressedArray(Methods, Operators):
     def __reduce__(self) -> tuple[Any, ...]:
         whole = self if self._is_whole() else self.copy()
         return reduce_storage(whole._buffer.stored())
-
-    def __str__(self) -> str:
-        return format_values(self) if self.shape else str(self[()])
-
-    def __repr__(self) -> str:
-        prefix = f"{type(self).__name__}("
-        values = format_values(self, separator=", ", prefix=prefix)
-        return f"{prefix}{values}, shape={self.shape}, dtype={self.dtype}, codec={self.codec!r})"
 
 
 def wrap(values: Source, now: bool = False, codec: Codec | None = None) -> CompressedArray:

@@ -13,12 +13,14 @@ from ..blocks.grid import Grid, make_grid
 from ..blocks.lock import LOCK
 from ..blocks.regions import Shape
 from ..blocks.source import Source
+from ..blocks.stats import Stats
 from ..blocks.storage import Storage
 from ..blocks.store import RamStore
+from ..blocks.survey import flushed_nbytes
 from ..codecs import Codec, Lossless, Quantize, as_codec
 from ..lazy.elementwise import Cell
 from ..lazy.execute import fill_storage
-from ..lazy.sources import Derived
+from ..lazy.sources import Dense, Derived
 from ..lazy.tiles import Tiles
 from ..outofcore.sizes import parse_size
 
@@ -52,8 +54,8 @@ class StoragePlan:
     codec: Codec
     cache_bytes: int | None
 
-    def in_ram(self, fill: bytes | None = None) -> Storage:
-        return Storage(self.grid, self.dtype, self.codec, RamStore(), fill, self.cache_bytes)
+    def in_ram(self, fill: bytes | None = None, stats: Stats | None = None) -> Storage:
+        return Storage(self.grid, self.dtype, self.codec, RamStore(), fill, self.cache_bytes, stats)
 
 
 def check_dtype(dtype: np.dtype[Any]) -> None:
@@ -89,12 +91,17 @@ def plan_storage(
     return StoragePlan(grid, dtype, codec.resolve(value_range), cache_bytes)
 
 
-def store(values: Source, codec: Codec | None = None, tiles: Tiles | None = None) -> Storage:
+def store(
+    values: Source,
+    codec: Codec | None = None,
+    tiles: Tiles | None = None,
+    stats: Stats | None = None,
+) -> Storage:
     """Return new blocks in RAM with exactly these values, which `codec` must not round."""
     plan = plan_storage(values.shape, values.dtype, {"codec": codec})
     # A codec such as ZFP would move them; it can still take the later writes.
     moves = plan.codec.is_lossy(plan.dtype) and not plan.codec.rounds(plan.dtype)
-    storage = (dataclasses.replace(plan, codec=Lossless()) if moves else plan).in_ram()
+    storage = (dataclasses.replace(plan, codec=Lossless()) if moves else plan).in_ram(stats=stats)
     fill_storage(storage, values, tiles)
     return Storage(plan.grid, plan.dtype, plan.codec, storage.store) if moves else storage
 
@@ -113,6 +120,36 @@ class Buffer:
         self.shape, self.dtype = values.shape, values.dtype
         self.warned_of_vanishing = False
         self._small_reads = 0
+
+    @functools.cached_property
+    def stats(self) -> Stats:
+        """The counters, which evaluating an expression carries on with."""
+        return Stats() if self.storage is None else self.storage.stats
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether the values are yet to be computed."""
+        return (cell := self.cell) is not None and isinstance(cell.source, Derived)
+
+    def held_bytes(self) -> int:
+        """Return the bytes of the blocks or, while deferred, of all that the expression reads."""
+        total, seen = 0, set()
+        sources = [self.readable() if self.is_deferred else self.stored()]
+        while sources:
+            source = sources.pop()
+            if id(source) in seen:
+                continue
+            seen.add(id(source))
+            if isinstance(source, Storage):
+                total += flushed_nbytes(source)
+            elif isinstance(source, Dense):
+                low, high = np.lib.array_utils.byte_bounds(source.array)
+                total += high - low
+            elif isinstance(source, Cell):
+                sources.append(source.source)
+            elif isinstance(source, Derived):
+                sources += source.inputs
+        return total
 
     def readable(self) -> Source:
         """Return the values as they are now and after later writes."""
@@ -149,14 +186,14 @@ class Buffer:
             frozen = self._evaluate(cell)
             with LOCK:
                 if self.storage is None:
-                    self.storage = frozen.copy(None, frozen.stats)
+                    self.storage = frozen.copy(None, self.stats)
                     self.cell = None
         assert self.storage is not None
         return self.storage
 
     def _evaluate(self, cell: Cell) -> Storage:
         if not isinstance(source := cell.source, Storage):
-            cell.replace(source := store(source, self.codec))
+            cell.replace(source := store(source, self.codec, stats=self.stats))
         return source
 
     def copy(self) -> "Buffer":

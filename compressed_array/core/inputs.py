@@ -79,8 +79,11 @@ def assignable(value: Any, target: ArrayBase, shape: Shape | None = None) -> Sou
         cell[...] = value
         value = cell
     squeezable = shape is not None or not isinstance(value, list | tuple)
-    source = unshaped(value, target)
-    shape = target.shape if shape is None else shape
+    return fitted(unshaped(value, target), target.shape if shape is None else shape, squeezable)
+
+
+def fitted(source: Source, shape: Shape, squeezable: bool = True) -> Source:
+    """Return `source` broadcast as an assignment does, which may drop leading axes of length 1."""
     given = source.shape
     if squeezable and (extra := len(given) - len(shape)) > 0 and set(given[:extra]) == {1}:
         source = sliced(source, [0] * extra)

@@ -10,6 +10,7 @@ from ..blocks.regions import Region, Shape, shape_of
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..codecs.base import Array
+from .arithmetic import Chain, is_arithmetic
 from .halos import share_reads
 from .sources import Dense, Derived, fetch, project
 from .tiles import common_unit
@@ -125,18 +126,18 @@ class _Program:
         ]
 
     def _add(self, operand: Any, leaves: dict[int, Source], seen: dict[int, Any]) -> int:
-        while type(operand) is Cell:
-            operand = operand.source
+        operand = _unwrapped(operand)
         if id(operand) in seen:
             return int(seen[id(operand)][0])
         fused = type(operand) is Elementwise and operand.shape == self._shape
-        arguments = [self._add(part, leaves, seen) for part in operand.operands] if fused else []
+        kernel, parts = _as_chain(operand) if fused else (copy_kernel, [])
+        arguments = [self._add(part, leaves, seen) for part in parts]
         number = len(self._initial)
         self._initial.append(None if isinstance(operand, Source) else operand)
         seen[id(operand)] = number, operand
         if fused:
             errors = None if operand.errors == self._errors else operand.errors
-            self._steps.append(_Step(operand.kernel, arguments, number, operand.dtype, errors))
+            self._steps.append(_Step(kernel, arguments, number, operand.dtype, errors))
         elif isinstance(operand, Source):
             leaves[number] = operand
         return number
@@ -175,6 +176,41 @@ class _Program:
                     spare += dying
             if not direct:
                 out[...] = values[last.result]
+
+
+def _unwrapped(operand: Any) -> Any:
+    return operand.source if type(operand) is Cell else operand
+
+
+def _as_chain(root: Elementwise) -> tuple[Kernel, Sequence[Any]]:
+    """Return a kernel and its operands: one for all the arithmetic that ends in `root`, if any."""
+    arrays: dict[int, Any] = {}
+    constants: dict[int, Any] = {}
+    links: dict[int, tuple[Any, list[Any]]] = {}
+
+    def visit(node: Any) -> None:
+        if id(node) in links:
+            return
+        if (
+            type(node) is Elementwise
+            and (node.shape, node.errors) == (root.shape, root.errors)
+            and is_arithmetic(node.kernel, node.operands, node.dtype)
+        ):
+            parts = list(map(_unwrapped, node.operands))
+            for part in parts:
+                visit(part)
+            links[id(node)] = node.kernel, parts
+        else:
+            (arrays if isinstance(node, Source) else constants)[id(node)] = node
+
+    visit(root)
+    if len(links) > 1:
+        numbers = {key: n for n, key in enumerate([*arrays, *constants, *links])}
+        numbered = [(f, [numbers[id(part)] for part in parts]) for f, parts in links.values()]
+        chain = Chain(numbered, len(arrays), list(constants.values()), root.dtype, root.errors)
+        if chain.fits:
+            return chain, list(arrays.values())
+    return root.kernel, root.operands
 
 
 def _take(spare: list[Array], dtype: np.dtype[Any]) -> Array | None:

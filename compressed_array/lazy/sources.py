@@ -78,7 +78,7 @@ class Derived(Source):
             self.on_flash |= operand.on_flash
             self._width = max(self._width, operand.width)
             held |= operand.held
-        self.held = held
+        self.inputs, self.held = operands, held
 
     @property
     def width(self) -> int:

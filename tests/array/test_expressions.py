@@ -169,3 +169,36 @@ def test_what_cannot_fit_is_refused_with_a_remedy(monkeypatch):
     noise = ca.CompressedArray(np.random.default_rng(0).random(2**15))
     with pytest.raises(MemoryError, match="out="):
         (ca.zeros((2**22, 1)) + noise).flush()
+
+
+@st.composite
+def formulas(draw, depth=4):
+    leaves = [
+        "a",
+        "b",
+        "b[::-1, ::-1]",
+        "a[0]",
+        "b[:, :1]",
+        "2",
+        "0.1",
+        "np.float32(3)",
+        "np.int64(7)",
+    ]
+    if not depth or not draw(st.integers(0, 5)):
+        return draw(st.sampled_from(leaves))
+    forms = ["({} + {})", "({} - {})", "({} * {})", "({} / (a + {}))", "(-{})", "abs({})"]
+    form = draw(st.sampled_from([*forms, "np.sqrt({})", "({}) ** 2", "np.floor({})"]))
+    return form.format(*[draw(formulas(depth - 1)) for _ in range(form.count("{}"))])
+
+
+@settings(max_examples=settings().max_examples * 3)
+@given(formulas(), st.sampled_from(["f4", "f8"]), st.sampled_from([3, 40, 700]))
+def test_native_arithmetic_gives_numpys_bits_and_warnings(formula, dtype, width):
+    dense = [sample((40_000 // width, width), dtype, seed) / 7 for seed in (1, 2)]
+    outcomes = []
+    for a, b in (map(ca.CompressedArray, dense), dense):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            result = np.asarray(eval(f"a * 3 + {formula}", {"np": np, "a": a, "b": b}))
+        outcomes.append((result, {str(warning.message).split(" in ")[0] for warning in caught}))
+    assert_same(*outcomes)
