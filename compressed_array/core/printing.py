@@ -5,12 +5,26 @@ from typing import Any
 
 import numpy as np
 
+from ..blocks.source import Source
+from ..blocks.storage import Storage
+from ..blocks.survey import Peek
+from ..lazy.execute import to_dense
+from ..lazy.view import sliced, view_of
+from .base import ArrayBase
 
-def format_values(array: Any, **options: Any) -> str:
+
+def peek(array: ArrayBase) -> Source:
+    """Return the values, such that reading them neither flushes a block nor stores a result."""
+    values = array._buffer.readable()
+    return view_of(Peek(values) if isinstance(values, Storage) else values, array._layout)
+
+
+def format_values(array: ArrayBase, **options: Any) -> str:
     """Return what `np.array2string` gives for the dense array."""
     settings = np.get_printoptions() | {k: v for k, v in options.items() if v is not None}
-    if array.size <= settings["threshold"] or not array.shape:
-        return np.array2string(np.asarray(array), **options)
+    values = peek(array)
+    if array.size <= settings["threshold"] or not array.size or not array.shape:
+        return np.array2string(to_dense(values), **options)
     # One spare element between the edges is enough for NumPy to print its ellipsis.
     edge = settings["edgeitems"]
     shown = np.zeros([min(n, 2 * edge + 1) for n in array.shape], array.dtype)
@@ -19,5 +33,9 @@ def format_values(array: Any, **options: Any) -> str:
         for n in array.shape
     ]
     for corner in itertools.product(*ends):
-        shown[corner] = array[corner]
+        shown[corner] = to_dense(sliced(values, corner))
     return np.array2string(shown, **options | {"threshold": 0})
+
+
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:.0f}" if 100 <= ratio < 1e5 else f"{ratio:.3g}"
