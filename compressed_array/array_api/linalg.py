@@ -1,0 +1,54 @@
+"""The linear algebra extension. Products and norms are blockwise; factorizations are dense."""
+
+from ._lifting import as_numpy
+
+__all__ = [
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
+
+
+cholesky = as_numpy("linalg.cholesky")
+cross = as_numpy("linalg.cross", "v, v")
+det = as_numpy("linalg.det")
+diagonal = as_numpy("linalg.diagonal")
+eigh = as_numpy("linalg.eigh")
+eigvalsh = as_numpy("linalg.eigvalsh")
+inv = as_numpy("linalg.inv")
+matmul = as_numpy("linalg.matmul", "x, x")
+matrix_norm = as_numpy("linalg.matrix_norm")
+matrix_power = as_numpy("linalg.matrix_power", "x, 2")
+matrix_rank = as_numpy("linalg.matrix_rank")
+matrix_transpose = as_numpy("linalg.matrix_transpose")
+outer = as_numpy("linalg.outer", "v, v")
+pinv = as_numpy("linalg.pinv")
+qr = as_numpy("linalg.qr")
+slogdet = as_numpy("linalg.slogdet")
+solve = as_numpy("linalg.solve", "x, x")
+svd = as_numpy("linalg.svd")
+svdvals = as_numpy("linalg.svdvals")
+tensordot = as_numpy("linalg.tensordot", "x, x")
+trace = as_numpy("linalg.trace")
+vecdot = as_numpy("linalg.vecdot", "x, x")
+vector_norm = as_numpy("linalg.vector_norm")
