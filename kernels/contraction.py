@@ -37,9 +37,18 @@ class _Stream:
         combine: Combine,
         mover: Mover,
         tile: Shape,
+        threads: int,
     ) -> None:
         self.nest, self.operands, self.combine = nest, operands, combine
-        self.mover, self.tile = mover, tile
+        self.mover, self.tile, self.threads = mover, tile, threads
+        self.positions, self.steps = nest.count(nest.result, tile), nest.count(nest.summed, tile)
+        pairs = list(zip(map(id, operands), nest.operands, strict=True))
+        self.first_like = [pairs.index(pair) for pair in pairs]
+        self.hints = [
+            (prefetch, axes)
+            for operand, axes in zip(operands, nest.operands, strict=True)
+            if (prefetch := getattr(operand, "prefetch", None))
+        ]
         self.scratch: dict[tuple[int, int], NDArray[Any]] = {}
 
     def _tile_of(self, number: int, box: Box) -> NDArray[Any]:
@@ -55,11 +64,22 @@ class _Stream:
         self.mover.read(operand, region, values)
         return values
 
+    def _read_ahead(self, position: int, step: int) -> None:
+        """Hint at the tiles that this thread is likely to want next."""
+        if step == self.steps:
+            position, step = position + self.threads, 0
+        if self.hints and position < self.positions:
+            box = self.nest.box(self.tile, position, step)
+            for prefetch, axes in self.hints:
+                prefetch(region_of(axes, box))
+
     def partial_sum(self, position: int, steps: slice) -> NDArray[Any]:
         total = None
         for step in range(steps.start, steps.stop):
             box = self.nest.box(self.tile, position, step)
-            term = self.combine(*(self._tile_of(n, box) for n in range(len(self.operands))))
+            self._read_ahead(position, step + 1)
+            tiles = {number: self._tile_of(number, box) for number in set(self.first_like)}
+            term = self.combine(*(tiles[number] for number in self.first_like))
             if total is None:
                 total = np.array(term, self.mover.accumulator)
             else:
@@ -102,7 +122,7 @@ def contract(
         if is_held(operand.shape, mover.accumulator, held_bytes) and not mover.is_ready(operand):
             sources[number] = held = aligned_empty(operand.shape, mover.accumulator)
             mover.read(operand, whole(operand), held)
-    stream = _Stream(nest, sources, combine, mover, tile)
+    stream = _Stream(nest, sources, combine, mover, tile, threads)
 
     def finish(position: int) -> None:
         stream.store(out, position, stream.partial_sum(position, slice(0, steps)))

@@ -1,14 +1,17 @@
 """`np.matmul` in tiles, on any sliceable arrays."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .contraction import apart_from, contract
-from .loops import Nest, Shape, matmul_nest
-from .panels import multiply_by_panels
-from .protocol import ParallelMap, Sliceable, block_shape_of, serial_map
+from .contraction import apart_from, contract, is_held
+from .loops import Nest, Shape, matmul_nest, region_of, shape_of
+from .panels import multiply_by_panels, parts_of
+from .protocol import ParallelMap, Region, Sliceable, block_shape_of, serial_map
+from .tiles import accumulator_dtype
 
 Method = Literal["panels", "stream"]
 
@@ -77,3 +80,26 @@ def fitted_tile(nest: Nest, tile: Shape, result_blocks: Shape | None) -> Shape:
     """Return the tile that `matmul` uses when asked for `tile`, which may be of another rank."""
     rank = len(nest.lengths)
     return nest.aligned(((1,) * rank + tile)[-rank:], result_blocks)
+
+
+def regions_read(
+    nest: Nest,
+    operand: int,
+    blocks: Shape,
+    dtype: np.dtype[Any],
+    tile: Shape,
+    method: Method,
+    held_bytes: int,
+    threads: int,
+) -> Iterator[Region]:
+    """Yield each region that `matmul` reads of a stored operand, given a fitted `tile`."""
+    axes = nest.operands[operand]
+    regions = (region_of(axes, box) for box in nest.boxes(tile))
+    everything = region_of(axes, tuple(slice(0, length) for length in nest.lengths))
+    if uses_panels(nest, method):
+        for region, _ in itertools.groupby(regions):
+            yield from parts_of(region, blocks, threads)
+    elif all(nest.lengths) and is_held(shape_of(everything), accumulator_dtype(dtype), held_bytes):
+        yield everything
+    else:
+        yield from regions

@@ -27,7 +27,10 @@ class Layout:
     def swept(self, lengths: Shape, tile: Shape) -> int:
         """Return the elements decoded in one sweep of tiles: a block that is cut counts again."""
         total = 1
-        for loop, block in zip(self.loops, self.blocks, strict=True):
+        for axis, (loop, block) in enumerate(zip(self.loops, self.blocks, strict=True)):
+            if loop in self.loops[:axis]:  # a diagonal, which the sweep follows
+                total *= max(tile[loop], block)
+                continue
             cuts = (lengths[loop] - 1) // tile[loop]
             between_blocks = cuts // (block // math.gcd(block, tile[loop]))
             total *= lengths[loop] + (cuts - between_blocks) * block
@@ -36,7 +39,7 @@ class Layout:
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """A sum of products over loops of `lengths`, none of them empty, and the means to compute it."""
+    """A sum of products over loops of `lengths`, none empty, and the means to compute it."""
 
     lengths: Shape
     operands: tuple[Layout, ...]

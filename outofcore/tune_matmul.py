@@ -56,6 +56,14 @@ class MatmulPlan:
         The decoded bytes read, and those read and written together.
     memory_bytes : int
         The peak of decoded data and scratch.
+
+    Examples
+    --------
+    >>> plan = ca.tune_matmul((512, 512), (512, 512), memory="1MiB")
+    >>> plan.memory_bytes <= 2**20
+    True
+    >>> ca.matmul(ca.ones((512, 512)), ca.ones((512, 512)), plan=plan)[0, 0]
+    np.float64(512.0)
     """
 
     block_shape: Shape

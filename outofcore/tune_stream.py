@@ -94,7 +94,7 @@ def _smallest_tile(problem: Problem, ladders: list[list[int]]) -> Shape:
 
 @functools.lru_cache(256)
 def tune_stream(problem: Problem) -> StreamPlan:
-    """Return the cheapest plan found by growing the side that pays best, or raise BudgetTooSmall."""
+    """Return the plan found by growing the side that pays best, or raise BudgetTooSmall."""
     ladders = [_ladder(problem, loop) for loop in range(len(problem.lengths))]
     tile = _smallest_tile(problem, ladders)
     held_bytes = min(problem.memory // (4 * len(problem.operands)), _MOST_HELD)

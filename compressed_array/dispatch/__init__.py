@@ -3,6 +3,7 @@
 from ..core.hooks import HOOKS
 from . import (  # noqa: F401
     creation,
+    differences,
     joins,
     linalg_einsum,
     linalg_gufuncs,
@@ -10,8 +11,13 @@ from . import (  # noqa: F401
     linalg_products,
     metadata,
     moments,
+    mutators,
+    output,
+    padding,
     pointwise,
+    rearranging,
     reductions,
+    selection,
     ufuncs,
     views,
 )
