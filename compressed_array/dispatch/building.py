@@ -86,7 +86,7 @@ def pointwise(
     operands = Operands(inputs)
     if not operands.shape or holds_objects(operands):
         return NotImplemented
-    values = expression(function, operands)
+    values = expression(function, operands, function if isinstance(function, np.ufunc) else None)
     if values.dtype.hasobject:
         return NotImplemented
     return deliver(values, out, now or operands.borrowed or not errors_can_wait(), casting)
