@@ -102,7 +102,7 @@ def plan_as_paper(problem: StencilProblem, memory: int, algorithm: str | None) -
         algorithm=algorithm or "skewed",
         io_bytes=int(best[0]),
         memory_bytes=int(best[1]),
-        storage_block_shape=storage_block(problem, block),
+        storage_block_shape=storage_block(problem, memory),
         reason=f"Of the plans that meet the poster's constraints in {format_size(memory)}, it has "
         "the least traffic, as the poster counts it.",
     )

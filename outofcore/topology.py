@@ -127,7 +127,7 @@ def figures_of_system(allowed: frozenset[int]) -> dict[str, Any]:
         "sockets": len(sockets) or 1,
         "nodes": sorted(nodes.values()),
     }
-    for level, owners in ((1, "cores"), (2, "cores"), (3, "sockets")):
-        if total := sum(caches[level].values()):
-            figures[f"l{level}"] = total // figures[owners]
+    for depth, owners in ((1, "cores"), (2, "cores"), (3, "sockets")):
+        if total := sum(caches[depth].values()):
+            figures[f"l{depth}"] = total // figures[owners]
     return figures

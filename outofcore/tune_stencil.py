@@ -22,7 +22,7 @@ _GROWTH = 1.3
 _LONGEST_PASS = 4096
 _CACHE_SHARE = 0.45  # of L2, for a tile and its halo; the rest is for what streams through
 _ROWS_IN_CACHE = 200  # fewer leave no room for a tile in three dimensions
-_STORAGE_BLOCK_BYTES = 2**18
+_STORAGE_BLOCK_BYTES, _STORAGE_SHARE = (2**14, 2**18), 128
 
 
 class _Choice(NamedTuple):
@@ -123,25 +123,28 @@ def costed(problem: StencilProblem, plan: StencilPlan, reason: str) -> StencilPl
         plan,
         io_bytes=int(predicted.io_bytes.item()),
         memory_bytes=int(predicted.memory_bytes.item()),
-        storage_block_shape=storage_block(problem, block),
+        storage_block_shape=storage_block(problem, int(predicted.memory_bytes.item())),
         reason=reason,
     )
 
 
-def storage_block(problem: StencilProblem, block: Shape) -> Shape:
-    """Return the storage blocks, or recommend some: whole rows, and thin where halos are read."""
+def storage_block(problem: StencilProblem, memory: int) -> Shape:
+    """Return the storage blocks, or recommend some: long rows, thin across, so halos are cheap."""
     if math.prod(problem.storage) > 1:
         return problem.storage
-    room, sides = _STORAGE_BLOCK_BYTES // problem.itemsize, list(block)
-    for k in dict.fromkeys((len(block) - 1, 0, len(block) // 2)):
-        if k == 0 and len(block) > 1:
-            most = min(room, block[0], 8 if len(block) == 3 else room)
-            sides[0] = next(side for side in range(most, 0, -1) if block[0] % side == 0)
-        elif block[k] < problem.shape[k] or block[k] > room:
-            most = min(room, block[k] // 8) if block[k] < problem.shape[k] else room
-            sides[k] = 1 << max(most, 1).bit_length() - 1
-        room //= sides[k]
+    least, most = _STORAGE_BLOCK_BYTES
+    room = min(max(memory // _STORAGE_SHARE, least), most) // problem.itemsize
+    *across, row = problem.shape
+    longest = room // min(4 ** len(across), math.prod(across))
+    sides = [row if row <= longest else _power_of_two(longest)]
+    for k, length in enumerate(across):
+        rows = (room // math.prod(sides)) ** (1 / (len(across) - k))
+        sides.insert(k, min(_power_of_two(int(rows)), length))
     return tuple(sides)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << most.bit_length() - 1
 
 
 def check_device(capacity: int, nbytes: int, sector: int) -> None:

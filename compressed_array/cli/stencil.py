@@ -21,6 +21,7 @@ from ..outofcore.hardware import Hardware, resolve_hardware
 from ..outofcore.sizes import format_size
 from ..outofcore.stencil_model import SKEWED_AXES, StencilProblem
 from ..outofcore.stencil_plan import StencilPlan, whole_numbers
+from ..outofcore.tune_stencil import storage_block
 
 _NEIGHBOUR = 0.1  # the weight of each; the centre has the rest
 _FIGURES = ("cores", "sockets", "dram", "l1", "l2", "l3")
@@ -86,10 +87,7 @@ def _plan(arguments: argparse.Namespace) -> tuple[StencilProblem, int, StencilPl
     room = capacity(arguments.d) if exact and not vars(arguments).get("resume") else None
     hardware = dataclasses.replace(problem.hardware, flash=room, sector=sector_size(arguments.d))
     problem = dataclasses.replace(problem, hardware=hardware, saves_halos=False)
-    if arguments.preset:
-        return problem, memory, choose()
-    problem = on_blocks(problem, flash=True)
-    problem = dataclasses.replace(problem, storage=choose().storage_block_shape)
+    problem = dataclasses.replace(on_blocks(problem, True), storage=storage_block(problem, memory))
     return problem, memory, choose()
 
 
@@ -129,6 +127,9 @@ class _Bump:
         places = (np.arange(*part.indices(n)) for part, n in zip(region, self.shape, strict=True))
         waves = (np.sin(x * angle) for x, angle in zip(places, self._angles(), strict=True))
         return np.asarray(math.prod(np.ix_(*waves)), self.dtype)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.asarray(self[(slice(None),) * len(self.shape)], dtype)
 
     def _angles(self) -> list[float]:
         return [math.pi / max(n - 1, 1) for n in self.shape]
@@ -190,11 +191,9 @@ def _run(arguments: argparse.Namespace) -> None:
         line = (*(slice(n // 2, n // 2 + 1) for n in problem.shape[:-1]), slice(0, 2**16))
         error = np.abs(np.asarray(field[line]) - start[line] * start.decay(problem.steps)).max()
     rate = run.steps * math.prod(problem.shape) / run.seconds / 1e9
-    print(
-        f"rate           {rate:.3g} billion updates a second: {run.steps} steps in {run.seconds:.3g} s"
-    )
-    print(
-        f"traffic        {format_size(run.bytes_read)} read, {format_size(run.bytes_written)} written"
-    )
+    read, written = format_size(run.bytes_read), format_size(run.bytes_written)
+    print(f"time           {run.seconds:.3g} s for {run.steps} steps")
+    print(f"rate           {rate:.3g} billion updates a second")
+    print(f"traffic        {read} read, {written} written")
     print(f"error          {error:.2g} from the exact solution, along the middle row")
     print(f"result         {field.path}")

@@ -134,6 +134,7 @@ def advance(u: Any, job: StencilJob) -> StencilRun:
     )
     if job.announce:
         job.announce(plan)
+    _compile(job)
     start = time.perf_counter()
     try:
         # The storage sizes its own buffers by this option.
@@ -146,6 +147,13 @@ def advance(u: Any, job: StencilJob) -> StencilRun:
     others = read * problem.coefficient_bytes // (problem.itemsize + problem.coefficient_bytes)
     read, written = field.traffic(read - others, written)
     return StencilRun(u, plan, time.perf_counter() - start, read + others, written, problem.steps)
+
+
+def _compile(job: StencilJob) -> None:
+    """Compile, so that a rule which can't be is refused first, and the passes alone are timed."""
+    from ..kernels.stencil import codegen, tiles  # noqa: F401
+
+    codegen.compile_box(job.rule.program)
 
 
 def _run_passes(

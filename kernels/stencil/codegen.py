@@ -204,7 +204,9 @@ class _Box:
 
     def unpacked(self, value: Any, dtype: np.dtype[Any]) -> Any:
         """Turn the bytes in which booleans are stored into bits."""
-        return self.builder.icmp_unsigned("!=", value, value.type(None)) if dtype == bool else value
+        if dtype.kind != "b":
+            return value
+        return self.builder.icmp_unsigned("!=", value, value.type(None))
 
     def splat(self, scalar: Any) -> Any:
         vector = ir.VectorType(scalar.type, self.lanes)(None)

@@ -98,7 +98,7 @@ class Transfers:
             yield Task(functools.partial(self.target.__setitem__, region, piece), position)
 
     def _pieces(self, cells: Cells, values: Array) -> Iterator[tuple[Region, Array, float]]:
-        """Cut `cells` at storage blocks into pieces that are quick to move and need little scratch."""
+        """Cut `cells` at storage blocks into pieces that need little time and scratch."""
         sides, cuts = [axis.unit for axis in self.window.axes], []
         for k in (2, 1, 0):
             sides[k] *= max(self._piece_bytes // (math.prod(sides) * values.itemsize), 1)

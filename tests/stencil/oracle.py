@@ -17,7 +17,8 @@ class Shifted:
 
     def __getitem__(self, offsets):
         starts = np.add(self.radius, offsets)
-        return self.padded[tuple(slice(s, s + n) for s, n in zip(starts, self.shape, strict=True))]
+        region = tuple(slice(s, s + n) for s, n in zip(starts, self.shape, strict=True))
+        return self.padded[region].copy()
 
 
 def sweeps(field, rule, steps, *, radius=None, boundary="fixed", cval=0, coefficients=()):
