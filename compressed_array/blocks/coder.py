@@ -1,6 +1,7 @@
 """Blocks on their way between arrays and the store."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -43,6 +44,19 @@ class Coder:
 
     def _or_fill(self, found: Sequence[Encoded | None]) -> list[Encoded]:
         return [block or (Tag.CONSTANT, self.fill) for block in found]
+
+    def peek(self, indices: Sequence[int]) -> list[Array]:
+        """Return the blocks' values, flat and not to be changed. Raw streams are not copied."""
+        found, blocks = self.store.get(indices), []
+        for index, block in zip(indices, found, strict=True):
+            shape, (tag, stream) = self.grid.stored_shape(index), block or (Tag.CONSTANT, self.fill)
+            if tag == Tag.RAW and len(stream) == math.prod(shape) * self.dtype.itemsize:
+                blocks.append(np.frombuffer(stream, self.dtype))
+            else:
+                self.codec.decode_blocks([(tag, stream)], [decoded := np.empty(shape, self.dtype)])
+                blocks.append(decoded.ravel())
+        self._count_decodes([block for block in found if block], 0.0)
+        return blocks
 
     def summarize(self, indices: Sequence[int], statistic: Statistic) -> Array | None:
         """Return `Codec.summarize_blocks` of the blocks."""

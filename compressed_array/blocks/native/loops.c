@@ -30,7 +30,7 @@ static PyArrayObject *array_at(uintptr_t tuple, Py_ssize_t i) {
 
 /* Merge the axes that all arrays run through evenly. The first gives the shape; none is empty. */
 static void start_rows(Rows *rows, PyArrayObject **arrays, int count) {
-    rows->count = count, rows->rank = 0;
+    rows->count = count, rows->rank = 0, rows->shape[0] = 1;
     for (int back = 1; back <= PyArray_NDIM(arrays[0]); back++) {
         npy_intp length = PyArray_DIM(arrays[0], PyArray_NDIM(arrays[0]) - back);
         if (length == 1) continue;
@@ -38,7 +38,8 @@ static void start_rows(Rows *rows, PyArrayObject **arrays, int count) {
         for (int i = 0; i < count; i++) {
             int own = PyArray_NDIM(arrays[i]) - back;
             int repeated = own < 0 || PyArray_DIM(arrays[i], own) == 1;
-            npy_intp stride = rows->strides[axis][i] = repeated ? 0 : PyArray_STRIDE(arrays[i], own);
+            npy_intp stride = repeated ? 0 : PyArray_STRIDE(arrays[i], own);
+            rows->strides[axis][i] = stride;
             merges = merges && stride == rows->strides[axis - 1][i] * rows->shape[axis - 1];
         }
         if (merges) rows->shape[axis - 1] *= length;
@@ -46,7 +47,7 @@ static void start_rows(Rows *rows, PyArrayObject **arrays, int count) {
     }
     for (int i = 0; i < count; i++) {
         rows->row[i] = PyArray_DATA(arrays[i]);
-        if (!rows->rank) rows->shape[0] = 1, rows->strides[0][i] = 0;
+        if (!rows->rank) rows->strides[0][i] = 0;
     }
 }
 
@@ -138,9 +139,9 @@ static int errors_met(void) {
 
 int run_program(const Program *program, uintptr_t tuple) {
     int count = (int)PyTuple_GET_SIZE((PyObject *)tuple), itemsize = program->itemsize;
-    PyArrayObject *arrays[MAX_SLOTS];
+    PyArrayObject *arrays[MAX_SLOTS] = {array_at(tuple, 0)};
     Rows rows;
-    for (int i = 0; i < count; i++) arrays[i] = array_at(tuple, i);
+    for (int i = 1; i < count; i++) arrays[i] = array_at(tuple, i);
     start_rows(&rows, arrays, count);
     npy_intp length = rows.shape[0], strip = STRIP_BYTES / itemsize, *strides = rows.strides[0];
     if (length < SHORTEST_ROW || strides[0] != itemsize || !suits(arrays, count, itemsize))
