@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from . import layout
-from .buffers import borrow
+from .buffers import borrow, free_idle
 from .device import Device, round_up
 from .errors import DamagedBlockError, FileFormatError
 from .layout import DATA_START, HEADER_SLOT, Entry, Header, checksum
@@ -328,6 +328,7 @@ class BlockFile:
             finally:
                 self.device.close()
                 self._reader.forget()
+                free_idle()
 
     def _end(self) -> int:
         self._space.collect()

@@ -58,7 +58,7 @@ class Writer:
 
     def _next_segment(self, least: int) -> _Segment:
         self.seal()
-        # Replaced streams in a segment are not reused while it fills, so small files get small ones.
+        # No space is reused while a segment fills, so small files get small segments.
         size = max(least, self._traffic.request_size(self._space.end // 8))
         self._finish([segment for segment in self._unwritten if segment.job is None])
         self._finish(self._unwritten[: -max(1, self._traffic.window() // size)])
