@@ -1,6 +1,7 @@
 """The LRU write-back cache of decoded blocks. Every call needs the lock held."""
 
 import collections
+import itertools
 import math
 import weakref
 from collections.abc import Sequence
@@ -43,7 +44,7 @@ class Cache:
         """Such returns that found no room to grow."""
         self.served = 0.0
         """The elements that recent accesses took, against `_missed` blocks decoded for them."""
-        self._missed = 0.0
+        self._missed, self._hits = 0.0, 0
         self._coder = coder
         self._overhead = _ENTRY_OVERHEAD if cache_bytes is None else 0
         self._shared = cache_bytes is None
@@ -95,7 +96,9 @@ class Cache:
         stats, charge = self._coder.stats, entry.data.nbytes + self._overhead
         stats.misses += 1
         budget = current_options().memory // 2
-        self._missed += 1
+        # Hits on single elements are counted here, where time is less dear.
+        self.served += max(0, stats.hits - self._hits)
+        self._missed, self._hits = self._missed + 1, stats.hits
         if self._missed > self._recent:
             self.served, self._missed = self.served / 2, self._missed / 2
         if index in self._evicted:
@@ -115,7 +118,8 @@ class Cache:
         stats.peak_decoded_bytes = max(stats.peak_decoded_bytes, self.nbytes)
 
     def evict_oldest(self) -> None:
-        index, entry = next(iter(self.entries.items()))
+        # Reads of single elements reorder the entries without the lock: iterate in one call.
+        index, entry = next(itertools.chain.from_iterable([self.entries.items()]))
         if entry.dirty:
             self._coder.save([index], [entry.data], [entry.previous])
         self.discard(index)
@@ -141,7 +145,7 @@ class Cache:
     def write_back(self) -> None:
         """Encode the dirty blocks."""
         coder = self._coder
-        dirty = sorted([index for index, entry in self.entries.items() if entry.dirty])
+        dirty = sorted([index for index, entry in list(self.entries.items()) if entry.dirty])
         for start in range(0, len(dirty), 16):
             indices = dirty[start : start + 16]
             entries = [self.entries[index] for index in indices]

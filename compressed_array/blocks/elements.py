@@ -10,8 +10,10 @@ from .grid import TileGrid
 from .lock import LOCK
 from .storage import Storage
 
-Getter = Callable[[Any], Any]
-Setter = Callable[[Any, Any], bool]
+Shortcut = Callable[..., Any]
+
+_READING = object()
+_INTEGERS = frozenset([int, np.int64, np.int32])
 
 
 def read_element(storage: Storage, point: Sequence[int]) -> Any:
@@ -36,79 +38,77 @@ def write_element(storage: Storage, point: Sequence[int], cell: Any) -> None:
     storage.check_thrashing(point)
 
 
-def no_getter(key: Any) -> None:
+def no_shortcut(key: Any, value: Any = None) -> None:
     return None
 
 
-def no_setter(key: Any, value: Any) -> bool:
-    return False
+def shortcut(storage: Storage) -> Shortcut:
+    """Return a function for the commonest case: integer indices of a number in a cached block.
 
-
-def shortcuts(storage: Storage) -> tuple[Getter, Setter]:
-    """Return functions for the commonest case: plain indices of a number in a cached block.
-
-    For any other key or value the getter returns None, and the setter False.
+    `function(key)` returns the element, and `function(key, value)` stores one and returns True.
+    In any other case it does nothing, and returns None.
     """
     grid, dtype, rank = storage.grid, storage.dtype, len(storage.shape)
     if not (isinstance(grid, TileGrid) and 1 <= rank <= 3 and dtype.kind in "biufc"):
-        return no_getter, no_setter
+        return no_shortcut
     (ni, si, ti), (nj, sj, tj), (nk, sk, tk) = [(1, 1, 0)] * (3 - rank) + grid.axes
-    cache = storage.cache
-    find, refresh = cache.entries.get, cache.entries.move_to_end
+    entries, padding = storage.cache.entries, (0,) * (3 - rank)
     stats, check_usable, on_flash = storage.stats, storage.store.check_usable, storage.on_flash
-    padding = (0,) * (3 - rank)
-
-    def locate(key: Any) -> Any:
-        if type(key) is tuple:
-            if len(key) != rank:
-                return None
-            i, j, k = padding + key
-        elif rank == 1:
-            i, j, k = 0, 0, key
-        else:
-            return None
-        if type(i) is type(j) is type(k) is int and 0 <= i < ni and 0 <= j < nj and 0 <= k < nk:
-            index = i // si * ti + j // sj * tj + k // sk * tk
-            if (entry := find(index)) is not None:
-                refresh(index)
-                stats.hits += 1
-                cache.served += 1
-                return entry, (i % si, j % sj, k % sk)
-        return None
-
-    def get(key: Any) -> Any:
-        if on_flash:
-            check_usable(False)
-        with LOCK:
-            found = locate(key)
-        return found and found[0].cube[found[1]]
-
+    accepted = {float, int, np.float64, dtype.type}
     # Adding and taking away `magic` rounds to the step, ties to even, for values under `limit`.
     step = (storage.codec.rounding_step() or math.inf) if storage.rounds else 0.0
     magic, limit = step * 1.5 * 2.0**52, step * 2.0**50
-    if step and not (dtype.kind == "f" and dtype.itemsize <= 8 and magic < 1e300):
-        return get, no_setter
-    narrow = None if not step or dtype.itemsize == 8 else np.empty(1, dtype)
-    limit = min(limit, float(np.finfo(dtype).max) / 4) if step else 0.0
-    accepted = (float, int, np.float64, dtype.type)
+    narrow = np.empty(1, dtype) if step and dtype.itemsize < 8 else None
+    if step:
+        roundable = dtype.kind == "f" and dtype.itemsize <= 8 and magic < 1e300
+        limit = min(limit, float(np.finfo(dtype).max) / 4) if roundable else 0.0
+        accepted = accepted if roundable else set()
 
-    def put(key: Any, value: Any) -> bool:
-        if type(value) not in accepted or (step and not -limit < value < limit):
-            return False
-        with LOCK:
-            if (found := locate(key)) is None:
-                return False
-            entry, inner = found
+    def access(key: Any, value: Any = _READING) -> Any:
+        if type(key) is not tuple:
+            key = (key,)
+        if len(key) != rank:
+            return None
+        i, j, k = padding + key
+        if not type(i) is type(j) is type(k) is int:
+            if not _INTEGERS.issuperset((type(i), type(j), type(k))):
+                return None
+            i, j, k = int(i), int(j), int(k)
+        if not (0 <= i < ni and 0 <= j < nj and 0 <= k < nk):
+            if not (-ni <= i < ni and -nj <= j < nj and -nk <= k < nk):
+                return None
+            i, j, k = i % ni, j % nj, k % nk
+        index = i // si * ti + j // sj * tj + k // sk * tk
+        if value is _READING:
             if on_flash:
-                check_usable(True)
+                check_usable(False)
+            # No lock: each call on `entries` is atomic, and an evicted block stays readable.
+            try:
+                entries.move_to_end(index)
+                element = entries[index].cube[i % si, j % sj, k % sk]
+            except KeyError:
+                return None
+            stats.hits += 1
+            return element
+        if type(value) not in accepted:
+            return None
+        if on_flash:
+            check_usable(True)
+        with LOCK:
+            if (entry := entries.get(index)) is None:
+                return None
             if step:
+                if not -limit < (value := float(value)) < limit:
+                    return None
                 if narrow is not None:
                     narrow[0] = value
                     value = narrow.item()
-                value = float(value) + magic - magic
+                value = value + magic - magic
             if not entry.dirty:
                 storage.mark_dirty(entry)
-            entry.cube[inner] = value
+            entry.cube[i % si, j % sj, k % sk] = value
+            entries.move_to_end(index)
+            stats.hits += 1
         return True
 
-    return get, put
+    return access

@@ -74,7 +74,7 @@ class TileGrid(Grid):
         self._counts = [-(-n // side) for n, side in zip(self._stored, self._sides, strict=True)]
         self._even = not any(map(operator.mod, self._stored, self._sides))
         self.count = math.prod(self._counts)
-        per_axis = zip(self._stored, self._sides, c_steps(self._counts), strict=True)
+        per_axis = zip(self._stored, self._sides, c_steps(tuple(self._counts)), strict=True)
         self.axes = list(per_axis)[:: self._order]
         """For each of the array's axes: its length, the block's side, and the step in numbers."""
 

@@ -1,5 +1,6 @@
 """Boxes of elements."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -24,7 +25,8 @@ def shape_of(region: Region) -> Shape:
     return tuple([len(range(part.start, part.stop, part.step or 1)) for part in region])
 
 
-def c_steps(shape: Sequence[int], itemsize: int = 1) -> Shape:
+@functools.lru_cache(maxsize=256)
+def c_steps(shape: Shape, itemsize: int = 1) -> Shape:
     """Return the strides of a C-contiguous array."""
     steps = []
     for n in reversed(shape):

@@ -1,7 +1,7 @@
 """A stored array: a grid of encoded blocks behind a cache."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,11 +68,13 @@ class Storage(Source):
             self._read(batch, out)
         self.check_thrashing(region)
 
-    def _batches(self, touches: list[Touch]) -> Iterator[list[Touch]]:
+    def _batches(self, touches: list[Touch]) -> list[list[Touch]]:
         """Bound the blocks that are decoded at one time."""
+        if len(touches) == 1:
+            return [touches]
         room = min(_BATCH_BYTES, current_options().memory // 32)
         count = max(1, min(256, room // (self.grid.block_size * self.width)))
-        return (touches[start : start + count] for start in range(0, len(touches), count))
+        return [touches[start : start + count] for start in range(0, len(touches), count)]
 
     def _read(self, touches: list[Touch], out: Array) -> None:
         cache, grid = self.cache, self.grid
@@ -109,7 +111,11 @@ class Storage(Source):
                 blocks = [np.empty(touch[2], self.dtype) for touch in bypassing]
                 self.coder.load(indices, blocks)
                 decoded += zip(bypassing, blocks, strict=True)
-        if pairs := [pair for touch, block in decoded for pair in grid.parts(block, touch)]:
+        pairs = [pair for touch, block in decoded for pair in grid.parts(block, touch)]
+        if len(pairs) < 4:
+            for part, window in pairs:
+                out[window] = part
+        else:
             _copy_all(tuple([out[window] for _, window in pairs]), tuple([p for p, _ in pairs]))
 
     def prefetch(self, region: Region) -> None:

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from .._options import current_options
-from ..blocks.elements import Getter, Setter, no_getter, no_setter
+from ..blocks.elements import Shortcut, no_shortcut
 from ..blocks.regions import Shape
 from ..blocks.source import Source
+from ..codecs.base import Array
 from ..lazy.execute import to_dense
 from ..lazy.layout import Layout, resolve_shape
 from ..lazy.sources import Dense
@@ -29,8 +30,8 @@ class ArrayBase:
     _writeable: bool
     _locked: bool
     """Whether it must stay read-only."""
-    _get: Getter
-    _put: Setter
+    _get: Shortcut
+    _put: Shortcut
 
     def _attach(self, buffer: Buffer, writeable: bool = True) -> None:
         self._buffer, self._base = buffer, None
@@ -44,7 +45,7 @@ class ArrayBase:
         return array
 
     def _set_layout(self, layout: Layout) -> None:
-        self._layout, self._get, self._put = layout, no_getter, no_setter
+        self._layout, self._get, self._put = layout, no_shortcut, no_shortcut
 
     def _view(self, layout: Layout, writeable: bool = True) -> Self:
         """Return a view of the same buffer; one that isn't `writeable` can never become so."""
@@ -66,6 +67,11 @@ class ArrayBase:
         if self.nbytes <= buffers.SMALL_BYTES:
             self._buffer.note_small_read()
         return view_of(self._buffer.readable(), self._layout)
+
+    def _small_values(self) -> Array:
+        """Return the values of a small array, which the caller must not change."""
+        source = self._source()
+        return source.array if type(source) is Dense else to_dense(source)
 
     def _snapshot(self) -> Source:
         """Return the values as they are now, whatever is written later."""
@@ -94,7 +100,7 @@ class ArrayBase:
     def _set_writeable(self, writeable: bool) -> None:
         if writeable and (self._locked or not (self._base is None or self._base._writeable)):
             raise ValueError("cannot set WRITEABLE flag to True of this array")
-        self._writeable, self._put = writeable, no_setter
+        self._writeable, self._put = writeable, no_shortcut
 
     @property
     def shape(self) -> Shape:

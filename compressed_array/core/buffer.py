@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from .._options import current_options
-from ..blocks.elements import Getter, Setter, shortcuts
+from ..blocks.elements import Shortcut, shortcut
 from ..blocks.grid import Grid, make_grid
 from ..blocks.lock import LOCK
 from ..blocks.regions import Shape
@@ -203,5 +203,5 @@ class Buffer:
         return Buffer(storage.copy(storage.cache_bytes))
 
     @functools.cached_property
-    def shortcuts(self) -> tuple[Getter, Setter]:
-        return shortcuts(self.stored())
+    def shortcut(self) -> Shortcut:
+        return shortcut(self.stored())

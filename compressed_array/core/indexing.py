@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.elements import no_getter, read_element, write_element
+from ..blocks.elements import no_shortcut, read_element, write_element
 from ..blocks.regions import unravel
 from ..lazy.execute import copy_into, to_dense
 from ..lazy.layout import Layout
@@ -18,6 +18,7 @@ from .inputs import assignable, unshaped
 from .keys import Basic, Masked, parse_key
 from .masks import put_masked, take_masked
 from .records import record_of
+from .swaps import LentRow, lend, rescue
 
 
 def in_ram(buffer: Buffer) -> Any:
@@ -28,6 +29,8 @@ def in_ram(buffer: Buffer) -> Any:
 class Indexing(ArrayBase):
     """All of NumPy's indexing."""
 
+    _lent_row: LentRow | None = None
+
     def __getitem__(self, key: Any) -> Any:
         if (element := self._get(key)) is not None:
             return element
@@ -36,7 +39,12 @@ class Indexing(ArrayBase):
         selection = parse_key(self._layout, key)
         if isinstance(selection, Basic):
             layout, scalar = selection
-            return self._element(layout) if scalar else self._view(layout)
+            if scalar:
+                return self._element(layout)
+            view = self._view(layout)
+            if type(key) is int:
+                self._lent_row = lend(view, key)
+            return view
         if isinstance(selection, Masked):
             return in_ram(take_masked(self._source(), selection.mask))
         result = in_ram(take_fancy(self, selection))
@@ -60,6 +68,8 @@ class Indexing(ArrayBase):
             and value._layout == selection.layout
         ):
             view = self._view(selection.layout)
+            if type(key) is int and self._lent_row and isinstance(value, ArrayBase):
+                rescue(self._lent_row, key)
             values = assignable(value, view)
             copy_into(view._target(), values)
 
@@ -81,10 +91,10 @@ class Indexing(ArrayBase):
             or layout.offset % size
         ):
             return None
-        if self._get is no_getter and self._is_whole():
-            self._get = buffer.shortcuts[0]
-        if self._get is not no_getter and self._writeable:
-            self._put = buffer.shortcuts[1]
+        if self._get is no_shortcut and self._is_whole():
+            self._get = buffer.shortcut
+        if self._get is not no_shortcut and self._writeable:
+            self._put = self._get
         return unravel(layout.offset // size, buffer.shape)
 
     def _element(self, layout: Layout) -> Any:

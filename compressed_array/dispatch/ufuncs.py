@@ -10,9 +10,9 @@ from .._warnings import warn
 from ..blocks.source import Source
 from ..codecs.base import Array
 from ..core.array import CompressedArray
-from ..core.buffer import store
+from ..core.buffer import Buffer, store
 from ..core.inputs import Operands, errors_can_wait
-from ..core.results import operation_buffer
+from ..core.results import is_small, operation_buffer, option_codec
 from ..lazy.elementwise import Elementwise, Kernel
 from ..lazy.execute import copy_into
 from ..lazy.sources import Dense, broadcast
@@ -21,6 +21,9 @@ from .table import UFUNC_METHODS
 
 def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
     """Return deferred results, or evaluate into `out`."""
+    plain = where is True and not options and ufunc.nout == 1
+    if plain and (result := _call_small(ufunc, inputs, out)) is not None:
+        return result
     outs, masked = out or (None,) * ufunc.nout, where is not True
     if masked and not isinstance(where, CompressedArray | np.ndarray):
         where = np.asarray(where, bool)
@@ -64,8 +67,38 @@ def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **op
         writes.append((target, values))
     mask = broadcast(operands.sources[-1], shape) if masked else None
     for target, values in writes:
-        _write(target, values, mask, inputs, operands)
+        old = [operands.values[k] for k, value in enumerate(inputs) if _same_view(value, target)]
+        _write(target, values, mask, old)
     return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _call_small(ufunc: np.ufunc, inputs: Sequence[Any], out: Any) -> Any:
+    """Return the result if all is small enough for NumPy to do at once, or else None."""
+    shapes, width = set(), 1
+    for value in (*inputs, *(out or ())):
+        if isinstance(value, CompressedArray | np.ndarray):
+            shapes.add(value.shape)
+            width = max(width, value.itemsize)
+        elif not isinstance(value, float | int | np.number):
+            return None
+    if not is_small(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes), width):
+        return None
+    dense = [v._small_values() if isinstance(v, CompressedArray) else v for v in inputs]
+    if out is None:
+        values = np.asarray(result := ufunc(*dense), order="C")
+        if values.dtype.hasobject or not hasattr(result, "dtype"):
+            return result
+        if codec := option_codec(values.dtype):
+            codec.round(values)
+        buffer = Buffer(Dense(values), codec)
+        return CompressedArray._from_buffer(buffer) if values.shape else values[()]
+    if not isinstance(target := out[0], CompressedArray):
+        return ufunc(*dense, out=out)
+    target._check_writeable("output array")
+    values = ufunc(*dense, out=np.empty(target.shape, target.dtype))
+    old = [Dense(dense[k]) for k, value in enumerate(inputs) if _same_view(value, target)]
+    _write(target, Dense(values), None, old)
+    return target
 
 
 def _result_shape(operands: Operands, targets: Sequence[Any]) -> tuple[int, ...]:
@@ -120,14 +153,12 @@ def _overlaps(target: Any, operands: Sequence[Any], same_is_safe: bool) -> bool:
     )
 
 
-def _write(
-    target: Any, values: Source, mask: Source | None, inputs: Sequence[Any], operands: Operands
-) -> None:
+def _write(target: Any, values: Source, mask: Source | None, old: Sequence[Source]) -> None:
+    """Store a result; `old` holds the target's present values if they were an operand."""
     if isinstance(target, np.ndarray):
         copy_into(Dense(target), values, mask)
         return
     buffer = target._buffer
-    old = [operands.values[k] for k, value in enumerate(inputs) if _same_view(value, target)]
     if not old or mask or buffer.warned_of_vanishing or not buffer.codec.rounds(target.dtype):
         copy_into(target._target(), values, mask)
         return

@@ -31,7 +31,10 @@ class Layout(NamedTuple):
 
     def is_contiguous(self) -> bool:
         """Return whether this is C-contiguous, by NumPy's rule."""
-        axes = zip(self.shape, self.strides, c_steps(self.shape, self.dtype.itemsize), strict=True)
+        steps = c_steps(self.shape, self.dtype.itemsize)
+        if steps == self.strides:
+            return True
+        axes = zip(self.shape, self.strides, steps, strict=True)
         return 0 in self.shape or all(n == 1 or have == want for n, have, want in axes)
 
     def index(self, key: Sequence[int | slice | None]) -> "Layout":

@@ -1,5 +1,6 @@
 """Reading and writing through a layout."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -29,17 +30,18 @@ def view_of(source: Source, layout: Layout) -> Source:
     offset, shape, strides, dtype = layout
     if 0 in shape or not dtype.itemsize:
         return Dense(np.empty(shape, dtype))
+    if shape == source.shape and not offset and dtype == source.dtype and layout.is_contiguous():
+        return source
     if type(source) is Dense and source.array.flags.c_contiguous:
         part = Dense(np.ndarray(shape, dtype, source.array, offset, strides))
         part.held = source.held
         return part
-    distinct = tuple([n if stride else 1 for n, stride in zip(shape, strides, strict=True)])
-    if distinct != shape:
-        return broadcast(view_of(source, layout._replace(shape=distinct)), shape)
+    if 0 in strides:
+        distinct = tuple([n if stride else 1 for n, stride in zip(shape, strides, strict=True)])
+        if distinct != shape:
+            return broadcast(view_of(source, layout._replace(shape=distinct)), shape)
     size = source.dtype.itemsize
-    if offset % size + dtype.itemsize > size or any(
-        stride % size for n, stride in zip(shape, strides, strict=True) if n > 1
-    ):
+    if offset % size + dtype.itemsize > size or math.gcd(*strides) % size:
         split = _strided(bytes_of(source), offset, (*shape, dtype.itemsize), (*strides, 1))
         return FromBytes(split, dtype)
     if dtype is not source.dtype and dtype != source.dtype:
@@ -63,22 +65,40 @@ def sliced(source: Source, key: Sequence[int | slice | None]) -> Source:
 
 def _strided(base: Source, offset: int, shape: Shape, steps: Sequence[int]) -> Source:
     """Return the view with these steps, in elements, through the base's C order."""
-    start, base_steps = unravel(offset, base.shape), c_steps(base.shape)
-    axes: list[tuple[int, int] | None] = []
-    used = set()
-    for n, step in zip(shape, steps, strict=True):
-        if n == 1:
+    axes = _axes_followed(base.shape, tuple(steps), tuple([n > 1 for n in shape]))
+    if axes is None:
+        return Strided(base, offset, shape, steps)
+    start = unravel(offset, base.shape)
+    for n, axis in zip(shape, axes, strict=True):
+        if axis and not 0 <= start[axis[0]] + (n - 1) * axis[1] < base.shape[axis[0]]:
+            return Strided(base, offset, shape, steps)
+    return Aligned(base, tuple(start), axes, shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _axes_followed(base_shape: Shape, steps: Shape, moving: tuple[bool, ...]) -> Axes | None:
+    """Return the base's axis that each step runs along, if each has one of its own."""
+    base_steps, axes = c_steps(base_shape), list[tuple[int, int] | None]()
+    for step, moves in zip(steps, moving, strict=True):
+        if not moves:
             axes.append(None)
             continue
         axis = next(k for k, base_step in enumerate(base_steps) if base_step <= abs(step))
         along, remainder = divmod(step, base_steps[axis])
-        if remainder or axis in used or not 0 <= start[axis] + (n - 1) * along < base.shape[axis]:
-            return Strided(base, offset, shape, steps)
-        used.add(axis)
+        if remainder or any(other[0] == axis for other in axes if other):
+            return None
         axes.append((axis, along))
-    if shape == base.shape and all(axis in (None, (k, 1)) for k, axis in enumerate(axes)):
-        return base
-    return Aligned(base, tuple(start), tuple(axes), shape)
+    return tuple(axes)
+
+
+@functools.lru_cache(maxsize=256)
+def _arrangement(axes: Axes, rank: int) -> tuple[Any, ...]:
+    """Return the moving axes, and the key, order and key that turn a view's values to the base's."""
+    moving = [(k, *axis) for k, axis in enumerate(axes) if axis]
+    followed = [axis for _, axis, _ in moving]
+    drop = (*[slice(None, None, 1 if a[1] > 0 else -1) if a else 0 for a in axes], ...)
+    add = (*[slice(None) if k in followed else None for k in range(rank)], ...)
+    return moving, drop, sorted(range(len(followed)), key=followed.__getitem__), add
 
 
 class Aligned(Derived):
@@ -88,7 +108,7 @@ class Aligned(Derived):
         super().__init__(shape, base.dtype, [base], cost=_RECOMPUTING_COST if base.cost else 0)
         self.base, self.start, self.axes = base, start, axes
         self._corner = [slice(at, at + 1) for at in start]
-        self._moving = [(k, *axis) for k, axis in enumerate(axes) if axis]
+        self._moving, self._drop, self._order, self._add = _arrangement(axes, len(start))
         sides, phase = [1] * len(shape), [0] * len(shape)
         for k, axis, step in self._moving:
             side = base.block_shape[axis]
@@ -96,10 +116,6 @@ class Aligned(Derived):
             sides[k] = -(-side // abs(step))
             phase[k] = (inside if step > 0 else side - 1 - inside) // abs(step)
         self.block_shape, self.phase = tuple(sides), tuple(phase)
-        followed = [axis for _, axis, _ in self._moving]
-        self._drop = (*[slice(None, None, 1 if a[1] > 0 else -1) if a else 0 for a in axes], ...)
-        self._order = sorted(range(len(followed)), key=followed.__getitem__)
-        self._add = (*[slice(None) if k in followed else None for k in range(len(start))], ...)
 
     @property
     def density(self) -> float:
