@@ -53,9 +53,8 @@ def summary(array: Any) -> Info:
     facts["Ratio"] = format_ratio(storage.nbytes / max(1, nbytes))
     sides = f"length {grid.block_length}" if grid.block_length else f"shape {grid.block_shape}"
     facts["Blocks"] = f"{grid.count:,} of {sides}" + (", transposed" if grid.transposed else "")
-    facts["Cached"] = (
-        f"{len(cached):,} blocks, {sum(cached.values()):,} dirty, {format_size(storage.cache.nbytes)}"
-    )
+    held = format_size(storage.cache.nbytes)
+    facts["Cached"] = f"{len(cached):,} blocks, {sum(cached.values()):,} dirty, {held}"
     return facts
 
 

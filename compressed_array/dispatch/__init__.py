@@ -3,7 +3,9 @@
 from ..core.hooks import HOOKS
 from . import (  # noqa: F401
     creation,
+    cumulative,
     differences,
+    histograms,
     joins,
     linalg_einsum,
     linalg_gufuncs,
@@ -15,10 +17,15 @@ from . import (  # noqa: F401
     output,
     padding,
     pointwise,
+    quantiles,
     rearranging,
     reductions,
     selection,
+    sets,
+    sorting,
+    transforms,
     ufuncs,
+    unbuffered,
     views,
 )
 from .protocols import array_function, array_ufunc

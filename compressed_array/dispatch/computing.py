@@ -21,11 +21,9 @@ from ..core.buffer import Buffer, plan_storage
 from ..core.inputs import as_source
 from ..lazy.execute import check_fits, guarded
 from ..lazy.sources import Dense
+from .building import ABSENT
 from .fallback import _dense_like, _substitute
 from .table import UFUNC_METHODS, Handler, implements
-
-UNSET: Any = vars(np)["_NoValue"]
-"""NumPy's default for arguments such as `initial`, where None has a meaning."""
 
 _PACKAGE = (str(Path(__file__).parent.parent), contextlib.__file__)
 
@@ -44,7 +42,7 @@ def computes(function: Any, compressed: bool = False) -> Callable[[Handler], Han
             _substitute([list(args), kwargs], arrays.append)
             limit = min(buffers.SMALL_BYTES, current_options().memory // 16)
             if any(array.nbytes > limit and array.size > 1 for array in arrays):
-                return handler(*args, **{k: v for k, v in kwargs.items() if v is not UNSET})
+                return handler(*args, **{k: v for k, v in kwargs.items() if v is not ABSENT})
             if isinstance(function, str):
                 return _run_small(getattr(args[0], function), args[1:], kwargs, compressed)
             return _run_small(function._implementation, args, kwargs, compressed)
@@ -116,7 +114,7 @@ def is_trivial(source: Source) -> bool:
     return not source.shape or 0 in source.shape or source.dtype.hasobject
 
 
-def stand_in(value: Any, longest: int = 1) -> Any:
+def ones_for(value: Any, longest: int = 1) -> Any:
     """Return a few ones of an array's rank and dtype, on which NumPy checks a call's arguments."""
     if not isinstance(value, Source | CompressedArray | np.ndarray):
         return value

@@ -42,11 +42,7 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     flat = ary.ravel()
     steps = pointwise(np.subtract, flat[1:], flat[:-1])
     parts = [any_array(part) for part in (to_begin, steps, to_end) if part is not None]
-    return (
-        steps
-        if len(parts) == 1
-        else np.concatenate(parts, axis=None, dtype=ary.dtype.newbyteorder("="))
-    )
+    return steps if len(parts) == 1 else np.concatenate(parts, axis=None, dtype=ary.dtype)
 
 
 @implements(np.gradient)
@@ -117,9 +113,7 @@ def _slope(f: Any, axis: int, h: Any, edge_order: int) -> Any:
     else:
         first = rule(weighted, range(3), 1, *_one_sided(h[0], h[1]))
         last = rule(weighted, range(-3, 0), 1, *[-w for w in _one_sided(h[-1], h[-2])[::-1]])
-    return np.concatenate(
-        [first, middle, last], axis, dtype=f.dtype.newbyteorder("="), casting="unsafe"
-    )
+    return np.concatenate([first, middle, last], axis, dtype=f.dtype, casting="unsafe")
 
 
 def _one_sided(near: Any, far: Any) -> tuple[Any, Any, Any]:

@@ -14,7 +14,8 @@ from ..core.inputs import as_source
 from ..lazy.elementwise import Elementwise, returning
 from ..lazy.reducers import Moments, Sum, Together, squared_size
 from ..lazy.view import rearranged, sliced
-from .computing import UNSET, computes, is_trivial, stand_in, warn
+from .building import ABSENT, along
+from .computing import computes, is_trivial, ones_for, warn
 from .reducing import Reduction, write
 from .reductions import loop_dtype
 
@@ -68,14 +69,14 @@ def _variance(
     *,
     where: Any = True,
     mean: Any = None,
-    correction: Any = UNSET,
+    correction: Any = ABSENT,
 ) -> Any:
-    if correction is not UNSET:
+    if correction is not ABSENT:
         if ddof != 0:
             raise ValueError("ddof and correction can't be provided simultaneously.")
         ddof = correction
     call = Reduction(a, axis, out, keepdims, where)
-    centre = {} if mean is None else {"mean": stand_in(mean)}
+    centre = {} if mean is None else {"mean": ones_for(mean)}
     if not call.check(function, dtype=dtype, **centre):
         return NotImplemented
     source, loop = call.source, _sum_dtype(call.source, dtype)
@@ -123,7 +124,7 @@ def _measure_from(call: Reduction, mean: Any, skip_nan: bool) -> None:
     def distance(tile: Array, centre: Any) -> Any:
         return squared_size(tile - centre)
 
-    dtype = distance(stand_in(source), stand_in(mean)).dtype
+    dtype = distance(ones_for(source), ones_for(mean)).dtype
     call.sources = [Elementwise(returning(distance), [source, mean], source.shape, dtype), *marks]
 
 
@@ -161,7 +162,7 @@ def average(
         count = math.prod(call.source.shape) / means.size
         return means, np.full(means.shape, count, means.dtype)[()]
     weights = aligned_weights(as_source(weights), call.source.shape, axis)
-    if not call.check(np.average, weights=stand_in(weights)):
+    if not call.check(np.average, weights=ones_for(weights)):
         return NotImplemented
     call.add(weights)
     products = functools.partial(np.multiply, dtype=call.dtype.type)
@@ -185,12 +186,12 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     if is_trivial(heights):
         return NotImplemented
     rank = len(heights.shape)
-    along = range(rank)[axis]
+    line = range(rank)[axis]
     if x is None:
         widths = [dx if isinstance(dx, int | float | complex | np.generic) else as_source(dx)]
     elif len((places := as_source(x)).shape) == 1:
-        key = [slice(None) if k == along else None for k in range(rank)]
-        widths = [*_neighbours(sliced(places, key), along)]
+        key = [slice(None) if k == line else None for k in range(rank)]
+        widths = [*_neighbours(sliced(places, key), line)]
     else:
         widths = [*_neighbours(places, range(len(places.shape))[axis])]
 
@@ -198,9 +199,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
         width = ends[0] if x is None else np.diff(np.stack(ends), axis=0)[0]
         return width * (right + left) / 2.0
 
-    operands = [*_neighbours(heights, along), *widths]
+    operands = [*_neighbours(heights, line), *widths]
     shape = np.broadcast_shapes(*[getattr(operand, "shape", ()) for operand in operands])
-    dtype = areas(*[stand_in(operand) for operand in operands]).dtype
+    dtype = areas(*[ones_for(operand) for operand in operands]).dtype
     if 0 in shape or dtype.hasobject:
         return NotImplemented
     call = Reduction(Elementwise(returning(areas), operands, shape, dtype), axis, None)
@@ -209,5 +210,4 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 
 
 def _neighbours(source: Source, axis: int) -> list[Source]:
-    before = [slice(None)] * axis
-    return [sliced(source, [*before, part]) for part in (slice(-1), slice(1, None))]
+    return [along(source, axis, slice(-1)), along(source, axis, slice(1, None))]

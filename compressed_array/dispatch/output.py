@@ -42,12 +42,15 @@ def _path(file: Any, suffix: str) -> str:
 
 
 @implements(np.save)
-def save(file: Any, arr: Any, allow_pickle: bool = True, fix_imports: Any = None) -> None:
+def save(file: Any, arr: Any, allow_pickle: bool = True, fix_imports: Any = None) -> Any:
+    if _header(arr) is None:
+        return NotImplemented
     arr._source()  # a closed array must not empty the file
     with contextlib.ExitStack() as stack:
         if not hasattr(file, "write"):
             file = stack.enter_context(open(_path(file, ".npy"), "wb"))
         _write(file, arr, allow_pickle)
+    return None
 
 
 def _archive(file: Any, compression: int, args: Any, named: dict[str, Any]) -> None:

@@ -52,6 +52,8 @@ def clip(a: Any, a_min: Any = ABSENT, a_max: Any = ABSENT, out: Any = None, **kw
 def round_(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if out is not None and getattr(out, "dtype", None) != any_array(a).dtype:
         return NotImplemented  # NumPy then computes in the dtype of `out`
+    if out is not None:
+        np.round(np.empty(0, out.dtype), decimals, np.empty(0, out.dtype))
     return pointwise(functools.partial(np.round, decimals=decimals), a, out=out)
 
 

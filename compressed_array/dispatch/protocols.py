@@ -22,7 +22,7 @@ def _needs_numpy(value: Any) -> bool:
 
 
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
-    blockwise = True
+    blockwise = ufunc.__name__ != "_slice"  # which takes no `out`
     for value in (*inputs, *kwargs.get("out", ()), kwargs.get("where")):
         if isinstance(value, CompressedArray | float | int) or value is None:
             continue

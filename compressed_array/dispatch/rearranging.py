@@ -35,6 +35,8 @@ def _source_and_axis(array: Any, axis: Any) -> tuple[Source, int]:
 
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if not a.ndim:
+        return NotImplemented
     source = a._snapshot() if axis is not None else flattened(a._snapshot())
     rank = len(source.shape)
     axes = normalize_axis_tuple(0 if axis is None else axis, rank, allow_duplicate=True)
@@ -186,13 +188,13 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 
 @implements(np.meshgrid)
 def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
-    models = np.meshgrid(*[np.empty(2)] * len(xi), sparse=True, indexing=indexing)
+    models = np.meshgrid(*[np.empty(2)] * len(xi), copy=copy, sparse=True, indexing=indexing)
     lines = [
         any_array(x).reshape([-1 if n == 2 else 1 for n in model.shape])
         for x, model in zip(xi, models, strict=True)
     ]
     if not copy:
-        return tuple(lines) if sparse else np.broadcast_arrays(*lines)
+        return type(models)(lines) if sparse else np.broadcast_arrays(*lines)
     shape = np.broadcast_shapes(*[line.shape for line in lines])
     sources = [compressed(line)._snapshot() for line in lines]
     return tuple([wrap(line if sparse else Broadcast(line, shape)) for line in sources])

@@ -15,7 +15,7 @@ from ..lazy.sources import broadcast
 from ..lazy.summaries import reduce_stored
 from ..lazy.tiles import tile_bytes
 from ..lazy.view import sliced
-from .computing import Output, errors_once, is_trivial, source_of, stand_in, unordered
+from .computing import Output, errors_once, is_trivial, ones_for, source_of, unordered
 
 
 class Reduction:
@@ -32,17 +32,22 @@ class Reduction:
             where = np.asarray(where, bool)
         self._where = where
 
-    def check(self, function: Any, **options: Any) -> bool:
-        """Raise what NumPy would for these arguments, and return whether tiles can serve them."""
+    def check(self, function: Any, leading: Shape = (), **options: Any) -> bool:
+        """Raise what NumPy would for these arguments, and return whether tiles can serve them.
+
+        `leading` is the shape of the axes that the result has before the array's own.
+        """
         if is_trivial(self.source):
             return False
-        self._name, shape = function.__name__, self.source.shape
+        self._name, self._leading, shape = function.__name__, leading, self.source.shape
         if self._where is not True:
-            options["where"] = stand_in(self._where)
+            options["where"] = ones_for(self._where)
         if self._out is not None:
-            options["out"] = stand_in(self._out)
+            options["out"] = out = ones_for(self._out)
+            if leading and isinstance(out, np.ndarray):
+                options["out"] = np.ones(leading + out.shape[len(leading) :], out.dtype)
         self.sample = function(
-            stand_in(self.source), axis=self._axis, keepdims=self._keepdims, **options
+            ones_for(self.source), axis=self._axis, keepdims=self._keepdims, **options
         )
         if not isinstance(self.sample, np.ndarray | np.generic) or self.sample.dtype.hasobject:
             return False
@@ -68,8 +73,9 @@ class Reduction:
             self.sources = [unordered(self._array, self._out)]
             self.axes = tuple(range(len(self.sources[0].shape)))
 
-    def open(self, leading: Shape = ()) -> Output:
+    def open(self) -> Output:
         """Return a place for the result, whose target lacks the reduced axes."""
+        leading = self._leading
         shape = [n if axis in self.kept else 1 for axis, n in enumerate(self.source.shape)]
         sides = shape if self._keepdims else [shape[axis] for axis in self.kept]
         output = Output(self._name, (*leading, *sides), self.dtype, self._out)

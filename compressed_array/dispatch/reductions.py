@@ -12,7 +12,8 @@ from ..codecs.base import Array
 from ..lazy.elementwise import Elementwise, cast, returning
 from ..lazy.reducers import Position, Reducer, Reorderable, Sum, Together
 from ..lazy.scans import reduce_in_order
-from .computing import UNSET, computes, errors_once, only, warn
+from .building import ABSENT
+from .computing import computes, errors_once, only, warn
 from .reducing import Reduction, write
 
 _EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax)
@@ -55,23 +56,23 @@ def _reduce(
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
-    initial: Any = UNSET,
+    initial: Any = ABSENT,
     where: Any = True,
 ) -> Any:
     """Reduce by `ufunc`, as NumPy's `function` does."""
     call = Reduction(a, axis, out, keepdims, where)
-    options = {} if initial is UNSET else {"initial": initial}
+    options = {} if initial is ABSENT else {"initial": initial}
     if not call.check(function, **options, **({} if dtype is None else {"dtype": dtype})):
         return NotImplemented
     loop = loop_dtype(ufunc, call.source, dtype, out)
     start = None
-    if initial is not UNSET and initial is not None:
+    if initial is not ABSENT and initial is not None:
         start = ufunc.reduce(np.empty(0, loop), dtype=loop.type, initial=initial)
     # A product that overflows or underflows depends on its order far beyond rounding.
     rounds = ufunc is np.multiply and loop.kind in "fc"
     if rounds or (ufunc is not np.add and ufunc not in _REORDERABLE):
         values = without_nan(call.source, 1) if function is np.nanprod else call.source
-        if start is None and initial is UNSET:
+        if start is None and initial is ABSENT:
             start = ufunc.identity
         return _reduce_in_order(call, ufunc, cast(values, loop), start)
     call.ignore_order()

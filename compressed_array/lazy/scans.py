@@ -9,12 +9,12 @@ import numpy as np
 
 from .._options import current_options
 from .._threads import parallel_map
-from ..blocks.regions import Region, whole
+from ..blocks.regions import Region
 from ..blocks.source import Source
 from ..codecs.base import Array
 from .execute import copy_into, to_dense
 from .sources import Dense
-from .tiles import Tiles, runs_of, tiles_of
+from .tiles import Tiles, runs_of, tile_bytes, tiles_of
 from .view import sliced
 
 _TEMPORARIES = 8
@@ -101,24 +101,25 @@ def accumulate(ufunc: np.ufunc, source: Source, axis: int | None, target: Source
 
     The source has the loop's dtype, and the target has the source's shape.
     """
-    along = axis or 0
-    first, last = [(*whole(source.shape)[:along], end) for end in (slice(1), slice(-1, None))]
+    # Vector loops round as scalar ones do only for the simplest operations.
+    vectorises = ufunc in (np.add, np.minimum, np.maximum) and axis != len(source.shape) - 1
 
     def step(region: Region, carry: Array | None, tile: Array) -> Array:
-        values = tile.reshape(-1) if axis is None else tile
-        if carry is not None:
-            ufunc(carry, values[first], out=values[first])
-        if along < values.ndim - 1 and values[first].size >= _WIDE_ROW:
+        rows = tile.reshape(-1) if axis is None else np.moveaxis(tile, axis, 0)
+        if vectorises and rows[0].size >= _WIDE_ROW:
             # `accumulate` walks one lane at a time, which is slow across wide rows.
-            rows = np.moveaxis(values, along, 0)
-            for before, row in itertools.pairwise(rows):
+            for before, row in itertools.pairwise(rows if carry is None else [carry[0], *rows]):
                 ufunc(before, row, out=row)
         else:
-            ufunc.accumulate(values, along, values.dtype.type, values)
+            if carry is not None:
+                rows[:1] = ufunc.accumulate(_after(carry, rows[:1]), 0, rows.dtype.type)[1:]
+            ufunc.accumulate(rows, 0, rows.dtype.type, rows)
         copy_into(sliced(target, region), Dense(tile.astype(target.dtype, copy=False)))
-        return values[last].copy()
+        return rows[-1:].copy()
 
     if axis is None:
         fold_tiles([source], range(len(source.shape)), step, tiles=runs_of(source))
     else:
-        fold_tiles([source], [axis], step, tiles=tiles_of(source, target))
+        # One lane has no tiles to run side by side, so threads share the coding of larger ones.
+        nbytes = tile_bytes() * (4 if len(source.shape) == 1 else 1)
+        fold_tiles([source], [axis], step, tiles=tiles_of(source, target, nbytes=nbytes))
