@@ -8,8 +8,26 @@ Examples
 2000000.0
 """
 
-import numpy as _np
-from numpy import e, inf, nan, newaxis, pi
+from numpy import (
+    bool,
+    complex64,
+    complex128,
+    e,
+    float32,
+    float64,
+    inf,
+    int8,
+    int16,
+    int32,
+    int64,
+    nan,
+    newaxis,
+    pi,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 
 from . import fft, linalg
 from ._array import API_VERSIONS as _API_VERSIONS
@@ -151,19 +169,6 @@ from ._functions import (
 
 __array_api_version__ = _API_VERSIONS[-1]
 
-bool = _np.dtype("bool")
-complex64 = _np.dtype("complex64")
-complex128 = _np.dtype("complex128")
-float32 = _np.dtype("float32")
-float64 = _np.dtype("float64")
-int8 = _np.dtype("int8")
-int16 = _np.dtype("int16")
-int32 = _np.dtype("int32")
-int64 = _np.dtype("int64")
-uint8 = _np.dtype("uint8")
-uint16 = _np.dtype("uint16")
-uint32 = _np.dtype("uint32")
-uint64 = _np.dtype("uint64")
 
 __all__ = [
     "Array",

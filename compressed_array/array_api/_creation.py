@@ -126,9 +126,14 @@ def empty(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
     return zeros(shape, dtype=dtype, device=device)
 
 
+@standard("v, v")
+def meshgrid(*arrays: Any, indexing: Any = "xy") -> list[Any]:
+    """Return coordinate matrices from coordinate vectors."""
+    return list(np.meshgrid(*arrays, indexing=indexing))
+
+
 empty_like = as_numpy("empty_like", "x[:0, :]")
 full_like = as_numpy("full_like", "x, 2")
-meshgrid = as_numpy("meshgrid", "v, v")
 ones_like = as_numpy("ones_like")
 tril = as_numpy("tril")
 triu = as_numpy("triu")

@@ -43,11 +43,16 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     return np.take_along_axis(x, indices, axis)
 
 
+@standard("x, x[0, :]")
+def broadcast_arrays(*arrays: Any) -> list[Any]:
+    """Return views of the arrays that have one shape."""
+    return list(np.broadcast_arrays(*arrays))
+
+
 all = as_numpy("all")
 any = as_numpy("any")
 argmax = as_numpy("argmax")
 argmin = as_numpy("argmin")
-broadcast_arrays = as_numpy("broadcast_arrays", "x, x[0, :]")
 broadcast_to = as_numpy("broadcast_to", "v, (2, 3)")
 concat = as_numpy("concat", "[v, v]")
 cumulative_prod = as_numpy("cumulative_prod", "v")
