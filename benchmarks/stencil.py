@@ -7,11 +7,11 @@ import statistics
 import time
 
 import numpy as np
+from compressed_array.outofcore.paper_preset import paper_cost
+from compressed_array.outofcore.sizes import format_size
 
 import compressed_array as ca
 from compressed_array.core.stencil_tuning import make_problem
-from compressed_array.outofcore.paper_preset import paper_cost
-from compressed_array.outofcore.sizes import format_size
 
 from .harness import MIB, SCRATCH, Mirrored, Row, cube, field, race, tolerance_of
 

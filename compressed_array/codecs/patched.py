@@ -104,8 +104,8 @@ class Patched(Codec):
             largest = min(largest, 4 * tolerance / float(limits.eps))
         aside: Array = ~(sizes <= largest)
         if self.pointwise_relative:
-            return aside | (sizes < limits.tiny)
-        if tolerance is None:
+            aside |= sizes < limits.tiny
+        elif tolerance is None:
             # With no bound to go by, a fill value is one magnitude far above all the others.
             top = sizes.max(where=~aside, initial=0)
             if 0 < sizes.max(where=sizes < top, initial=0) < top / _FILL_VALUE_GAP:
