@@ -20,7 +20,7 @@ from .tiling import round_up
 _ALL_UP_TO = 16  # every count up to this is tried; larger ones are spaced by `_GROWTH`
 _GROWTH = 1.3
 _LONGEST_PASS = 4096
-_CACHE_SHARE = 0.45  # of L2, for a tile and its halo; the rest is for what streams through
+_CACHE_SHARE = 0.65  # of L2, for a tile and its halo; the rest is for what streams through
 _ROWS_IN_CACHE = 200  # fewer leave no room for a tile in three dimensions
 _STORAGE_BLOCK_BYTES, _STORAGE_SHARE = (2**14, 2**18), 128
 

@@ -106,7 +106,7 @@ class _Box:
             if not masked:
                 b.store(result, place, align=LINE_BYTES)
                 return
-            lanes = ir.Constant(ir.VectorType(_LANE, self.lanes), list(range(self.lanes)))
+            lanes = self.counting(0)
             start = b.sub(x, x0)
             # Clamped, so that the comparison can be made in 32 bits however long the row is.
             skip, keep = (self.clamp(n) for n in (b.neg(start), b.sub(x1, x)))
@@ -131,13 +131,27 @@ class _Box:
                 values.append(constants[number])
             elif step.name == "load":
                 dz, dy, dx = in_three_axes(step.operands[1:], 0)
-                place = self.pointer(sources[step.operands[0], dz, dy], step.dtype, x, dx)
-                vector = ir.VectorType(self.stored_type(step.dtype), self.lanes)
-                line = b.load(b.bitcast(place, vector.as_pointer()), align=1, typ=vector)
-                values.append(self.unpacked(line, step.dtype))
+                row = sources[step.operands[0], dz, dy]
+                values.append(self.unpacked(self.shifted(row, step.dtype, x, dx), step.dtype))
             else:
                 values.append(self.compute(step, [values[k] for k in step.operands]))
         return values[self.program.result]
+
+    def shifted(self, row: Any, dtype: np.dtype[Any], x: Any, dx: int) -> Any:
+        """Load the line at `x + dx` from the aligned lines around it, which is faster."""
+        b, vector = self.builder, ir.VectorType(self.stored_type(dtype), self.lanes)
+
+        def aligned(start: int) -> Any:
+            place = b.bitcast(self.pointer(row, dtype, x, start), vector.as_pointer())
+            return b.load(place, align=1, typ=vector)
+
+        if not (skip := dx % self.lanes):
+            return aligned(dx)
+        lines = aligned(dx - skip), aligned(dx - skip + self.lanes)
+        return b.shuffle_vector(*lines, self.counting(skip))
+
+    def counting(self, start: int) -> Any:
+        return ir.VectorType(_LANE, self.lanes)(list(range(start, start + self.lanes)))
 
     def compute(self, step: Instruction, operands: list[Any]) -> Any:
         b, name, first = self.builder, step.name, operands[0]
