@@ -78,7 +78,7 @@ def parse_key(layout: Layout, key: Any) -> Basic | Masked | Fancy:
     if ellipses:
         at = parts.index(...)
         parts[at : at + 1] = [slice(None)] * (rank - used)
-    selected = layout.index(parts)
+    selected = layout.select(parts)
     return Basic(selected, not ellipses and not selected.shape)
 
 
@@ -141,7 +141,7 @@ def _fancy(layout: Layout, parts: list[Any], skipped: int) -> Fancy:
         basic += added
         view_axis += len(added)
         axis += sum(item is not None for item in added)
-    view = layout.index(basic)
+    view = layout.select(basic)
     try:
         points = np.broadcast_shapes(*(index.shape for index in indices))
     except ValueError:

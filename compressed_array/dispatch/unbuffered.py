@@ -67,7 +67,7 @@ def _as_points(layout: Layout, indices: Any) -> Fancy:
             layout, tuple(np.nonzero(indices[0] if type(indices) is tuple else indices))
         )
     if isinstance(key, Basic):
-        return Fancy(key.layout.index([None]), [Dense(np.zeros((), np.intp))], (), 0, [0])
+        return Fancy(key.layout.select([None]), [Dense(np.zeros((), np.intp))], (), 0, [0])
     assert isinstance(key, Fancy)
     return key
 

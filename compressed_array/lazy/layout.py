@@ -37,7 +37,7 @@ class Layout(NamedTuple):
         axes = zip(self.shape, self.strides, steps, strict=True)
         return 0 in self.shape or all(n == 1 or have == want for n, have, want in axes)
 
-    def index(self, key: Sequence[int | slice | None]) -> "Layout":
+    def select(self, key: Sequence[int | slice | None]) -> "Layout":
         """Apply basic indices, with no ellipsis among them."""
         offset, shape, strides, axis = self.offset, [], [], 0
         for part in key:
@@ -95,7 +95,7 @@ class Layout(NamedTuple):
     def diagonal(self, shift: int, first: int, second: int) -> "Layout":
         rest = [axis for axis in range(len(self.shape)) if axis not in (first, second)]
         moved = self.transpose([first, second, *rest])
-        moved = moved.index([slice(max(0, -shift), None), slice(max(0, shift), None)])
+        moved = moved.select([slice(max(0, -shift), None), slice(max(0, shift), None)])
         return moved._replace(
             shape=(*moved.shape[2:], min(moved.shape[:2])),
             strides=(*moved.strides[2:], sum(moved.strides[:2])),

@@ -60,7 +60,7 @@ def sliced(source: Source, key: Sequence[int | slice | None]) -> Source:
     """Return the part of `source` that basic indices select."""
     if type(source) is Dense:
         return Dense(source.array[(*key, ...)])
-    return view_of(source, Layout.contiguous(source.shape, source.dtype).index(key))
+    return view_of(source, Layout.contiguous(source.shape, source.dtype).select(key))
 
 
 def _strided(base: Source, offset: int, shape: Shape, steps: Sequence[int]) -> Source:
