@@ -87,14 +87,25 @@ class BlockFile:
             if not isinstance(self.description, dict):
                 raise FileFormatError("its description is not a JSON object")
             if self.device.writable:
-                entries = (entry for _, entry in self._pages.walk(header.root) if entry.offset)
-                self._space.occupy(itertools.chain([header.description], entries))
+                if max(header.generation, header.epoch) > layout.MAX_COUNTER // 2:
+                    raise FileFormatError("its header counts more commits than are possible")
+                self._space.occupy(self._extents())
         except (ValueError, RecursionError) as error:
             raise FileFormatError(f"{self.name} is damaged: {error}") from None
         if self._headers_stale and self.device.writable:
             # The older header names space that is about to be reused.
             self._sync()
             self._write_headers()
+
+    def _extents(self) -> Iterator[Entry]:
+        """Yield all that the last commit has on the device, and count its stored bytes afresh."""
+        yield self.header.description
+        stored_bytes = 0
+        for index, entry in self._pages.walk(self.header.root):
+            stored_bytes += layout.ENTRY_SIZE + (0 if index is None else entry.length)
+            if entry.offset:
+                yield entry
+        self._table.reset(self.header.root, stored_bytes)
 
     def check_usable(self, writing: bool) -> None:
         """Raise if the file is closed, is a parent process's, or can't be written if `writing`."""
@@ -266,14 +277,14 @@ class BlockFile:
             if description is not old:
                 self._space.retire(description)
             raise
-        version = self.version()
+        version, end = self.version(), self._end()
         header = Header(
             os.urandom(16),
             self.header.generation + 1,
             version.pin.epoch,
-            self._end(),
+            end,
             self.header.block_count,
-            version.stored_bytes,
+            min(max(version.stored_bytes, 0), end),  # Ctrl-C may have cut the count short
             root,
             description,
         )
@@ -337,7 +348,8 @@ class BlockFile:
 
     def _trim(self) -> None:
         if self.header.generation and (end := self._end()) < self.header.end:
-            self.header = dataclasses.replace(self.header, end=end)
+            stored_bytes = min(self.header.stored_bytes, end)
+            self.header = dataclasses.replace(self.header, end=end, stored_bytes=stored_bytes)
             self._write_headers()
         self.device.trim(self.header.end)
 

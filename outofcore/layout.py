@@ -26,7 +26,7 @@ _ENTRY = struct.Struct("<HHIQQQ")
 _COUNT = struct.Struct("<I")
 _FIELDS = struct.Struct("<8sI4x16sQQQQQ32s32s368x")
 _HEADER = struct.Struct(f"<{_FIELDS.size}sQ")
-_MAX_COUNTER = 2**63
+MAX_COUNTER = 2**63
 
 ENTRY_SIZE = _ENTRY.size
 _MAX_PAGE = _COUNT.size + PAGE_SLOTS * (ENTRY_SIZE + MAX_INLINE)
@@ -99,7 +99,7 @@ def _parse_header(slot: bytes, name: str) -> Header | None:
     description = Entry(*_ENTRY.unpack(packed_description)[1:])
     if not (
         version == VERSION
-        and max(counters) <= _MAX_COUNTER
+        and max(counters) <= MAX_COUNTER
         and stored_bytes <= end
         and _fits(description, MAX_DESCRIPTION, end, epoch)
         and (root is None or _fits(root, _MAX_PAGE, end, epoch))

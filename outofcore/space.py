@@ -7,7 +7,9 @@ that pin goes, on the one before, and so on until none that is left saw it.
 
 import bisect
 import collections
+import dataclasses
 import errno
+import weakref
 from collections.abc import Iterable
 
 from .device import MAX_SECTOR, Device, round_up
@@ -18,14 +20,11 @@ from .sizes import format_size
 _LARGE = 16 * MAX_SECTOR
 
 
+@dataclasses.dataclass(eq=False)
 class Pin:
     """While it lives, nothing that was in use in `epoch` is overwritten."""
 
-    def __init__(self, epoch: int, released: collections.deque[int]) -> None:
-        self.epoch, self._released = epoch, released
-
-    def __del__(self) -> None:
-        self._released.append(self.epoch)  # no lock: this may run anywhere
+    epoch: int
 
 
 class Space:
@@ -44,7 +43,8 @@ class Space:
         self._start_of: dict[int, int] = {}
         self._by_size: list[tuple[int, int]] = []  # (bytes in whole sectors, start) of the holes
         self._waiting: dict[int, list[tuple[int, int, int]]] = {}  # (start, stop, birth) by pin
-        self._released: collections.deque[int] = collections.deque()
+        self._epoch_of: dict[weakref.ref[Pin], int] = {}
+        self._released: collections.deque[weakref.ref[Pin]] = collections.deque()
 
     def occupy(self, used: Iterable[Entry]) -> None:
         """Start from a file in which only these extents are in use."""
@@ -134,7 +134,9 @@ class Space:
         """Protect everything now in use."""
         self.collect()
         self.epoch += 1
-        pin = Pin(self.epoch - 1, self._released)
+        pin = Pin(self.epoch - 1)
+        # Unlike `__del__`, this callback runs no Python: it can't swallow Ctrl-C or need a lock.
+        self._epoch_of[weakref.ref(pin, self._released.append)] = pin.epoch
         self._waiting[pin.epoch] = []
         return pin
 
@@ -156,7 +158,7 @@ class Space:
     def collect(self) -> None:
         """Pass on what waited for the pins that have gone."""
         while self._released:
-            epoch = self._released.popleft()
+            epoch = self._epoch_of.pop(self._released.popleft(), -1)
             if extents := self._waiting.pop(epoch, None):
                 older = max((pin for pin in self._waiting if pin < epoch), default=-1)
                 for extent in extents:

@@ -9,6 +9,8 @@ import pytest
 from .devices import SimulatedDevice, contents, new_file
 from .test_blockfile import put, random_blocks, reopened
 
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+
 INDICES = [0, 1, 200]
 LENGTHS = [8, 3000, 70_000]
 
