@@ -17,7 +17,7 @@ from ..lazy.layout import Layout
 from ..lazy.sources import Dense
 from ..lazy.view import sliced, view_of
 
-ABSENT: Any = np._NoValue  # type: ignore[attr-defined]
+ABSENT: Any = vars(np)["_NoValue"]
 """NumPy's own mark of an argument that wasn't given."""
 
 

@@ -1,16 +1,13 @@
 """What the computing families share: small inputs, stand-ins for checking arguments, results."""
 
-import contextlib
 import functools
 import math
-import sys
-import warnings
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .. import _warnings
 from .._options import current_options
 from ..blocks.regions import Shape
 from ..blocks.source import Source
@@ -24,8 +21,6 @@ from ..lazy.sources import Dense
 from .building import ABSENT
 from .fallback import _dense_like, _substitute
 from .table import UFUNC_METHODS, Handler, implements
-
-_PACKAGE = (str(Path(__file__).parent.parent), contextlib.__file__)
 
 
 def computes(function: Any, compressed: bool = False) -> Callable[[Handler], Handler]:
@@ -159,28 +154,29 @@ class Output:
         return self._array if self._given or self._array.shape else self._array[()]
 
 
-def warn(message: str, category: type[Warning] = RuntimeWarning) -> None:
-    """Warn at the first caller outside this package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+def warn(message: str) -> None:
+    """Give one of NumPy's own warnings, at the user's line."""
+    _warnings.warn(message, RuntimeWarning)
 
 
-class _Log(dict[str, None]):
+class ErrorsOnce:
+    """A context that gives each floating-point warning once, however many tiles meet it."""
+
+    def __init__(self) -> None:
+        self._lines: dict[str, None] = {}
+        modes: Any = {kind: "log" for kind, mode in np.geterr().items() if mode == "warn"}
+        self._state = np.errstate(call=self, **modes) if np.geterrcall() is None else np.errstate()
+
     def write(self, line: str) -> None:
-        self[line.removeprefix("Warning: ").strip()] = None
+        self._lines[line.removeprefix("Warning: ").strip()] = None
 
+    def __enter__(self) -> None:
+        self._state.__enter__()
 
-@contextlib.contextmanager
-def errors_once() -> Iterator[None]:
-    """Give each floating-point warning once, however many tiles meet it."""
-    if np.geterrcall() is not None:
-        yield
-        return
-    modes: Any = {kind: "log" for kind, mode in np.geterr().items() if mode == "warn"}
-    with np.errstate(call=(log := _Log()), **modes):
-        yield
-    # The same fault arises in a tile, and again where tiles are combined.
-    for message in {line.split(" encountered")[0]: line for line in reversed(log)}.values():
-        warn(message)
+    def __exit__(self, *raised: Any) -> None:
+        self._state.__exit__(*raised)
+        if raised[0] is None:
+            # The same fault arises in a tile, and again where tiles are combined.
+            firsts = {line.split(" encountered")[0]: line for line in reversed(self._lines)}
+            for message in firsts.values():
+                warn(message)

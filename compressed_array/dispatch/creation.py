@@ -29,6 +29,7 @@ def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Any:
 def _filled(shape: Any, dtype: Any, axes: list[int], fill: Any, codec: Any = None) -> Any:
     """Return a new array whose axes, slowest first, are `axes`. A `fill` of None is zero bytes."""
     sides = [shape[axis] for axis in axes]
+    array: Any
     if fill is None or np.ndim(fill):
         array = creation.zeros(sides, dtype, codec=codec)
     else:

@@ -18,7 +18,7 @@ from ..lazy.scans import accumulate
 from ..lazy.sources import Dense, broadcast
 from ..lazy.tiles import tile_bytes
 from .building import along, any_array, reshaped, with_side
-from .computing import Output, computes, errors_once, is_trivial, ones_for, only, source_of
+from .computing import ErrorsOnce, Output, computes, is_trivial, ones_for, only, source_of
 from .reductions import loop_dtype, reduce, without_nan
 from .table import UFUNC_METHODS
 
@@ -56,7 +56,7 @@ def _running(
             first, target = along(target, axis, slice(1)), along(target, axis, slice(1, None))
             identity = Dense(np.array(ufunc.identity).astype(target.dtype))
             copy_into(first, broadcast(identity, first.shape))
-    with errors_once():
+    with ErrorsOnce():
         accumulate(ufunc, cast(source, loop), axis, target)
     return output.result
 
@@ -82,10 +82,9 @@ def _reduceat(
     source = source_of(a, out)
     if is_trivial(source):
         return NotImplemented
-    sample = ufunc.reduceat(ones_for(source), [0], axis, dtype, ones_for(out))
-    if sample.dtype.hasobject:
-        return NotImplemented
-    axis = normalize_axis_index((axis[0] if isinstance(axis, tuple) else axis) or 0, sample.ndim)
+    np.logical_or.reduceat(np.ones((1,) * len(source.shape), bool), [0], axis)  # checks the axis
+    axis = (axis[0] if isinstance(axis, tuple) else axis) or 0
+    axis = normalize_axis_index(axis, len(source.shape))
     typed = isinstance(indices, np.ndarray | CompressedArray)
     starts = np.asarray(indices, None if typed else np.intp).astype(np.intp, casting="safe")
     if starts.ndim != 1:
@@ -93,10 +92,13 @@ def _reduceat(
     length, name = source.shape[axis], f"{ufunc.__name__}.reduceat"
     if (outside := starts[(starts < 0) | (starts >= length)]).size:
         raise IndexError(f"index {outside[0]} out-of-bounds in {name} [0, {length})")
+    sample = ufunc.reduceat(ones_for(source), [0], axis, dtype, ones_for(out))
+    if sample.dtype.hasobject:
+        return NotImplemented
     output = Output(name, with_side(source.shape, axis, starts.size), sample.dtype, out)
     source = cast(source, loop_dtype(ufunc, source, dtype, out))
     stops = np.maximum(np.append(starts[1:], length), starts + 1)
-    with errors_once():
+    with ErrorsOnce():
         for group in _groups(starts, stops, max(2, tile_bytes() // source.width)):
             target = along(output.target, axis, group)
             _reduce_segments(ufunc, source, axis, starts[group], stops[group], target)

@@ -135,7 +135,7 @@ def _histogram_of_columns(
         return np.column_stack(parts)
 
     def total(partial: Callable[[Region], Array], combine: Callable[..., Array]) -> Array:
-        tree = Tree(len(tiles), combine)
+        tree: Tree[Array] = Tree(len(tiles), combine)
         map_tiles(lambda at: tree.add(at[0].start // tiles.sides[0], partial(at)), tiles)
         return tree.total
 
@@ -195,7 +195,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     sources = [as_source(value) for value in ([x] if weights is None else [x, weights])]
     if is_trivial(sources[0]):
         return NotImplemented
-    dtype = np.bincount(*map(ones_for, sources), minlength=min(1, operator.index(minlength))).dtype
+    masses = None if weights is None else ones_for(sources[1])
+    dtype = np.bincount(ones_for(sources[0]), masses, min(1, operator.index(minlength))).dtype
     if sources[-1].shape != sources[0].shape:
         raise ValueError("The weights and list don't have the same length.")
     if np.min(x) < 0:
@@ -203,9 +204,11 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     length = max(operator.index(minlength), int(np.max(x)) + 1)
     nbytes = tile_room(sources[0], 8)
     if 8 * length <= tile_bytes():
-        return reduce_all(
-            sources, lambda _, *tiles: np.bincount(*tiles, minlength=length), operator.add, nbytes
-        )
+
+        def count(region: Region, tile: Array, masses: Array | None = None) -> Array:
+            return np.bincount(tile, masses, length)
+
+        return reduce_all(sources, count, operator.add, nbytes)
     # Counts for every tile would cost far more than the tiles themselves.
     check_fits(8 * length, "the result of bincount", "use np.unique with return_counts=True")
     counts = np.zeros(length, dtype)

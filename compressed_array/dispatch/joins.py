@@ -8,11 +8,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..core.inputs import Operands, converted
 from ..lazy.joined import join
 from .building import any_array, deliver, flattened, holds_objects, with_side
-from .table import implements
+from .table import implements, reuses
 
 # NumPy's code for these only calls `atleast_*d` and `concatenate`.
-for _function in (np.hstack, np.vstack, np.dstack):
-    implements(_function)(_function._implementation)  # type: ignore[attr-defined]
+reuses(np.hstack, np.vstack, np.dstack)
 
 
 @implements(np.concatenate)

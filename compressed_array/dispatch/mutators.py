@@ -14,10 +14,10 @@ from ..lazy.sources import Dense, broadcast
 from .building import any_array, flattened, reshaped
 from .rearranging import cycled
 from .selection import along_axis_key, as_indices, index_key
-from .table import implements
+from .table import implements, reuses
 
 # NumPy's code only assigns to `a.flat`.
-implements(np.fill_diagonal)(np.fill_diagonal._implementation)  # type: ignore[attr-defined]
+reuses(np.fill_diagonal)
 
 
 @implements(np.copyto)

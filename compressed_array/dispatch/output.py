@@ -77,8 +77,10 @@ def savez_compressed(file: Any, *args: Any, **kwds: Any) -> None:
 
 
 @implements(np.array2string)
-def array2string(*args: Any, **kwargs: Any) -> str:
+def array2string(*args: Any, **kwargs: Any) -> Any:
     options = inspect.signature(np.array2string).bind(*args, **kwargs).arguments
+    if options.get("edgeitems") == 0:  # NumPy then sizes its columns from every value
+        return NotImplemented
     return format_values(options.pop("a"), **options)
 
 

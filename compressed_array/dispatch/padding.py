@@ -43,13 +43,13 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     odd = kwargs.get("reflect_type") == "odd"
     if odd and (widths.max(1) >= array.shape).any():
         return NotImplemented
-    given = (
+    given: Any = (
         kwargs.get("stat_length") if mode in _STATISTICS else kwargs.get(_SETTINGS.get(mode, ""), 0)
     )
     settings = np.broadcast_to(given, pairs)
     padded = array._exact_copy()
     for axis in np.flatnonzero(widths.any(1)).tolist():
-        source, parts = padded._snapshot(), []
+        source, parts = padded._snapshot(), list[Source]()
         for side, width in enumerate(widths[axis].tolist()):
             if not width:
                 parts.append(Dense(np.empty(with_side(source.shape, axis, 0), source.dtype)))

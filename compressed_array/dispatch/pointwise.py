@@ -29,7 +29,7 @@ def where(condition: Any, *choices: Any) -> Any:
 
 @implements(np.clip)
 def clip(a: Any, a_min: Any = ABSENT, a_max: Any = ABSENT, out: Any = None, **kwargs: Any) -> Any:
-    named = {name: kwargs.pop(name) for name in ("min", "max") if name in kwargs}
+    named: dict[str, Any] = {name: kwargs.pop(name) for name in ("min", "max") if name in kwargs}
     given = [None if bound is not ABSENT else ABSENT for bound in (a_min, a_max)]
     np.clip(np.empty(0), *given, **dict.fromkeys(named))  # checks which bounds came how
     low, high = (named.get("min"), named.get("max")) if a_min is ABSENT else (a_min, a_max)
@@ -75,8 +75,8 @@ def _of_one_array(function: Callable[..., Any], name: str) -> None:
 
 
 _of_one_array(np.angle, "z")
-for _function in (np.sinc, np.i0, np.isreal, np.iscomplex):
-    _of_one_array(_function, "x")
+for _of_x in (np.sinc, np.i0, np.isreal, np.iscomplex):
+    _of_one_array(_of_x, "x")
 
 
 @implements(np.nan_to_num)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..lazy.selection import has_nan, select
 from ..lazy.sources import fetch
 from ..lazy.tiles import tiles_of
 from ..lazy.view import sliced
-from .computing import computes, errors_once, ones_for, warn
+from .computing import ErrorsOnce, computes, ones_for, warn
 from .moments import aligned_weights
 from .reducing import Reduction, write
 from .sorting import lane_keys
@@ -30,6 +31,8 @@ _WITHOUT_NAN: dict[Any, Any] = {
     np.nanquantile: np.quantile,
     np.nanpercentile: np.percentile,
 }
+
+_ROUNDINGS: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.around}
 
 # From Hyndman and Fan's "Sample Quantiles in Statistical Packages".
 _ALPHA_AND_BETA = {
@@ -77,13 +80,12 @@ class _Request:
     def of_lane(self, lane: Source, weights: Source | None = None) -> Any:
         size = count = math.prod(lane.shape)
         if has_nan(lane.dtype):
-            count -= reduce_all([lane], lambda _, tile: np.count_nonzero(np.isnan(tile)), np.add)
+            count -= reduce_all([lane], lambda _, tile: int(np.isnan(tile).sum()), operator.add)
         if not count or (count < size and not self._skips_nan):
             self.met_only_nan |= self._skips_nan
             return np.full(self.fractions.shape, "NaT" if lane.dtype.kind in "mM" else np.nan)
         if weights is not None:
             return _weighted(lane, weights, self.fractions)
-        count = int(count)
         if self._plain is np.median:
             return np.median(select(lane, size, np.arange((count - 1) // 2, count // 2 + 1)))
         fractions = self.fractions.reshape(-1)
@@ -100,7 +102,7 @@ def _positions(count: int, q: Array, method: str) -> tuple[Array, Array | None]:
     place = (count - 1) * q
     if method == "linear" and q.dtype.kind in "biu":
         return place.astype(np.intp), None
-    if rounding := {"lower": np.floor, "higher": np.ceil, "nearest": np.around}.get(method):
+    if rounding := _ROUNDINGS.get(method):
         return rounding(place).astype(np.intp), None
     if method in _ALPHA_AND_BETA:
         alpha, beta = _ALPHA_AND_BETA[method]
@@ -157,7 +159,7 @@ def _run(function: Any, call: Reduction, axis: Any, weights: Any, **options: Any
     if weights is not None:
         weights = aligned_weights(as_source(weights), call.source.shape, axis)
         checked["weights"] = ones_for(weights)
-    if not call.check(function, np.shape(options.get("q")), **checked):
+    if not call.check(function, np.shape(options.get("q", 0.5)), **checked):
         return NotImplemented
     if weights is not None:
         call.add(weights)
@@ -178,7 +180,7 @@ def _run(function: Any, call: Reduction, axis: Any, weights: Any, **options: Any
         rows = [tile.transpose(*call.kept, *call.axes).reshape(-1, length) for tile in tiles]
         deliver(region, request.of_rows(np.ascontiguousarray(rows[0]), *rows[1:]))
 
-    with errors_once():
+    with ErrorsOnce():
         if lanes.fit and (lane_bytes <= _LONGEST_WORTH_HOLDING or weights is not None):
             lanes.visit(reduce_tile, *call.sources)
         else:

@@ -18,6 +18,9 @@ from ..lazy.sources import Broadcast, Dense
 from .building import along, any_array, compressed, flattened, reshaped, with_side
 from .table import implements
 
+_MOST_AXES_CARRIED = 4
+"""Each axis doubles the boxes of a flat roll."""
+
 
 def cycled(source: Source, shape: Shape, start: Shape | None = None) -> Source:
     """Return `source` repeated to fill a shape of its rank."""
@@ -37,8 +40,7 @@ def _source_and_axis(array: Any, axis: Any) -> tuple[Source, int]:
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if not a.ndim:
         return NotImplemented
-    source = a._snapshot() if axis is not None else flattened(a._snapshot())
-    rank = len(source.shape)
+    source, rank = a._snapshot(), 1 if axis is None else a.ndim
     axes = normalize_axis_tuple(0 if axis is None else axis, rank, allow_duplicate=True)
     pairs = np.broadcast(shift, axes)
     if pairs.ndim > 1:
@@ -46,8 +48,22 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     start = [0] * rank
     for distance, k in pairs:
         start[k] -= int(distance)
-    rolled = cycled(source, source.shape, tuple(start))
-    return wrap(rolled if axis is not None else reshaped(rolled, a.shape))
+    if axis is not None:
+        return wrap(cycled(source, source.shape, tuple(start)))
+    if a.size and a.ndim <= _MOST_AXES_CARRIED:
+        return wrap(_rolled_with_carry(source, -start[0], a.ndim - 1))
+    return wrap(reshaped(cycled(flattened(source), (a.size,), tuple(start)), a.shape))
+
+
+def _rolled_with_carry(source: Source, shift: int, axis: int) -> Source:
+    """Roll the C order of the axes up to `axis`, in boxes: a flat view would cut across blocks."""
+    if not axis:
+        return cycled(source, source.shape, (-shift, *[0] * (len(source.shape) - 1)))
+    length = source.shape[axis]
+    rows, rest = divmod(shift, length)
+    parts = [(slice(length - rest, None), rows + 1)] * bool(rest) + [(slice(length - rest), rows)]
+    rolled = [_rolled_with_carry(along(source, axis, part), by, axis - 1) for part, by in parts]
+    return join(rolled, axis)
 
 
 def _centring(x: Any, axes: Any, sign: int) -> Any:

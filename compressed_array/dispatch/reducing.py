@@ -15,7 +15,7 @@ from ..lazy.sources import broadcast
 from ..lazy.summaries import reduce_stored
 from ..lazy.tiles import tile_bytes
 from ..lazy.view import sliced
-from .computing import Output, errors_once, is_trivial, ones_for, source_of, unordered
+from .computing import ErrorsOnce, Output, is_trivial, ones_for, source_of, unordered
 
 
 class Reduction:
@@ -86,7 +86,7 @@ class Reduction:
 
     def reduce(self, reducer: Reducer, finish: Callable[[Region, Any], object]) -> None:
         """Call `finish` with each part of the result and its state."""
-        with errors_once():
+        with ErrorsOnce():
             if not self.kept and len(self.sources) == 1:
                 state = reduce_stored(self.sources[0], reducer)
                 if state is not None:

@@ -1,7 +1,7 @@
 """`ufunc.reduce` and the functions built on it, and the positions of extremes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..lazy.elementwise import Elementwise, cast, returning
 from ..lazy.reducers import Position, Reducer, Reorderable, Sum, Together
 from ..lazy.scans import reduce_in_order
 from .building import ABSENT
-from .computing import computes, errors_once, only, warn
+from .computing import ErrorsOnce, computes, only, warn
 from .reducing import Reduction, write
 
 _EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax)
@@ -28,12 +28,13 @@ _REORDERABLE = (
 def loop_dtype(ufunc: Any, source: Source, dtype: Any, out: Any) -> np.dtype[Any]:
     """Return the dtype that a ufunc's reduction works in, which `out` can widen."""
     if dtype is None and out is not None and source.dtype.kind in "biufc":
-        found = ufunc.resolve_dtypes(
+        found: Sequence[np.dtype[Any]] = ufunc.resolve_dtypes(
             (out.dtype, source.dtype, None), reduction=True, casting="unsafe"
         )
-        return np.dtype(found[0])
+        return found[0]
     given = source.dtype if dtype is None or source.dtype.kind != "c" else bool
-    return np.dtype(ufunc.reduce(np.ones(1, given), dtype=dtype, keepdims=True).dtype)
+    sample: Array = ufunc.reduce(np.ones(1, given), dtype=dtype, keepdims=True)
+    return sample.dtype
 
 
 def without_nan(source: Source, value: float) -> Source:
@@ -106,7 +107,7 @@ def _reduce(
 def _reduce_in_order(call: Reduction, ufunc: np.ufunc, values: Source, start: Any) -> Any:
     output = call.open()
     finish = functools.partial(write, output.target)
-    with errors_once():
+    with ErrorsOnce():
         reduce_in_order(ufunc, [values, *call.sources[1:]], call.axes, start, finish)
     return output.result
 

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .._options import current_options
-from ..blocks.regions import Region, c_steps
+from ..blocks.regions import Region, c_steps, whole
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..core.array import CompressedArray
 from ..core.buffer import Buffer, plan_storage
-from ..core.masks import Marked
 from ..lazy.elementwise import cast
 from ..lazy.execute import guarded
+from ..lazy.marked import Marked
 from ..lazy.sources import Dense
 from .building import any_array, compressed, deliver, pointwise, with_side
 from .table import implements
@@ -29,26 +29,30 @@ def _marked_places(a: Any, shape: tuple[int, ...], stacked: bool = False) -> lis
     They are ndarrays unless that would exceed the memory budget. `stacked` makes one matrix.
     """
     mask = a.astype(bool, copy=False)._source()
-    # Runs are sized for the indices that they can yield.
+    # Tiles are sized for the indices that they can yield.
     marked = Marked(mask, cast(mask, _INDEX))
     rank, steps = len(shape), c_steps(a.shape)
-    shapes = [(marked.total, rank)] if stacked else [(marked.total,)] * rank
+    columns, count = ((rank,), 1) if stacked else ((), rank)
+    sides = (marked.total, *columns)
     results: list[Source]
     if marked.total * rank * _INDEX.itemsize <= current_options().memory:
-        results = [Dense(np.empty(sides, _INDEX)) for sides in shapes]
+        results = [Dense(np.empty(sides, _INDEX)) for _ in range(count)]
     else:
-        results = [plan_storage(sides, _INDEX, {}).in_ram() for sides in shapes]
+        blocks = (marked.block_length(rank * _INDEX.itemsize), *columns)
+        plan = plan_storage(sides, _INDEX, {"block_shape": blocks})
+        results = [plan.in_ram() for _ in range(count)]
     targets = list(map(guarded, results))
 
-    def record(region: Region, where: Any, span: Region, scratch: Scratch) -> None:
-        flat = np.flatnonzero(where)
-        flat += sum([part.start * step for part, step in zip(region, steps, strict=True)])
-        places = np.unravel_index(flat, shape) if rank > 1 else (flat,)
-        if stacked:
-            targets[0].write((*span, slice(0, rank)), np.stack(places, 1))
-        else:
-            for target, indices in zip(targets, places, strict=True):
-                target.write(span, indices)
+    def record(region: Region, where: Any, scratch: Scratch) -> None:
+        places = list(np.nonzero(where))
+        for indices, part in zip(places, region, strict=True):
+            indices += part.start
+        if rank < a.ndim:
+            places = [functools.reduce(np.add, map(np.multiply, places, steps))]
+        parts = [np.stack(places, 1)] if stacked else places
+        for own, span in marked.spans(region):
+            for target, indices in zip(targets, parts, strict=True):
+                target.write((span, *whole(columns)), indices[own])
 
     marked.for_each(record)
     return [

@@ -160,7 +160,7 @@ def isin(
         return NotImplemented
     if isinstance(tests, CompressedArray) and tests.size and element.nbytes <= tile_bytes():
         needles = np.asarray(element)
-        found = reduce_all(
+        found: Any = reduce_all(
             [unordered(tests)], lambda _, tile: np.isin(needles, tile), np.logical_or
         )
         return np.asarray(found != bool(invert))

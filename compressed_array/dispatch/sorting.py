@@ -38,6 +38,7 @@ def _arrange(function: Any, a: Any, kth: Any, axis: Any, args: Any, options: Any
     if is_trivial(source):
         return NotImplemented
     dtype = function(ones_for(source), *map(np.zeros_like, kth), axis, *args, **options).dtype
+    shape: tuple[int, ...]
     if axis is None:
         axes, shape = list(range(len(source.shape))), (math.prod(source.shape),)
     else:
@@ -158,4 +159,5 @@ def _search_blocks(source: Source, needles: Array, side: Any) -> Any:
 @computes(np.digitize)
 def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     edges = np.array(bins)
+    np.digitize(ones_for(x), edges, right)
     return pointwise(functools.partial(np.digitize, bins=edges, right=right), x)

@@ -33,3 +33,9 @@ def implements(*functions: Any, kind: Kind = "blockwise") -> Callable[[Handler],
         return handler
 
     return register
+
+
+def reuses(*functions: Any, kind: Kind = "blockwise") -> None:
+    """Register NumPy's own code, for functions that only call what compressed arrays have."""
+    for function in functions:
+        implements(function, kind=kind)(function._implementation)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from .._warnings import PerformanceWarning, warn
 from ..blocks.regions import run_shape
 from ..blocks.source import Source
-from ..blocks.thrashing import PerformanceWarning
 from ..codecs.base import Array
 from ..core.results import is_small
 from ..lazy.execute import check_fits
@@ -20,7 +20,7 @@ from ..lazy.tiles import Tiles, tile_bytes
 from ..lazy.view import rearranged
 from ..outofcore.sizes import format_size
 from .building import with_side
-from .computing import Output, computes, is_trivial, ones_for, source_of, warn
+from .computing import Output, computes, is_trivial, ones_for, source_of
 from .reducing import write
 from .table import implements
 

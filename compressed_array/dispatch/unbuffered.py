@@ -16,7 +16,7 @@ from ..lazy.points import gather, scatter
 from ..lazy.sources import Dense, broadcast, fetch
 from ..lazy.tiles import Tiles
 from ..lazy.view import rearranged
-from .computing import errors_once, source_of
+from .computing import ErrorsOnce, source_of
 from .table import UFUNC_METHODS
 
 
@@ -46,12 +46,13 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> Any:
     batches = Tiles(shape, run_shape(shape, batch_size(a.itemsize) // 2 or 1))
     lossy = isinstance(a, CompressedArray) and a._buffer.codec.is_lossy(a._buffer.dtype)
     exact = store(target) if lossy and len(batches) > 1 else target
-    with errors_once():
+    with ErrorsOnce():
         for region in batches:
             tiles = [fetch(other, region) for other in others]
             rows = [tile.reshape(-1, *tile.shape[rank:]) for tile in tiles]
             if type(exact) is Dense:
-                ufunc.at(exact.array, (*points_in(key, region[:rank]), *region[rank:]), *rows)
+                places: Any = (*points_in(key, region[:rank]), *region[rank:])
+                ufunc.at(exact.array, places, *rows)
             else:
                 _update(ufunc, exact, exact, key, region, rows)
     for region in batches if exact is not target else ():

@@ -12,10 +12,10 @@ from ..core.array import CompressedArray
 from ..lazy.sources import fetch
 from ..lazy.tiles import map_tiles, tiles_of
 from .building import stand_in
-from .table import implements
+from .table import implements, reuses
 
 # NumPy's code for these uses only attributes, methods and indexing.
-for _function in (
+reuses(
     np.moveaxis,
     np.rollaxis,
     np.flip,
@@ -27,8 +27,8 @@ for _function in (
     np.vsplit,
     np.dsplit,
     np.unstack,
-):
-    implements(_function, kind="view")(_function._implementation)  # type: ignore[attr-defined]
+    kind="view",
+)
 
 
 @implements(np.reshape, kind="view")
@@ -146,7 +146,7 @@ def sliding_windows(
 
 
 @implements(np.trim_zeros, kind="view")
-def trim_zeros(filt: Any, trim: str = "fb", **axis: Any) -> Any:
+def trim_zeros(filt: Any, trim: Any = "fb", **axis: Any) -> Any:
     if not filt.size or not filt.ndim:
         return NotImplemented
     # NumPy's answers for a lone zero and a lone one check the arguments, and show what it trims.

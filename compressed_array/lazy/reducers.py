@@ -59,8 +59,8 @@ def tile_sum(tile: Array, axes: tuple[int, ...], dtype: Any = None) -> Array:
             # NumPy is pairwise, and quick, only along contiguous memory.
             shape = [1 if axis in axes else n for axis, n in enumerate(tile.shape)]
             rows = np.ascontiguousarray(np.moveaxis(tile, axes, range(-len(axes), 0)))
-            sums = np.add.reduce(rows.reshape(-1, length), 1, dtype).reshape(shape)
-            return sums
+            sums = np.add.reduce(rows.reshape(-1, length), 1, dtype)
+            return sums.reshape(shape)
     sums = np.add.reduce(tile, axes, dtype, keepdims=True)
     return sums
 

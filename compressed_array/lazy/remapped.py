@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..blocks.regions import Region, Shape
+from ..blocks.regions import Region, Shape, part_of
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..codecs.base import Array
@@ -57,7 +57,7 @@ class Periodic(Derived):
                 self._read_repeating(axis, region, out)
                 return
         for own, place in self._pieces(region):
-            self.base.read(own, out[(*place, ...)])
+            self.base.read(own, part_of(out, place))
 
     def _read_repeating(self, axis: int, region: Region, out: Array) -> None:
         """Read one period along `axis`, in one piece if possible, and copy it to the rest."""

@@ -51,8 +51,8 @@ def render():
         "",
         "## Ufuncs",
         "",
-        f"Every elementwise ufunc is deferred and fused. Its methods {methods} run blockwise, as do",
-        f"{gufuncs}.",
+        f"Every elementwise ufunc is deferred and fused. Its methods {methods}",
+        f"run blockwise, as do {gufuncs}.",
     ]
     for kind, modules in groups.items():
         lines += ["", f"## {kind.capitalize()}", "", MEANINGS[kind], ""]

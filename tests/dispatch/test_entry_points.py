@@ -125,6 +125,7 @@ LOUD = {
 
 
 @pytest.mark.parametrize("name", LOUD)
+@pytest.mark.filterwarnings("ignore:you are shuffling")
 def test_a_write_that_cannot_arrive_raises(name, build):
     dense = kit.sample((5, 4))
     ours = build(dense)

@@ -75,7 +75,7 @@ def test_huge_arrays_are_described_viewed_and_combined_at_once():
     a.clear_cache()
     a.stats.reset()
     assert (np.shape(a), np.ndim(a), np.size(a, 0)) == (a.shape, 2, 10**6)
-    assert np.result_type(a, 1j) == complex and np.isrealobj(a)
+    assert np.result_type(a, 1j) == np.complex128 and np.isrealobj(a)
     assert np.shares_memory(a, a.T) and not np.shares_memory(a[::2], a[1::2])
     results = [np.rot90(a, 2), np.roll(a, (1, 1), (0, 1)), np.pad(a, (1, 0), "wrap")]
     results += [np.vstack([np.flip(a), a]), np.tile(a[::-1, ::-1], 2), np.full_like(a, 3)]
