@@ -1,4 +1,4 @@
-"""A namespace of the Python array API standard, 2024.12, whose arrays stay compressed.
+"""A namespace of the Python array API standard, 2025.12, whose arrays stay compressed.
 
 Examples
 --------
@@ -127,6 +127,7 @@ from ._functions import (
     argmin,
     argsort,
     broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     concat,
     count_nonzero,
@@ -135,6 +136,7 @@ from ._functions import (
     diff,
     expand_dims,
     flip,
+    isin,
     matmul,
     matrix_transpose,
     max,
@@ -198,6 +200,7 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "can_cast",
     "ceil",
@@ -244,6 +247,7 @@ __all__ = [
     "int64",
     "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",

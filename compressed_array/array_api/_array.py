@@ -10,7 +10,7 @@ import numpy as np
 from ..core.array import CompressedArray, wrap
 from ..lazy.sources import Dense, unmasked
 
-API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 def unwrapped(value: Any) -> Any:
@@ -161,7 +161,8 @@ class Array:
         return format(self.compressed, specification)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Array, (self.compressed,)
+        # Pickles name only what is public.
+        return self.__array_namespace__().asarray, (self.compressed,)
 
     def __copy__(self) -> "Array":
         return Array(self.compressed.copy())
@@ -186,7 +187,3 @@ class Array:
     __and__, __rand__, __iand__ = _numeric("and")
     __xor__, __rxor__, __ixor__ = _numeric("xor")
     __or__, __ror__, __ior__ = _numeric("or")
-
-
-# Pickles name the class by its public place.
-Array.__module__ = __name__.rpartition(".")[0]

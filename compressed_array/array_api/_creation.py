@@ -127,9 +127,9 @@ def empty(shape: Any, *, dtype: Any = None, device: Any = None) -> Any:
 
 
 @standard("v, v")
-def meshgrid(*arrays: Any, indexing: Any = "xy") -> list[Any]:
+def meshgrid(*arrays: Any, indexing: Any = "xy") -> tuple[Any, ...]:
     """Return coordinate matrices from coordinate vectors."""
-    return list(np.meshgrid(*arrays, indexing=indexing))
+    return tuple(np.meshgrid(*arrays, indexing=indexing))
 
 
 empty_like = as_numpy("empty_like", "x[:0, :]")

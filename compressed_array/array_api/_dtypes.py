@@ -56,8 +56,11 @@ class Inspection:
     """What `__array_namespace_info__` returns: NumPy's answers, but for the limit on axes."""
 
     _numpy: Any = np.__array_namespace_info__()
-    default_device, devices = _numpy.default_device, _numpy.devices
+    default_device = _numpy.default_device
     default_dtypes, dtypes = _numpy.default_dtypes, _numpy.dtypes
+
+    def devices(self) -> tuple[str, ...]:
+        return tuple(self._numpy.devices())
 
     def capabilities(self) -> dict[str, Any]:
         return {**self._numpy.capabilities(), "max dimensions": MAX_RANK}

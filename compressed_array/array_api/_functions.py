@@ -43,22 +43,19 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     return np.take_along_axis(x, indices, axis)
 
 
-@standard("x, x[0, :]")
-def broadcast_arrays(*arrays: Any) -> list[Any]:
-    """Return views of the arrays that have one shape."""
-    return list(np.broadcast_arrays(*arrays))
-
-
 all = as_numpy("all")
 any = as_numpy("any")
 argmax = as_numpy("argmax")
 argmin = as_numpy("argmin")
+broadcast_arrays = as_numpy("broadcast_arrays", "x, x[0, :]")
+broadcast_shapes = as_numpy("broadcast_shapes", "(2, 1), (3,)")
 broadcast_to = as_numpy("broadcast_to", "v, (2, 3)")
 concat = as_numpy("concat", "[v, v]")
 cumulative_prod = as_numpy("cumulative_prod", "v")
 cumulative_sum = as_numpy("cumulative_sum", "v")
 diff = as_numpy("diff")
 flip = as_numpy("flip")
+isin = as_numpy("isin", "k, 1")
 matmul = as_numpy("matmul", "x, x")
 matrix_transpose = as_numpy("matrix_transpose")
 max = as_numpy("max")

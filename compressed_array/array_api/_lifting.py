@@ -29,7 +29,14 @@ Examples
 
 
 def lift(name: str, function: Function, arguments: str, summary: str) -> Function:
-    """Return `function` for wrappers, with an example that passes it `arguments`."""
+    """Return `function` for wrappers, with an example that passes it `arguments`.
+
+    Examples
+    --------
+    >>> import compressed_array.array_api as xp
+    >>> lift("flip", np.flip, "v", "Reverse.")(xp.arange(3)).compressed.tolist()
+    [2, 1, 0]
+    """
 
     @functools.wraps(function, assigned=(), updated=())
     def lifted(*args: Any, **kwargs: Any) -> Any:

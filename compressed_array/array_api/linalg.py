@@ -1,13 +1,19 @@
 """The linear algebra extension. Products and norms are blockwise; factorizations are dense."""
 
-from ._lifting import as_numpy
+from typing import Any
+
+import numpy as np
+
+from ._lifting import as_numpy, standard
 
 __all__ = [
     "cholesky",
     "cross",
     "det",
     "diagonal",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "inv",
     "matmul",
@@ -27,6 +33,23 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+
+def _as_complex(values: Any) -> Any:
+    return values.astype(np.result_type(values.dtype, np.complex64), copy=False)
+
+
+@standard("x + 1j", "linalg.")
+def eig(x: Any, /) -> Any:
+    """Return the eigenvalues and eigenvectors, which are complex whatever their values."""
+    result = np.linalg.eig(x)
+    return result._make(map(_as_complex, result))
+
+
+@standard("x + 1j", "linalg.")
+def eigvals(x: Any, /) -> Any:
+    """Return the eigenvalues, which are complex whatever their values."""
+    return _as_complex(np.linalg.eigvals(x))
 
 
 cholesky = as_numpy("linalg.cholesky")

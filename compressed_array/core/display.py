@@ -98,6 +98,9 @@ class Display(ArrayBase):
             return f"<pre>{html.escape(repr(self))}</pre>"
         return str(HOOKS["_repr_html_"](self))
 
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self.dtype.names or ())
+
     def _repr_inline_(self: Any, max_width: int) -> str:
         """Return one line, for xarray."""
         if not self._is_readable():

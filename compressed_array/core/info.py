@@ -29,6 +29,10 @@ class Info(dict[str, str]):
         return f'<table style="table-layout:auto;margin:0">{"".join(rows)}</table>'
 
 
+def _counted(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{ending * (count != 1)}"
+
+
 def summary(array: Any) -> Info:
     """Return what an array is, and how much memory it takes."""
     buffer, facts = array._buffer, Info()
@@ -54,7 +58,7 @@ def summary(array: Any) -> Info:
     sides = f"length {grid.block_length}" if grid.block_length else f"shape {grid.block_shape}"
     facts["Blocks"] = f"{grid.count:,} of {sides}" + (", transposed" if grid.transposed else "")
     held = format_size(storage.cache.nbytes)
-    facts["Cached"] = f"{len(cached):,} blocks, {sum(cached.values()):,} dirty, {held}"
+    facts["Cached"] = f"{_counted(len(cached), 'block')}, {sum(cached.values()):,} dirty, {held}"
     return facts
 
 
@@ -67,8 +71,12 @@ def full_account(array: Any) -> Info:
         facts["Cache limit"] = shared if limit is None else format_size(limit)
         facts["Peak decoded"] = format_size(storage.peak_decoded_bytes)
         facts["In-line ratio"] = format_ratio(array.inline_compression_ratio)
-    facts["Cache traffic"] = (
-        f"{stats.hits:,} hits, {stats.misses:,} misses, {stats.evictions:,} evictions"
+    facts["Cache traffic"] = ", ".join(
+        [
+            _counted(stats.hits, "hit"),
+            _counted(stats.misses, "miss", "es"),
+            _counted(stats.evictions, "eviction"),
+        ]
     )
     facts["Encodes"] = f"{stats.encodes:,} in {stats.encode_seconds:.3g} s"
     facts["Decodes"] = f"{stats.decodes:,} in {stats.decode_seconds:.3g} s"

@@ -106,7 +106,7 @@ def _legend(top: int, palette: list[str], low: float, high: float, clipped: bool
 
 
 def _caption(cells: BlockMap, block_count: int) -> str:
-    group = block_count / cells.exists.sum()
+    group = block_count / int(cells.exists.sum())
     words = "A cell is a block" if group == 1 else f"A cell is about {format_ratio(group)} blocks"
     words += ", sampled" * (cells.sampled and group > 1)
     return words + "; panels follow the leading axes" * (len(cells.ratio) > 1)

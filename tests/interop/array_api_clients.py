@@ -19,7 +19,7 @@ CALLS = [
     lambda x, y: stats.describe(x).variance,
     lambda x, y: stats.ttest_ind(x[:, 0], x[:, 1]).pvalue,
     lambda x, y: stats.pearsonr(x[:, 0], x[:, 1]).statistic,
-    lambda x, y: integrate.simpson(x, axis=0),
+    lambda x, y: integrate.trapezoid(x, axis=0),
     lambda x, y: ndimage.gaussian_filter(x, 1),
     lambda x, y: signal.fftconvolve(x, x[:3, :3]),
     lambda x, y: cluster.vq.whiten(x),

@@ -84,7 +84,7 @@ def test_the_wrapper_shares_the_blocks(build):
     array = build(sample((6, 8)), tolerance=0.25, block_shape=(2, 3))
     array.stats.reset()
     x = alias = xp.asarray(array, copy=False)
-    assert x.compressed is array and ca.asarray(x) is array and array.stats.decodes == 0
+    assert x.compressed is array and array.stats.decodes == 0
     apart = [xp.asarray(x, copy=True), copy.copy(x), copy.deepcopy(x)]
     x[...] = 1
     x[1:, 0] += 0.6

@@ -1,5 +1,7 @@
 """Libraries that know nothing of compressed arrays take them as they are."""
 
+import contextlib
+
 import h5py
 import matplotlib.figure
 import numpy as np
@@ -28,6 +30,8 @@ from sklearn import (
     model_selection,
     preprocessing,
 )
+
+import compressed_array as ca
 
 X = np.random.default_rng(0).normal(size=(40, 6))
 
@@ -67,7 +71,10 @@ CALLS = [
     lambda x: pd.Series(X[:, 0]) + x[:, 1],
     lambda x: x[:, 1] * pd.Series(X[:, 0]),
     lambda x: pd.DataFrame(X).assign(extra=x[:, 0]),
-    lambda x: pd.DataFrame(X)[x[:, 0] > 0],
+    lambda x: pd.DataFrame(X).where(x > 0),
+    lambda x: pd.DataFrame(X).iloc[np.argsort(x[:, 0])],
+    lambda x: pd.RangeIndex(40)[x[:, 0] > 0],
+    lambda x: x[pd.Series(X[:, 0]) > 0],
     lambda x: pd.cut(x[:, 0], 3).codes,
 ]
 
@@ -81,9 +88,36 @@ def test_scipy_scikit_learn_and_pandas(call, build, tiny):
 
 def test_a_data_frame_can_be_edited(build):
     array = build(X)
-    frame, series = pd.DataFrame(array), pd.Series(array[:, 0])
+    frame, series = pd.DataFrame(array), pd.Series(array[:, 0], copy=True)
     frame.iloc[0, 0] = series.iloc[0] = 7
     assert (frame.iloc[0, 0], series.iloc[0], array[0, 0]) == (7, 7, X[0, 0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "frame[mask]", "frame.loc[mask]", "frame.iloc[mask]", "frame.iloc[mask, 0]",
+        "frame.T.iloc[:, mask]", "frame[0][mask]", "frame[0].iloc[mask]", "frame + x",
+        "frame.groupby(mask).sum()", "frame.set_index(mask)", "pd.unique(mask)",
+    ],
+)  # fmt: skip
+@pytest.mark.filterwarnings("ignore:Treating an array-like")
+def test_pandas_refuses_what_it_knows_only_as_an_ndarray(text):
+    def outcome(x):
+        return np.asarray(
+            eval(text, {"pd": pd, "frame": pd.DataFrame(X), "x": x, "mask": x[:, 0] > 0})
+        )
+
+    expected = outcome(X)
+    # A later pandas may learn to take it; none may give other values.
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        np.testing.assert_array_equal(outcome(ca.CompressedArray(X)), expected)
+
+
+def test_a_write_that_pandas_would_lose_raises():
+    series = pd.Series(ca.CompressedArray(X[0]), copy=False)
+    with pytest.raises(ValueError, match="read-only"):
+        series.iloc[0] = 7
 
 
 def test_matplotlib_draws_the_same_picture(build):
