@@ -181,7 +181,7 @@ def _plan_panels(problem: Problem) -> MatmulPlan | None:
         candidates = [found for found in candidates if found[2] <= bound] or candidates
     good_enough = _GOOD_ENOUGH * min(candidates)[0]
     memory, traffic, tile, read_ahead = min(c[1:] for c in candidates if c[0] <= good_enough)
-    down, across = _pieces(*tile[-3:-1], problem.threads)
+    down, across = _pieces(tile[-3], tile[-2], problem.threads)
     return MatmulPlan(
         **_shapes(problem, tile, traffic),
         inner_shape=(-(-tile[-3] // down), -(-tile[-2] // across)),

@@ -61,7 +61,7 @@ class _Model:
             cost += tiles * _ROW_COST * math.prod(tile[loop] for loop in x.loops[:-1])
         caches = sum(x.size(tile) for x in arrays) * problem.itemsize / problem.cache
         cost *= max(1, caches / _CACHES_IN_A_TILE) ** _OUT_OF_CACHE
-        return cost * -(-tiles // self.threads) / tiles
+        return float(cost * -(-tiles // self.threads) / tiles)
 
     def plan(self, tile: Shape) -> StreamPlan:
         memory, traffic = self.memory(tile), self.bytes_read(tile)

@@ -96,7 +96,7 @@ class _CacheModel:
             self._written.add(index)
 
     def repeat(self, indices: Callable[[], Iterable[int]], times: int) -> None:
-        """Read blocks `times` over. A pass that leaves the cache as it was is like all later ones."""
+        """Read blocks `times` over. A pass that leaves the cache as it was is like the rest."""
         for done in range(1, times + 1):
             before, decodes = list(self._dirty.items()), self.decodes
             self.visit(indices())

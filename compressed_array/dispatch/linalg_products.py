@@ -249,7 +249,7 @@ def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     chain = [as_array(array) for array in arrays]
     np.linalg.multi_dot([probe(array) for array in chain])
     if len(chain) == 2:
-        return np.dot(*chain, out=out)
+        return np.dot(chain[0], chain[1], out=out)
     sides = [chain[0].shape[0] if chain[0].ndim == 2 else 1, *(x.shape[0] for x in chain[1:])]
     sides.append(chain[-1].shape[1] if chain[-1].ndim == 2 else 1)
 

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compressed_array as ca
+from compressed_array.core import products
 from tests.kit import assert_same, pairs, sample
 from tests.matmul.test_matmul import plans
 
@@ -51,12 +52,18 @@ def test_the_model_is_exact(data, m, k, n, schedule):
 
 @pytest.mark.parametrize("layout", [{"block_shape": (100, 70)}, {"block_length": 1000}, {}])
 @pytest.mark.parametrize("b_shape", [(600, 500), (600,)])
-def test_the_model_is_exact_for_tuned_plans_and_decodes_nothing(layout, b_shape):
+@pytest.mark.parametrize(("threads", "cache"), [(1, 2**16), (2, 2**20), (7, 2**24)])
+def test_the_model_is_exact_for_tuned_plans_and_decodes_nothing(
+    layout, b_shape, threads, cache, monkeypatch
+):
+    monkeypatch.setattr(products, "_cache_bytes", lambda: cache)
     a = ca.CompressedArray(sample((400, 600)), tolerance=0.25, **layout)
     b = ca.CompressedArray(sample(b_shape), tolerance=0.25)
-    predicted = ca.predict_matmul(a, b, memory="2MiB")
-    assert a.stats.decodes == b.stats.decodes == 0
-    assert predicted == ca.profile_matmul(a, b, memory="2MiB").counts
+    a.stats.reset()
+    with ca.options(threads=threads):
+        predicted = ca.predict_matmul(a, b, memory="4MiB")
+        assert a.stats.decodes == b.stats.decodes == 0
+        assert predicted == ca.profile_matmul(a, b, memory="4MiB").counts
 
 
 def test_the_ratio_and_the_time_split_come_from_the_arrays():
