@@ -153,7 +153,7 @@ class Cache:
             for index, entry in zip(indices, entries, strict=True):
                 entry.dirty = False
                 # Such a codec's stream no longer says what the entry does.
-                if coder.codec.is_lossy(coder.dtype) and not coder.codec.rounds(coder.dtype):
+                if coder.codec.loses_when_encoding(coder.dtype):
                     self.discard(index)
 
 

@@ -65,6 +65,10 @@ class Codec(abc.ABC):
         """Return whether `round` may change values of `dtype`."""
         return False
 
+    def loses_when_encoding(self, dtype: np.dtype[Any]) -> bool:
+        """Return whether the loss comes at the encode, as with ZFP, rather than at the write."""
+        return self.is_lossy(dtype) and not self.rounds(dtype)
+
     def round(self, values: Array) -> None:  # noqa: B027
         """Give `values` (any rank and strides), in place, the loss that happens at the write."""
 

@@ -100,7 +100,7 @@ def store(
     """Return new blocks in RAM with exactly these values, which `codec` must not round."""
     plan = plan_storage(values.shape, values.dtype, {"codec": codec})
     # A codec such as ZFP would move them; it can still take the later writes.
-    moves = plan.codec.is_lossy(plan.dtype) and not plan.codec.rounds(plan.dtype)
+    moves = plan.codec.loses_when_encoding(plan.dtype)
     storage = (dataclasses.replace(plan, codec=Lossless()) if moves else plan).in_ram(stats=stats)
     fill_storage(storage, values, tiles)
     return Storage(plan.grid, plan.dtype, plan.codec, storage.store) if moves else storage

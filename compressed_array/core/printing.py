@@ -21,7 +21,8 @@ def peek(array: ArrayBase) -> Source:
 
 def format_values(array: ArrayBase, **options: Any) -> str:
     """Return what `np.array2string` gives for the dense array."""
-    settings = np.get_printoptions() | {k: v for k, v in options.items() if v is not None}
+    given = {name: value for name, value in options.items() if value is not None}
+    settings: dict[str, Any] = {**np.get_printoptions(), **given}
     values = peek(array)
     if array.size <= settings["threshold"] or not array.size or not array.shape:
         return np.array2string(to_dense(values), **options)
@@ -34,7 +35,8 @@ def format_values(array: ArrayBase, **options: Any) -> str:
     ]
     for corner in itertools.product(*ends):
         shown[corner] = to_dense(sliced(values, corner))
-    return np.array2string(shown, **options | {"threshold": 0})
+    options["threshold"] = 0
+    return np.array2string(shown, **options)
 
 
 def format_ratio(ratio: float) -> str:

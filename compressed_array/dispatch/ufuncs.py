@@ -182,9 +182,9 @@ def _write(target: Any, values: Source, mask: Source | None, old: Sequence[Sourc
         )
 
 
-def _same_view(value: Any, target: CompressedArray) -> bool:
-    is_array = isinstance(value, CompressedArray)
-    return is_array and value._buffer is target._buffer and value._layout == target._layout
+def _same_view(value: Any, target: Any) -> bool:
+    both = isinstance(value, CompressedArray) and isinstance(target, CompressedArray)
+    return both and value._buffer is target._buffer and value._layout == target._layout
 
 
 UFUNC_METHODS["__call__"] = call

@@ -43,7 +43,7 @@ def is_arithmetic(kernel: Any, operands: Sequence[Any], dtype: np.dtype[Any]) ->
         operand.dtype == dtype
         if isinstance(operand, Source)
         else isinstance(operand, int | float | np.floating | np.integer)
-        and abs(operand) < 2**53
+        and -(2**53) < operand < 2**53
         and np.result_type(dtype, operand) == dtype
         for operand in operands
     )

@@ -136,7 +136,8 @@ class Aligned(Derived):
         return tuple(box)
 
     def _arrange(self, values: Array) -> Array:
-        return values[self._drop].transpose(self._order)[self._add]
+        arranged: Array = values[self._drop].transpose(self._order)[self._add]
+        return arranged
 
     def read(self, region: Region, out: Array) -> None:
         self.base.read(self._box(region), self._arrange(out))
