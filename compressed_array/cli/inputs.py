@@ -6,6 +6,7 @@ import math
 import os
 import re
 import threading
+import tokenize
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from .._extras import require
 from ..core.flash import MappedFlashArray
 from ..outofcore.device import PathLike
 from ..outofcore.layout import HEADER_SLOT, MAGIC
+from . import netcdf_classic
 from .flat import FlatFile
 
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
@@ -32,11 +34,18 @@ def parse_shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, lengths))
 
 
+def _parse_dtype(text: str) -> str:
+    """Accept names such as FLOAT32 in any case. In a code such as "U4", case has a meaning."""
+    return text.lower() if len(text) > 3 and text.lower() in np.sctypeDict else text
+
+
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     """Add `--variable`, `--shape` and `--dtype`, which `open_array` takes."""
     parser.add_argument("--variable", help="which array of a Zarr, HDF5 or netCDF file")
     parser.add_argument("--shape", type=parse_shape, help="of raw binary input, such as 100,200,50")
-    parser.add_argument("--dtype", help="of raw binary input, such as float32 or '>f8'")
+    parser.add_argument(
+        "--dtype", type=_parse_dtype, help="of raw binary input, such as float32 or '>f8'"
+    )
 
 
 def format_of(path: PathLike) -> str:
@@ -54,7 +63,7 @@ def format_of(path: PathLike) -> str:
         return "ca"
     if start.startswith(b"\x93NUMPY"):
         return "npy"
-    if start[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
+    if start[:4] in netcdf_classic.MAGICS:
         return "netcdf"
     # HDF5 allows a user's block first, as in MATLAB's files; netCDF-4 is a kind of HDF5.
     if any(start.startswith(_HDF5_MAGIC, offset) for offset in (0, 512, 1024, 2048, 4096)):
@@ -90,9 +99,18 @@ def open_array(
             array = stack.enter_context(MappedFlashArray.open(name))
         else:
             opener = {"zarr": _open_zarr, "hdf5": _open_hdf5, "netcdf": _open_netcdf}[kind]
-            array = opener(name, variable, stack)
+            try:
+                array = opener(name, variable, stack)
+            except ImportError:
+                raise
+            except Exception as error:  # these libraries raise anything, and seldom name the file
+                if name in str(error):
+                    raise
+                raise ValueError(f"{name} can't be read as {kind}: {error!r}") from error
         if not isinstance(array.dtype, np.dtype) or array.dtype.hasobject:
             raise TypeError(f"{name} holds objects or strings of varying length, not numbers")
+        if array.dtype.subdtype:
+            raise TypeError(f"the elements of {name} are themselves arrays: {array.dtype}")
         other_dtype = dtype is not None and np.dtype(dtype) != array.dtype
         if other_dtype or (shape is not None and tuple(shape) != array.shape):
             raise ValueError(
@@ -120,7 +138,7 @@ def _open_raw(
 def _open_npy(name: str) -> FlatFile:
     try:
         mapped = np.lib.format.open_memmap(name, mode="r")
-    except ValueError as error:
+    except (ValueError, SyntaxError, tokenize.TokenError) as error:
         raise ValueError(f"{name} is truncated, damaged or holds objects: {error}") from error
     order: Literal["C", "F"] = "C" if mapped.flags.c_contiguous else "F"
     return FlatFile(name, mapped.shape, mapped.dtype, mapped.offset, order)
@@ -164,6 +182,7 @@ def _open_hdf5(name: str, variable: str | None, stack: contextlib.ExitStack) -> 
 def _open_netcdf(name: str, variable: str | None, stack: contextlib.ExitStack) -> Any:
     # An absolute path, so that the name is never taken for a URL.
     groups = [stack.enter_context(require("netCDF4", "netcdf").Dataset(os.path.abspath(name)))]
+    netcdf_classic.check_length(name)
     arrays = {}
     for group in groups:
         groups += group.groups.values()

@@ -20,6 +20,14 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("matmul", help="multiply two matrices in files")
     parser.add_argument("a", help="the left factor, in any format but raw binary")
     parser.add_argument("b", help="the right factor")
+    parser.add_argument(
+        "--variable",
+        dest="variables",
+        nargs=2,
+        default=("", ""),
+        metavar=("A", "B"),
+        help="which arrays of Zarr, HDF5 or netCDF files; '' for a file that needs no choice",
+    )
     add_output_arguments(parser)
     parser.set_defaults(run=_matmul, variable=None)
 
@@ -28,8 +36,8 @@ def _matmul(arguments: argparse.Namespace) -> None:
     kind = output_format(arguments)
     with (
         options(memory=arguments.memory, threads=arguments.threads),
-        open_array(arguments.a) as a,
-        open_array(arguments.b) as b,
+        open_array(arguments.a, arguments.variables[0] or None) as a,
+        open_array(arguments.b, arguments.variables[1] or None) as b,
     ):
         if not (len(a.shape) == len(b.shape) == 2 and a.shape[1] == b.shape[0]):
             raise ValueError(f"shapes {a.shape} and {b.shape} are not (m, k) and (k, n)")

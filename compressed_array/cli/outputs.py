@@ -46,6 +46,8 @@ def create_array(
     # Only a Zarr store may be replaced with all that is under it; `format_of` refuses any other.
     if overwrite and os.path.isdir(path) and format_of(path) != kind:
         raise IsADirectoryError(f"{path} is a folder")
+    if overwrite and kind == "zarr" and os.path.isfile(path):
+        raise NotADirectoryError(f"{path} is a file, which a Zarr folder can't replace")
     with staged(path, overwrite) as draft:
         if kind in ("npy", "raw"):
             yield _create_flat(draft, kind, shape, dtype, order)
@@ -53,14 +55,26 @@ def create_array(
             zarr = require("zarr", "zarr")
             # Version 3 of the format has no byte order in its dtypes.
             native = dtype.newbyteorder("=")
-            yield zarr.create_array(Path(draft), shape=shape, dtype=native, chunks=chunks)
+            with _naming_dtype("Zarr", dtype):
+                array = zarr.create_array(Path(draft), shape=shape, dtype=native, chunks=chunks)
+            yield array
         elif kind == "hdf5":
             with require("h5py", "hdf5").File(draft, "x") as file:
                 chunked = chunks if shape and 0 not in shape else None
-                yield file.create_dataset(variable, shape, dtype, chunks=chunked)
+                with _naming_dtype("HDF5", dtype):
+                    array = file.create_dataset(variable, shape, dtype, chunks=chunked)
+                yield array
         else:
             with require("netCDF4", "netcdf").Dataset(draft, "x") as file:
                 yield _create_netcdf(file, variable, shape, dtype, chunks)
+
+
+@contextlib.contextmanager
+def _naming_dtype(library: str, dtype: np.dtype[Any]) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{library} refuses this array of {dtype}: {error}") from error
 
 
 def _create_flat(
@@ -68,7 +82,8 @@ def _create_flat(
 ) -> FlatFile:
     offset = 0
     if kind == "npy":
-        offset = np.lib.format.open_memmap(path, "w+", dtype, shape, order == "F").offset
+        plain = np.lib.format.drop_metadata(dtype)  # h5py adds some
+        offset = np.lib.format.open_memmap(path, "w+", plain, shape, order == "F").offset
     Path(path).touch()
     os.truncate(path, offset + math.prod(shape) * dtype.itemsize)
     return FlatFile(path, shape, dtype, offset, order)
@@ -76,7 +91,7 @@ def _create_flat(
 
 def _create_netcdf(file: Any, name: str, shape: Shape, dtype: np.dtype[Any], chunks: Shape) -> Any:
     if dtype.kind not in "iuf" or dtype.str[1:] in ("f2", "f16"):
-        raise TypeError(f"netCDF has no type for {dtype}; convert to .npy, Zarr or HDF5 instead")
+        raise TypeError(f"netCDF has no type for {dtype}; convert to .npy instead")
     axes = [file.createDimension(f"dim_{axis}", n) for axis, n in enumerate(shape)]
     return file.createVariable(
         name, dtype.newbyteorder("="), axes, chunksizes=chunks or None, fill_value=False

@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import numcodecs
 import numpy as np
@@ -174,3 +175,54 @@ def test_a_damaged_zarr_chunk_is_one_line_and_leaves_no_output(run):
     pytest.importorskip("zarr").create_array("in.zarr", data=X, chunks=(10, 50, 60))
     os.truncate("in.zarr/c/1/0/0", 100)
     run("convert in.zarr a.ca", fails="compressed-array: ")
+
+
+def test_any_error_of_another_library_is_one_line_that_names_the_file(run):
+    np.save("in.npy", X)
+    Path("in.npy").write_bytes(Path("in.npy").read_bytes().replace(b"}", b" ", 1))
+    run("convert in.npy a.ca", fails="in.npy is truncated, damaged")
+    pytest.importorskip("zarr")
+    os.mkdir("in.zarr")
+    Path("in.zarr/zarr.json").write_text('{"zarr_format": 3, "node_type": "array"}')
+    run("convert in.zarr a.ca", fails="in.zarr")
+    with pytest.importorskip("h5py").File("in.h5", "w") as file:
+        file.create_dataset("vectors", (3,), dtype=("f4", (3,)))
+    run("convert in.h5 a.ca", fails="themselves arrays")
+    os.truncate("in.h5", 500)
+    run("convert in.h5 a.ca", fails="in.h5")
+    ca.save("a.ca", np.array(["words"]))
+    run("convert a.ca out.h5", fails="HDF5 refuses this array of <U5")
+
+
+@pytest.mark.parametrize("flavour", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+@pytest.mark.parametrize("dimensions", [["x"], ["tx"], ["x", "tx", "t"], ["tx", "x"]], ids=str)
+def test_classic_netcdf_that_lacks_even_one_byte_is_refused(run, flavour, dimensions):
+    with pytest.importorskip("netCDF4").Dataset("in.nc", "w", format=f"NETCDF3_{flavour}") as file:
+        file.title = "odd"
+        file.createDimension("t", None)
+        file.createDimension("x", 3)
+        for number, axes in enumerate(dimensions):
+            variable = file.createVariable(f"v{number}", "i2", tuple(axes))
+            variable.limits = np.array([1, 2, 3], "i2")
+            variable[:] = np.full([{"t": 5, "x": 3}[axis] for axis in axes], 0x0707)
+    for length, fails in ((Path("in.nc").read_bytes().rindex(7) + 1, None), (-1, "truncated")):
+        Path("in.nc").write_bytes(Path("in.nc").read_bytes()[:length])
+        run("convert in.nc a.ca --variable v0 --overwrite", fails=fails)
+    assert (ca.load("a.ca") == 0x0707).all()
+
+
+def test_matmul_of_named_variables(run):
+    a, b = np.random.default_rng(1).integers(0, 9, (2, 30, 30))
+    with pytest.importorskip("h5py").File("in.h5", "w") as file:
+        file["a"], file["b"] = a, b
+    run("matmul in.h5 in.h5 c.ca", fails="choose with --variable")
+    run("matmul in.h5 in.h5 c.ca --variable b a")
+    assert main(["matmul", "c.ca", "in.h5", "d.npy", "--variable", "", "b"]) == 0
+    assert np.array_equal(np.load("d.npy"), b @ a @ b)
+
+
+def test_names_and_sizes_in_any_case(run):
+    X.tofile("in.raw")
+    for size in ("8mib", "8MB", "0.5G", "1e7"):
+        run(f"convert in.raw a.ca --shape 30,50,60 --dtype FLOAT32 --memory {size} --overwrite")
+    assert np.array_equal(ca.load("a.ca"), X)
