@@ -7,6 +7,7 @@ from .._options import options
 from ..core.array import initial_values
 from ..core.flash import MappedFlashArray
 from .destination import add_output_arguments, export, output_format, storage_options
+from .flat import FlatFile
 from .inputs import add_input_arguments, format_of, open_array
 
 
@@ -28,6 +29,8 @@ def _convert(arguments: argparse.Namespace) -> None:
         options(memory=arguments.memory, threads=arguments.threads),
         open_array(arguments.input, *described, order=arguments.order or "C") as array,
     ):
+        if isinstance(array, FlatFile):
+            array = array.in_runs()
         if kind == "ca":
             MappedFlashArray.from_array(
                 arguments.output,

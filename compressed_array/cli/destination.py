@@ -5,7 +5,6 @@ import os
 import threading
 from typing import Any
 
-from .._options import current_options
 from ..blocks.grid import automatic_block_shape
 from ..blocks.regions import Region
 from ..blocks.source import Source
@@ -13,12 +12,13 @@ from ..codecs import SZ, ZFP, Lossless, Quantize, Raw
 from ..core.array import CompressedArray
 from ..core.buffer import StorageOptions
 from ..core.flash import codec_to_keep
+from ..core.rechunking import covering_tiles
 from ..lazy.sources import fetch
-from ..lazy.tiles import map_tiles, tiles_of
+from ..lazy.tiles import map_tiles
+from .flat import FlatFile
 from .inputs import parse_shape
 from .outputs import FORMATS, create_array, format_for
 
-_MAX_TILE_BYTES = 2**24
 _STORAGE_FLAGS = ("tolerance", "codec", "block_shape", "transposed")
 
 
@@ -88,15 +88,14 @@ def _codec(name: str, tolerance: float | None) -> Any:
 def export(values: Source, kind: str, arguments: argparse.Namespace) -> None:
     """Write `values` to the output, in a format other than ours."""
     dtype = values.dtype.newbyteorder(arguments.byte_order or "|")
-    settings = current_options()
-    nbytes = min(_MAX_TILE_BYTES, settings.memory // (8 * settings.threads))
+    chunks = automatic_block_shape(values.shape, dtype.itemsize)
     turn = threading.Lock()
     with create_array(
         os.path.expanduser(arguments.output),
         kind,
         values.shape,
         dtype,
-        chunks=automatic_block_shape(values.shape, dtype.itemsize),
+        chunks=chunks,
         variable=arguments.variable or "data",
         order=arguments.order or "C",
         overwrite=arguments.overwrite,
@@ -107,4 +106,6 @@ def export(values: Source, kind: str, arguments: argparse.Namespace) -> None:
             with turn:
                 target[region] = tile
 
-        map_tiles(copy, tiles_of(values, nbytes=nbytes), values)
+        if isinstance(target, FlatFile):
+            chunks = target.in_runs().chunks or ()
+        map_tiles(copy, covering_tiles(values, chunks, values.width), values)

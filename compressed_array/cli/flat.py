@@ -9,7 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ..blocks.regions import run_shape
+
 _MAPPED_BYTES = 2**22
+_RUN_BYTES = 2**16
 
 
 @dataclasses.dataclass
@@ -21,6 +24,13 @@ class FlatFile:
     dtype: np.dtype[Any]
     offset: int
     order: Literal["C", "F"]
+    chunks: tuple[int, ...] | None = None
+
+    def in_runs(self) -> "FlatFile":
+        """Return the same file, with `chunks` that are long enough runs of it to be cheap."""
+        step = -1 if self.order == "F" else 1
+        run = run_shape(self.shape[::step], _RUN_BYTES // (self.dtype.itemsize or 1))
+        return dataclasses.replace(self, chunks=run[::step])
 
     @property
     def ndim(self) -> int:

@@ -1,6 +1,7 @@
 """`MappedFlashArray`, `save` and `load`."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any, Literal, NoReturn, Self, Unpack
 
@@ -10,12 +11,14 @@ from ..blocks.store import RamStore
 from ..codecs import Codec, Lossless, Raw
 from ..lazy.execute import check_fits, fill_storage
 from ..lazy.layout import Layout
+from ..lazy.sources import Supplied
 from ..outofcore.device import PathLike
 from . import files, lifetime
 from .array import CompressedArray, initial_values
 from .buffer import Buffer, StorageOptions, plan_storage
 from .creation import shape_and_dtype
 from .inputs import finite_range
+from .rechunking import covering_tiles
 
 IO = Literal["direct", "mmap"] | None
 
@@ -124,7 +127,10 @@ class MappedFlashArray(CompressedArray):
         values = initial_values(data, dtype)
         plan = plan_storage(values.shape, values.dtype, storage, lambda: finite_range(values), Raw)
         with files.creating(path, plan.in_ram(), overwrite, io) as blocks:
-            fill_storage(blocks, values)
+            tiles = None
+            if isinstance(values, Supplied) and math.prod(values.block_shape) > 1:
+                tiles = covering_tiles(blocks, values.block_shape, values.width)
+            fill_storage(blocks, values, tiles)
         return cls._from_buffer(Buffer(blocks))
 
     @classmethod

@@ -329,3 +329,19 @@ def test_closing_while_another_thread_reads_a_copy(path):
     f.close()
     reader.join()
     assert totals == [X.max()] * 30
+
+
+@pytest.mark.parametrize(("memory", "most"), [("256MiB", 1), ("16MiB", 4)])
+def test_from_array_reads_planar_chunks_as_seldom_as_the_budget_allows(tmp_path, memory, most):
+    x, reads = np.random.default_rng(0).random((40, 200, 300)), np.zeros(40, int)
+
+    class Planes:
+        shape, dtype, chunks = x.shape, x.dtype, (1, 200, 300)
+
+        def __getitem__(self, region):
+            reads[region[0]] += x[region].size > 1
+            return x[region]
+
+    with ca.options(memory=memory), ca.MappedFlashArray.from_array(tmp_path / "a", Planes()) as f:
+        assert np.array_equal(f, x)
+    assert reads.max() <= 2 * most - 1
