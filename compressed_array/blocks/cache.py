@@ -37,6 +37,8 @@ class Cache:
     accesses that use little of each block come back to blocks that were evicted lately.
     """
 
+    _shared = False  # for `__del__`, should Ctrl-C cut `__init__` short
+
     def __init__(self, coder: Coder, cache_bytes: int | None) -> None:
         self.entries: collections.OrderedDict[int, Entry] = collections.OrderedDict()
         self.nbytes = 0

@@ -19,6 +19,11 @@ class Stats:
         Encoded bytes that left and entered the store.
     peak_decoded_bytes : int
         The most that the cache has held.
+
+    Examples
+    --------
+    >>> ca.CompressedArray(np.arange(100.0), block_shape=(10,)).stats.encodes
+    10
     """
 
     encodes: int = 0
@@ -34,10 +39,24 @@ class Stats:
 
     @property
     def codec_seconds(self) -> float:
-        """Encoding and decoding time together."""
+        """Encoding and decoding time together.
+
+        Examples
+        --------
+        >>> ca.CompressedArray(np.arange(100.0)).stats.codec_seconds > 0
+        True
+        """
         return self.encode_seconds + self.decode_seconds
 
     def reset(self) -> None:
-        """Set every counter to zero."""
+        """Set every counter to zero.
+
+        Examples
+        --------
+        >>> a = ca.CompressedArray(np.arange(100.0))
+        >>> a.stats.reset()
+        >>> a.stats.encodes
+        0
+        """
         for field in dataclasses.fields(self):
             setattr(self, field.name, field.default)

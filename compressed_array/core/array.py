@@ -68,6 +68,7 @@ class CompressedArray(Methods, Operators, Display):
     """
 
     __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
+    __array_priority__ = 0.0  # an ndarray's; Dask's tensordot reads it
 
     def __init__(self, data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> None:
         values = initial_values(data, dtype)
@@ -78,18 +79,37 @@ class CompressedArray(Methods, Operators, Display):
 
     @property
     def codec(self) -> Any:
-        """The codec that writes go through."""
+        """The codec that writes go through.
+
+        Examples
+        --------
+        >>> ca.zeros(3, tolerance=0.25).codec
+        Quantize(tolerance=0.25)
+        """
         codec = self._buffer.codec
         return codec.codec if isinstance(codec, Foreign) else codec
 
     @property
     def tolerance(self) -> float | None:
-        """The codec's absolute error bound, if it has one."""
+        """The codec's absolute error bound, if it has one.
+
+        Examples
+        --------
+        >>> a = ca.zeros(3, tolerance=0.25)
+        >>> a.tolerance, (a * 2).tolerance
+        (0.25, None)
+        """
         return self._buffer.codec.tolerance
 
     @property
     def block_shape(self) -> Shape:
-        """The shape that is cheapest to read whole: for a stored array, that of a block."""
+        """The shape that is cheapest to read whole: for a stored array, that of a block.
+
+        Examples
+        --------
+        >>> ca.zeros((100, 100), block_shape=(10, 50)).block_shape
+        (10, 50)
+        """
         storage = self._buffer.storage
         source = storage if storage is not None and self._is_whole() else self._source()
         sides = self.shape if type(source) is Dense else source.block_shape
@@ -97,19 +117,40 @@ class CompressedArray(Methods, Operators, Display):
 
     @property
     def block_length(self) -> int | None:
-        """The length of a block, if blocks are one-dimensional runs."""
+        """The length of a block, if blocks are one-dimensional runs.
+
+        Examples
+        --------
+        >>> ca.zeros((100, 100), block_length=150).block_length
+        150
+        """
         storage = self._buffer.storage
         return None if storage is None else storage.grid.block_length
 
     @property
     def transposed(self) -> bool:
-        """Whether blocks are stored with the axes reversed."""
+        """Whether blocks are stored with the axes reversed.
+
+        Examples
+        --------
+        >>> a = ca.zeros((2, 3), transposed=True)
+        >>> a.transposed, a.shape
+        (True, (2, 3))
+        """
         storage = self._buffer.storage
         return storage is not None and storage.grid.transposed
 
     @property
     def stats(self) -> Stats:
-        """Counters of codec calls, cache traffic and bytes, which views share with their base."""
+        """Counters of codec calls, cache traffic and bytes, which views share with their base.
+
+        Examples
+        --------
+        >>> a = ca.CompressedArray(np.arange(100.0), block_shape=(10,))
+        >>> first, second = a[0], a[1]
+        >>> a.stats.misses, a.stats.hits
+        (1, 1)
+        """
         return self._buffer.stats
 
     @property
@@ -118,35 +159,84 @@ class CompressedArray(Methods, Operators, Display):
 
         Dirty blocks count as they will be encoded. Until `flush` evaluates a deferred result, this
         and the ratios count the operands that it keeps alive.
+
+        Examples
+        --------
+        >>> a = ca.zeros((1000, 1000))
+        >>> a.nbytes, a.compressed_nbytes < 1000
+        (8000000, True)
         """
         return self._buffer.held_bytes()
 
     @property
     def compression_ratio(self) -> float:
-        """Uncompressed over compressed bytes, U / C; for a view, its base's."""
+        """Uncompressed over compressed bytes, U / C; for a view, its base's.
+
+        Examples
+        --------
+        >>> a = ca.CompressedArray(np.linspace(0, 1, 10**5), tolerance=1e-3)
+        >>> a.compression_ratio == a.nbytes / a.compressed_nbytes > 10
+        True
+        """
         return self._buffer.readable().nbytes / max(1, self.compressed_nbytes)
 
     @property
     def inline_compression_ratio(self) -> float:
-        """U / (C + DB), where DB is the peak of decoded bytes: one block at least."""
+        """U / (C + DB), where DB is the peak of decoded bytes: one block at least.
+
+        Examples
+        --------
+        >>> a = ca.CompressedArray(np.linspace(0, 1, 10**6), tolerance=1e-3)
+        >>> 1 < a.inline_compression_ratio < a.compression_ratio
+        True
+        """
         held, storage = self.compressed_nbytes, self._buffer.storage
         decoded = 0 if storage is None else storage.peak_decoded_bytes
         return self._buffer.readable().nbytes / max(1, held + decoded)
 
     def flush(self) -> None:
-        """Encode dirty blocks, or evaluate a deferred result. On flash, commit durably."""
+        """Encode dirty blocks, or evaluate a deferred result. On flash, commit durably.
+
+        Examples
+        --------
+        >>> a = ca.zeros(100)
+        >>> a[0] = 1
+        >>> a.flush()
+        >>> a.stats.encodes
+        1
+        """
         self._buffer.stored().flush()
 
     def clear_cache(self) -> None:
-        """Flush, and free the decoded blocks."""
+        """Flush, and free the decoded blocks.
+
+        Examples
+        --------
+        >>> a = ca.zeros(100)
+        >>> a[0] = 1
+        >>> a.clear_cache()
+        >>> a.info["Cached"], float(a[0])
+        ('0 blocks, 0 dirty, 0 B', 1.0)
+        """
         self._buffer.stored().clear_cache()
 
     def read_into(self, region: tuple[slice, ...], out: Array) -> None:
-        """Fill the ndarray `out` with ``self[region]``, where `region` is a tuple of slices."""
+        """Fill the ndarray `out` with ``self[region]``, where `region` is a tuple of slices.
+
+        Examples
+        --------
+        >>> out = np.empty(2)
+        >>> ca.asarray([1.0, 2.0, 3.0]).read_into(np.index_exp[1:], out)
+        >>> out
+        array([2., 3.])
+        """
         values = sliced(self._source(), region)
         if values.shape != out.shape:
             raise ValueError(f"out has shape {out.shape}, but the region has {values.shape}")
         copy_into(Dense(out), converted(values, out.dtype))
+
+    def __dask_tokenize__(self) -> Any:
+        return HOOKS["__dask_tokenize__"](self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         whole = self if self._is_whole() else self.copy()

@@ -11,7 +11,8 @@ from ..lazy.layout import as_shape
 from ..lazy.sources import Supplied, unmasked
 from .array import CompressedArray
 from .buffer import Buffer, StorageOptions, StoragePlan, plan_storage
-from .inputs import finite_range
+from .hooks import HOOKS
+from .inputs import finite_range, is_dask_array
 
 
 def shape_and_dtype(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
@@ -144,6 +145,7 @@ def asarray(data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> 
     Parameters
     ----------
     data : array_like
+        A Dask array is computed, and keeps the codec of its chunks.
     dtype : data-type, optional
     **storage
         As for `CompressedArray`. With any of them, the result is a new array.
@@ -154,5 +156,7 @@ def asarray(data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> 
     >>> ca.asarray(a) is a
     True
     """
+    if is_dask_array(data) and not storage and (dtype is None or dtype == data.dtype):
+        data = HOOKS["dask_gather"](data)
     as_asked = isinstance(data, CompressedArray) and (dtype is None or dtype == data.dtype)
     return data if as_asked and not storage else CompressedArray(data, dtype, **storage)

@@ -10,11 +10,12 @@ from ..blocks.source import Source
 from ..kernels.protocol import block_shape_of
 from ..lazy.elementwise import cast
 from ..lazy.execute import to_dense
-from ..lazy.sources import Dense, Supplied, broadcast, fetch, unmasked
+from ..lazy.sources import Dense, Poured, Supplied, broadcast, fetch, unmasked
 from ..lazy.tiles import map_tiles, tiles_of
 from ..lazy.view import sliced
 from .base import ArrayBase
 from .buffer import store
+from .hooks import HOOKS
 
 _LARGEST_COPIED = 2**20
 
@@ -30,6 +31,10 @@ def is_sliceable(values: Any) -> bool:
     )
 
 
+def is_dask_array(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__") and hasattr(values, "blocks")
+
+
 def as_source(values: Any, dtype: np.dtype[Any] | None = None) -> Source:
     """Return any array-like as a source, for use at once: nothing is copied or kept from change.
 
@@ -37,6 +42,8 @@ def as_source(values: Any, dtype: np.dtype[Any] | None = None) -> Source:
     """
     if isinstance(values, ArrayBase):
         return values._source()
+    if is_dask_array(values):
+        return HOOKS["dask_source"](values)  # type: ignore[no-any-return]
     if is_sliceable(values):
         shape = tuple(map(int, values.shape))
         # A netCDF variable's own dtype is that of its packed values.
@@ -57,6 +64,8 @@ def converted(source: Source, dtype: np.dtype[Any]) -> Source:
         return source
     if type(source) is Dense and (source.dtype.hasobject or source.nbytes <= _LARGEST_COPIED):
         return Dense(source.array.astype(dtype))
+    if isinstance(source, Poured):
+        return source.astype(dtype)
     result = cast(source, dtype)
     if source.dtype.kind in "biufc" and dtype.kind in "biufc" and errors_can_wait():
         return result

@@ -12,7 +12,7 @@ from ..blocks.storage import Storage
 from ..codecs.base import Array
 from ..outofcore.limits import available_memory
 from ..outofcore.sizes import format_size
-from .sources import Dense, fetch
+from .sources import Dense, Poured, fetch
 from .tiles import Tiles, map_tiles, tile_bytes, tiles_of
 
 _NEVER_TOO_LARGE = 2**26
@@ -52,6 +52,9 @@ def copy_into(
 ) -> None:
     """Write `values`, of the target's shape and dtype, so that each block is encoded once."""
     if 0 in target.shape:
+        return
+    if isinstance(values, Poured) and where is None:
+        values.pour(target)
         return
     if type(target) is Dense and where is None and tiles is None:
         read_all(values, target.array)
@@ -105,4 +108,4 @@ def guarded(target: Source) -> Source:
 
 def fill_storage(storage: Storage, values: Source, tiles: Tiles | None = None) -> None:
     """Write all of a new array."""
-    copy_into(guarded(storage), values, tiles=tiles)
+    copy_into(storage if isinstance(values, Poured) else guarded(storage), values, tiles=tiles)

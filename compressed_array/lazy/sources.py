@@ -1,5 +1,6 @@
 """Sources that are not stored blocks: ndarrays, other libraries' arrays, and derived values."""
 
+import abc
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,6 +62,18 @@ class Supplied(Source):
     def read(self, region: Region, out: Array) -> None:
         with self._turn:
             np.copyto(out, unmasked(self._supply(region)), casting="safe")
+
+
+class Poured(Source):
+    """Values that arrive in an order of their own, as the chunks of a Dask array do."""
+
+    @abc.abstractmethod
+    def pour(self, target: Source) -> None:
+        """Write them all into `target`, which has this shape and dtype."""
+
+    @abc.abstractmethod
+    def astype(self, dtype: np.dtype[Any]) -> "Poured":
+        """Return them cast to `dtype`."""
 
 
 class Derived(Source):

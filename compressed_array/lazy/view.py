@@ -93,7 +93,7 @@ def _axes_followed(base_shape: Shape, steps: Shape, moving: tuple[bool, ...]) ->
 
 @functools.lru_cache(maxsize=256)
 def _arrangement(axes: Axes, rank: int) -> tuple[Any, ...]:
-    """Return the moving axes, and the key, order and key that turn a view's values to the base's."""
+    """Return the moving axes, and the key, order and key that give values the base's axes."""
     moving = [(k, *axis) for k, axis in enumerate(axes) if axis]
     followed = [axis for _, axis, _ in moving]
     drop = (*[slice(None, None, 1 if a[1] > 0 else -1) if a else 0 for a in axes], ...)
