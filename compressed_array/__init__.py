@@ -12,9 +12,11 @@ from .core.matmul import matmul, tune_matmul
 from .core.matmul_costs import predict_matmul, profile_matmul
 from .core.stencil import stencil
 from .core.stencil_tuning import tune_stencil
+from .interop import dask_registry as _dask_registry  # noqa: F401
 from .interop import notebook as _notebook  # noqa: F401
 from .interop import plot as _plot  # noqa: F401
 from .interop import progress as _progress  # noqa: F401
+from .interop.dask import compress_chunks, to_dask
 from .outofcore.errors import FileFormatError
 from .outofcore.hardware import Hardware
 from .outofcore.stencil_plan import StencilPlan
@@ -35,6 +37,7 @@ __all__ = [
     "StencilPlan",
     "advise",
     "asarray",
+    "compress_chunks",
     "empty",
     "fromfunction",
     "full",
@@ -47,6 +50,7 @@ __all__ = [
     "save",
     "set_options",
     "stencil",
+    "to_dask",
     "tune_matmul",
     "tune_stencil",
     "zeros",
