@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import statistics
 import subprocess
 import time
 
@@ -38,7 +39,6 @@ def fill(array, values):
 
 
 def write(path, shape, values, **storage):
-    path.unlink(missing_ok=True)
     with ca.MappedFlashArray.create(path, shape, "f8", **storage) as f:
         fill(f, values)
 
@@ -53,8 +53,20 @@ def dd(*operands):
 
 
 def dd_write(path, nbytes):
-    path.unlink(missing_ok=True)
     dd("if=/dev/zero", f"of={path}", f"count={nbytes // (4 * MIB)}", "oflag=direct", "conv=fsync")
+
+
+def race_to_write(path, **writers):
+    """Do as `race`, but without timing the deletion of the last file. The last writer's stays."""
+    seconds = {name: [] for name in writers}
+    for _ in range(4):
+        for name, writer in writers.items():
+            path.unlink(missing_ok=True)
+            os.sync()
+            start = time.perf_counter()
+            writer()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
 def drop_from_page_cache(*files):
@@ -88,7 +100,7 @@ def sweeps(gib):
     values = slab() + 10
     repeats = round(gib * 2**30 / values.nbytes)
     shape, nbytes = (256 * repeats, 256, 256), repeats * values.nbytes
-    raw, lossy, plain = FOLDER / "raw.ca", FOLDER / "quantize.ca", FOLDER / "dd"
+    raw, lossy = FOLDER / "raw.ca", FOLDER / "quantize.ca"
     tolerance, total = tolerance_of(values), repeats * values.sum()
     rounded = repeats * np.asarray(ca.CompressedArray(values, tolerance=tolerance)).sum()
 
@@ -96,34 +108,42 @@ def sweeps(gib):
         drop_from_page_cache(raw)
         check_sum(raw, total, io="mmap")
 
-    with ca.options(memory=BUDGET) as options:
-        seconds = race(
-            3, dd_write=lambda: dd_write(plain, nbytes), write=lambda: write(raw, shape, values)
-        )
-        plain.unlink()
-        write(lossy, shape, values, tolerance=tolerance)
-        seconds |= race(
-            3,
-            dd_read=lambda: dd(f"if={raw}", "of=/dev/null", "iflag=direct"),
-            read=lambda: check_sum(raw, total),
-            quantize=lambda: check_sum(lossy, rounded),
-        )
-        seconds |= race(1, mmap=cold_mmap)
+    def ours(work, *arguments, threads):
+        def run():
+            with ca.options(memory=BUDGET, threads=threads):
+                work(*arguments)
+
+        return run
+
+    with ca.options() as options:
+        counts = sorted({options.threads, 1}, reverse=True)
+    writers = {f"write{n}": ours(write, raw, shape, values, threads=n) for n in counts}
+    seconds = race_to_write(raw, dd_write=lambda: dd_write(raw, nbytes), **writers)
+    write(lossy, shape, values, tolerance=tolerance)
+    seconds |= race(
+        3,
+        dd_read=lambda: dd(f"if={raw}", "of=/dev/null", "iflag=direct"),
+        **{f"read{n}": ours(check_sum, raw, total, threads=n) for n in counts},
+        **{f"quantize{n}": ours(check_sum, lossy, rounded, threads=n) for n in counts},
+    )
+    seconds |= race(1, **{f"mmap{counts[0]}": ours(cold_mmap, threads=counts[0])})
     drop_from_page_cache(raw)
     seconds["zarr"] = repeats * zarr_seconds(values, tolerance)
 
-    def row(name, ours, peer, unit, at_least=None):
-        rates = [f"{nbytes / seconds[key] / 1e9:.2f}" for key in (ours, peer)]
-        detail = f"{gib:g} GiB, {' against '.join(rates)} GB/s"
-        detail += " (zarr on 256 MiB)" * (peer == "zarr")
-        ratio = seconds[peer] / seconds[ours]
-        return Row(name, ratio, unit, at_least=at_least, threads=options.threads, detail=detail)
+    def rows(name, work, peer, unit, at_least=None, counts=counts):
+        for n in counts:
+            rates = [f"{nbytes / seconds[key] / 1e9:.2f}" for key in (f"{work}{n}", peer)]
+            detail = f"{gib:g} GiB, {' against '.join(rates)} GB/s"
+            detail += " (zarr on 256 MiB)" * (peer == "zarr")
+            ratio = seconds[peer] / seconds[f"{work}{n}"]
+            target = at_least if n == counts[0] else None
+            yield Row(name, ratio, unit, at_least=target, threads=n, detail=detail)
 
-    yield row("flash write, Raw", "write", "dd_write", "x dd", 0.85)
-    yield row("flash sum, Raw", "read", "dd_read", "x dd", 0.85)
-    yield row("flash sum, Raw, io='mmap', cold", "mmap", "dd_read", "x dd")
-    yield row("flash sum, Quantize", "quantize", "dd_read", "x dd", 5)
-    yield row("flash sum, Quantize", "quantize", "zarr", "x zarr with ZFP", 8)
+    yield from rows("flash write, Raw", "write", "dd_write", "x dd", 0.85)
+    yield from rows("flash sum, Raw", "read", "dd_read", "x dd", 0.85)
+    yield from rows("flash sum, Raw, io='mmap', cold", "mmap", "dd_read", "x dd", None, counts[:1])
+    yield from rows("flash sum, Quantize", "quantize", "dd_read", "x dd", 5)
+    yield from rows("flash sum, Quantize", "quantize", "zarr", "x zarr with ZFP", 8, counts[:1])
     yield memory_row("flash sum and update, resident", in_fresh_process(sweep_memory, raw), BUDGET)
     raw.unlink()
 

@@ -183,13 +183,28 @@ class MappedFlashArray(CompressedArray):
 
     @property
     def path(self) -> str:
-        """The absolute path of the file or device."""
+        """The absolute path of the file or device.
+
+        Examples
+        --------
+        >>> with ca.MappedFlashArray.create("named.ca", 3) as f:
+        ...     f.path.endswith("/named.ca")
+        True
+        """
         return self._store.file.device.path
 
     def close(self) -> None:
         """Commit, bring live copies and deferred results into RAM, and release the file.
 
         The array and all its views are then unusable. Closing again does nothing.
+
+        Examples
+        --------
+        >>> f = ca.MappedFlashArray.from_array("closed.ca", [1, 2])
+        >>> doubled = f * 2
+        >>> f.close()
+        >>> doubled.tolist()
+        [2, 4]
         """
         lifetime.close(self._store)
 
@@ -227,7 +242,7 @@ def reopen_v1(path: str, commit_id: bytes, options: Any, layout: Any) -> MappedF
 def codec_to_keep(array: CompressedArray) -> Codec:
     """Return the array's codec, unless a second pass through it could change the values."""
     codec, dtype = array._buffer.codec, array.dtype
-    repeatable = codec.rounds(dtype) or not codec.is_lossy(dtype)
+    repeatable = not codec.loses_when_encoding(dtype)
     return codec if repeatable and dtype == array._buffer.dtype else Lossless()
 
 
