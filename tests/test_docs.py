@@ -40,8 +40,9 @@ def test_docstrings(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ca.__all__)
-def test_every_public_name_has_an_example(name):
+def test_every_public_name_has_an_example_and_is_in_the_manual(name):
     assert ">>>" in getattr(ca, name).__doc__
+    assert re.search(rf"`ca\.{name}\b", (ROOT / "docs" / "api.md").read_text())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,5 @@
 import concurrent.futures
+import os
 
 import numpy as np
 import pytest
@@ -90,7 +91,7 @@ def test_eight_threads_of_mixed_work_match_the_oracle(build, tiny, cache_bytes):
     def work(thread):
         generator = np.random.default_rng(thread)
         ours, theirs = array[thread::8], dense[thread::8]
-        for _ in range(25):
+        for _ in range(int(os.environ.get("SOAK_STEPS", 25))):
             choice, number = generator.integers(7), int(generator.integers(24))
             for a in (ours, theirs):
                 match choice:
