@@ -5,6 +5,7 @@ import operator
 import os
 import pickle
 import sys
+import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from ..codecs.base import Array
 from ..lazy.elementwise import Elementwise, returning
-from ..lazy.execute import check_fits, to_dense
+from ..lazy.execute import check_fits, read_all, to_dense
 from ..lazy.layout import as_shape
 from ..lazy.sources import fetch
 from ..lazy.tiles import runs_of
@@ -38,6 +39,13 @@ def _as_scalar(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return convert(np.asarray(self) if self.size == 1 else self._layout.stand_in())
 
     return method
+
+
+def _refuse_mask_as_positions(caller: types.FrameType) -> None:
+    """pandas knows only its own and NumPy's masks; `iloc` would take rows 0 and 1 for any other."""
+    module = caller.f_globals.get("__name__", "")
+    if caller.f_code.co_name == "take" and module.startswith("pandas."):
+        raise TypeError("pandas would read this mask as positions; index with np.asarray(mask)")
 
 
 class Methods(Views):
@@ -140,7 +148,15 @@ class Methods(Views):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is not None and not copy:
             raise ValueError("a compressed array can't become an ndarray without a copy")
-        dense = to_dense(self._source())
+        if self.dtype.kind == "b" and dtype is not None and np.dtype(dtype) == np.intp:
+            _refuse_mask_as_positions(sys._getframe(1))
+        if self.flags.fnc:
+            # NumPy's functions go by memory order, as in `np.array(a.T).ravel("K")`.
+            check_fits(self.nbytes, "a dense copy", "work on slices of the array instead")
+            dense = np.empty(self.shape, self.dtype, "F")
+            read_all(self.T._source(), dense.T)
+        else:
+            dense = to_dense(self._source())
         if dtype is not None and np.dtype(dtype) != self.dtype:
             return dense.astype(dtype)
         # A write that could never reach this array must not seem to succeed.

@@ -10,7 +10,7 @@ from ..core import creation
 from ..core.array import CompressedArray
 from ..core.results import option_codec
 from ..lazy.layout import as_shape
-from .building import any_array, pointwise, stand_in
+from .building import any_array, compressed, pointwise, stand_in
 from .fallback import run_dense
 from .table import implements
 
@@ -110,7 +110,9 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *args: Any, **kwargs: A
 def banded(compare: Callable[..., Any], rows: int, columns: int, k: Any) -> Any:
     """Return the deferred matrix of `compare(row, column - k)`."""
     rows, columns = np.broadcast_to(0, (rows, columns)).shape
-    return pointwise(compare, np.arange(rows)[:, None], np.arange(columns) - k)
+    return pointwise(
+        compare, compressed(np.arange(rows))[:, None], compressed(np.arange(columns) - k)
+    )
 
 
 @implements(np.eye)

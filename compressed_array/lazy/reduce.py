@@ -10,7 +10,7 @@ from ..blocks.regions import Region
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from .sources import fetch
-from .tiles import map_tiles, tiles_of
+from .tiles import Tiles, map_tiles, tiles_of
 
 State = TypeVar("State")
 
@@ -62,13 +62,28 @@ def reduce_tiles(
     unfinished = _BYTES_OF_STATE * math.prod(shape[axis] for axis in kept)
     in_c_order = any(s.on_flash for s in sources) and unfinished <= current_options().memory // 4
     tiles = tiles_of(*sources, nbytes=nbytes, order=None if in_c_order else [*kept, *axes])
+
+    def state_of(region: Region) -> State:
+        with Scratch() as scratch:
+            return partial(region, *[fetch(source, region, scratch) for source in sources])
+
+    map_tiles(combining(tiles, axes, state_of, combine, finish), tiles, *sources)
+
+
+def combining(
+    tiles: Tiles,
+    axes: Sequence[int],
+    state_of: Callable[[Region], State],
+    combine: Callable[[State, State], State],
+    finish: Callable[[Region, State], object],
+) -> Callable[[Region], None]:
+    """Return the task that, once run on every tile, has reduced them over the sorted `axes`."""
+    kept = [axis for axis in range(len(tiles.shape)) if axis not in axes]
     count = math.prod(tiles.counts[axis] for axis in axes)
     trees: dict[tuple[int, ...], Tree[State]] = {}
 
     def reduce_one(region: Region) -> None:
-        with Scratch() as scratch:
-            state = partial(region, *[fetch(source, region, scratch) for source in sources])
-        rank = 0
+        state, rank = state_of(region), 0
         for axis in axes:
             place = (region[axis].start + tiles.phase[axis]) // tiles.sides[axis]
             rank = rank * tiles.counts[axis] + place
@@ -77,7 +92,7 @@ def reduce_tiles(
         if tree.add(rank, state):
             finish(tuple([region[axis] for axis in kept]), trees.pop(key).total)
 
-    map_tiles(reduce_one, tiles, *sources)
+    return reduce_one
 
 
 def reduce_all(

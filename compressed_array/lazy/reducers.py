@@ -82,6 +82,8 @@ class Sum(Reducer):
 
     def __init__(self, axes: tuple[int, ...], dtype: np.dtype[Any], skip_nan: bool = False) -> None:
         self.axes, self._skip_nan = axes, skip_nan
+        self.in_doubles = widened(dtype) == np.float64 and not skip_nan
+        """Whether this is a plain sum in float64."""
         self._dtype = None if dtype.kind == "m" else widened(dtype).type
         self.statistic = "sum" if dtype.kind == "f" else None
 
