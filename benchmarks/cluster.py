@@ -156,7 +156,7 @@ def numba_step(u):
 
 
 def stencil_speed():
-    plain = held(mirrored((512, 256, 256)).rechunk((128, 256, 256)))
+    plain = held(mirrored((512, 256, 256))[:, :128].rechunk({0: 128}))
     lossless = held(ca.compress_chunks(plain))
     lossy = held(ca.compress_chunks(plain, tolerance=tolerance_of(cube())))
 
@@ -196,7 +196,7 @@ def stencil_speed():
             "x Dask",
             at_least=3,
             threads=2,
-            detail=f"512 x 256 x 256: {seconds[chunks]:.2f} s against {seconds[peer]:.2f} s",
+            detail=f"512 x 128 x 256: {seconds[chunks]:.2f} s against {seconds[peer]:.2f} s",
         )
 
 

@@ -6,10 +6,8 @@ import math
 import pickle
 from typing import Any, Unpack
 
-import numpy as np
-
 from .._extras import require
-from ..blocks.regions import Region
+from ..blocks.regions import Region, whole
 from ..core.array import CompressedArray
 from ..core.buffer import StorageOptions, plan_storage
 from ..core.flash import MappedFlashArray
@@ -126,5 +124,5 @@ def compress_chunks(x: Any, **storage: Unpack[StorageOptions]) -> Any:
 
 def _compress(storage: StorageOptions, chunk: Any) -> CompressedArray:
     if isinstance(chunk, CompressedArray) and not storage:
-        return cut(chunk, tuple([slice(0, n) for n in np.shape(chunk)]))
+        return cut(chunk, whole(chunk.shape))
     return CompressedArray(chunk, **storage)

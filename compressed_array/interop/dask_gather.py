@@ -35,7 +35,8 @@ def each_chunk(x: Any, take: Callable[[Index, Any], None]) -> None:
     delayed = x.to_delayed()
     chunks = {index: delayed[index] for index in np.ndindex(x.numblocks)}
     schedule = dask.base.get_scheduler(collections=[x])
-    if hasattr(client := getattr(schedule, "__self__", None), "gather"):
+    client: Any = getattr(schedule, "__self__", None)
+    if hasattr(client, "gather"):
         futures = client.compute(list(chunks.values()), optimize_graph=False)
         places: dict[Any, list[Index]] = {}
         for index, future in zip(chunks, futures, strict=True):

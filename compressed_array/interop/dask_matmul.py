@@ -35,7 +35,7 @@ def dask_matmul(a: Any, b: Any) -> Any:
     check_sizes_known(b)
     nest, dtype = matmul_nest(a.shape, b.shape), product_dtype(a.dtype, b.dtype)
     inner = len(nest.lengths) - 1
-    a, b = _chunked(a, nest.operands[0], b, nest.operands[1]), b
+    a = _chunked(a, nest.operands[0], b, nest.operands[1])
     b = _chunked(b, nest.operands[1], a, nest.operands[0])
     # An axis that is broadcast belongs to no loop.
     left, right = (
@@ -53,7 +53,7 @@ def dask_matmul(a: Any, b: Any) -> Any:
     whole, part = carried(_product), carried(_partial_product)
     graph: dict[Any, Any] = {}
     for index in np.ndindex(*map(len, sides)):
-        at = dict(zip(nest.result, index, strict=True))
+        at: dict[Any, int] = dict(zip(nest.result, index, strict=True))
         rows, columns = (
             [
                 (x.name, *[k if loop == inner else at.get(loop, 0) for loop in axes])

@@ -46,6 +46,7 @@ class _Widened(NamedTuple):
 
     spans: list[_Span]
     own: slice
+    length: int
 
 
 def _widen(sides: Sequence[int], halo: int, periodic: bool) -> list[_Widened]:
@@ -62,7 +63,7 @@ def _widen(sides: Sequence[int], halo: int, periodic: bool) -> list[_Widened]:
             for chunk, (first, end) in enumerate(edges)
             if (met := overlap(slice(low, high), turn + first, turn + end))
         ]
-        widened.append(_Widened(spans, slice(start - low, stop - low)))
+        widened.append(_Widened(spans, slice(start - low, stop - low), high - low))
     return widened
 
 
@@ -87,7 +88,7 @@ def _time_block(chunks: Sequence[Sequence[int]], job: StencilJob) -> int:
     # Halos no wider than a chunk keep a task's memory near that of its chunk.
     most = min([max(sides) // (2 * reach) for sides, reach, _ in axes if reach], default=job.steps)
     lengths = {math.ceil(job.steps / passes) for passes in range(1, min(job.steps, 1024) + 1)}
-    return min({min(length, max(1, most)) for length in sorted(lengths)}, key=cost)
+    return min(sorted({min(length, max(1, most)) for length in lengths}), key=cost)
 
 
 def advance_dask(u: Any, job: StencilJob) -> StencilRun:
@@ -171,7 +172,7 @@ def _plan(
     u: Any, fields: Sequence[Any], axes: Sequence[Sequence[_Widened]], job: StencilJob, passes: int
 ) -> StencilPlan:
     """Return the plan of the whole run, or raise now if the largest chunk can't be advanced."""
-    lengths = [[widened.spans[-1].place.stop for widened in axis] for axis in axes]
+    lengths = [[widened.length for widened in axis] for axis in axes]
     shape = tuple(map(max, lengths))
     problem = make_problem(shape, job.steps, u.dtype, job.rule.radius, job.boundaries, None)
     others = sum(field.dtype.itemsize for field in fields)
@@ -200,7 +201,7 @@ def _halo(part: Region, chunk: Any) -> Any:
 
 
 def _assembled(pieces: Sequence[Any], widened: Sequence[_Widened], dense: bool) -> Any:
-    shape, dtype = tuple([axis.spans[-1].place.stop for axis in widened]), pieces[0].dtype
+    shape, dtype = tuple([axis.length for axis in widened]), pieces[0].dtype
     target: Source = (
         Dense(np.empty(shape, dtype)) if dense else plan_storage(shape, dtype, {}).in_ram()
     )
@@ -214,7 +215,7 @@ def _assembled(pieces: Sequence[Any], widened: Sequence[_Widened], dense: bool) 
 def _advance_chunk(job: StencilJob, widened: Sequence[_Widened], *arrays: Sequence[Any]) -> Any:
     """Return a chunk after one pass, given the pieces of the field and of each coefficient."""
     memory = current_options().memory
-    shape = tuple([axis.spans[-1].place.stop for axis in widened])
+    shape = tuple([axis.length for axis in widened])
     dense = _dense_bytes(shape, sum(pieces[0].dtype.itemsize for pieces in arrays), memory)
     field, *coefficients = [_assembled(pieces, widened, dense > 0) for pieces in arrays]
     advance(
