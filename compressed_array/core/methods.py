@@ -123,14 +123,16 @@ class Methods(Views):
         if size == self.size:
             self.shape = shape
             return
-        if self.base is not None or self._buffer.readable().on_flash:
+        plan = plan_storage(shape, self.dtype, {"codec": self._buffer.codec})
+        resized, kept = in_ram(Buffer(plan.in_ram())), slice(sorted([size, self.size])[0])
+        # A copy of a flash array also reads from the file, but is an array in RAM.
+        in_file = self._buffer.readable().on_flash and type(self) is not type(resized)
+        if self.base is not None or in_file:
             raise ValueError("cannot resize this array: it does not own its data")
         if refcheck and sys.getrefcount(self._buffer) > 2:
             raise ValueError(
                 "cannot resize an array that has views; use np.resize or refcheck=False"
             )
-        plan = plan_storage(shape, self.dtype, {"codec": self._buffer.codec})
-        resized, kept = in_ram(Buffer(plan.in_ram())), slice(sorted([size, self.size])[0])
         resized.reshape(-1)[kept] = self.reshape(-1)[kept]
         self._attach(resized._buffer)
 
