@@ -16,7 +16,7 @@ TERABYTE = (2**12, 2**12, 2**13)
 SQUARE = (2**14, 2**14)
 LONG_OPERATIONS = {
     "std": lambda a: np.sin(a).std(),
-    "in place": lambda a: [a.__iadd__(0) for _ in range(99)],
+    "in place": lambda a: a.__imul__(1),
     "flush": lambda a: np.sin(a).flush(),
     "matmul": lambda a: a @ a,
     "stencil": lambda a: ca.stencil(a, lambda u: u[0, 0] + 0 * u[1, 0], 9999),
@@ -52,11 +52,11 @@ def seconds_to_stop(operation, array, after):
 def interrupts():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     SCRATCH.mkdir(exist_ok=True)
-    array = ca.fromfunction(lambda i, j: (i * j) % 1000, SQUARE, tolerance=0.25)
+    array = ca.fromfunction(lambda i, j: i + j, SQUARE, tolerance=0.25)
     total, delays = array.sum(), {}
     for name, operation in LONG_OPERATIONS.items():
         operation(array[:300, :300].copy())
-        delays[name] = max(seconds_to_stop(operation, array, after) for after in (0.3, 1.5))
+        delays[name] = max(seconds_to_stop(operation, array, after) for after in (0.3, 1.2))
         assert array.sum() == total, name
     (SCRATCH / "interrupted.ca").unlink(missing_ok=True)
     return Row(

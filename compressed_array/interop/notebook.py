@@ -16,6 +16,12 @@ _RAMP = np.array([(86, 92, 190), (42, 150, 170), (84, 190, 110), (226, 205, 60)]
 _EMPTY = "#8884"
 _WIDTH, _HEIGHT, _GAP, _LEGEND = 400, 230, 8, 62
 _LARGEST_CELL = 28
+_LINE_WIDTH = 110
+# JupyterLab gives a `pre` in HTML output the font of prose.
+_VALUES_STYLE = (
+    "font:12px/1.3 monospace;white-space:pre;margin:8px 0 0;max-height:15em;overflow:auto;"
+    "scrollbar-color:#888 transparent"
+)
 
 
 def array_html(array: Any) -> str:
@@ -23,12 +29,12 @@ def array_html(array: Any) -> str:
     parts = [summary(array)._repr_html_()]
     if (storage := array._buffer.storage) is not None and storage.grid.count:
         parts.append(_drawing(block_map(storage), storage.grid.count))
-    values = html.escape(format_values(array))
+    values = html.escape(format_values(array, max_line_width=_LINE_WIDTH))
     return (
         '<div class="compressed-array">'
         '<div style="display:flex;flex-wrap:wrap;gap:8px 24px;align-items:flex-start">'
         f"{''.join(parts)}</div>"
-        f'<pre style="max-height:14em;overflow:auto;margin:8px 0 0">{values}</pre></div>'
+        f'<pre style="{_VALUES_STYLE}">{values}</pre></div>'
     )
 
 

@@ -45,6 +45,7 @@ def plot(array: Any, pixels: int, style: dict[str, Any]) -> Any:
     else:
         figure.colorbar(axes[0].imshow(values.astype(float), **placement | style), ax=axes[0])
     axes[0].set_title(title)
+    axes[0].locator_params("x", nbins=5)
     if array._buffer.is_deferred:
         axes[1].set_title("deferred: no blocks until flush()")
         axes[1].set_axis_off()

@@ -111,6 +111,12 @@ def test_what_needs_a_copy_says_so():
             call()
 
 
+def test_eigenvalues_are_complex_even_where_numpys_are_real():
+    x = xp.asarray([[2, 0], [0, 3]], dtype=xp.float32)
+    check(xp.linalg.eigvals(x), np.array([2, 3], "c8"))
+    check(xp.linalg.eig(x).eigenvectors, np.eye(2, dtype="c8"))
+
+
 def test_a_terabyte_is_never_dense():
     x = xp.where(xp.eye(2**18, 2**19) > 0, xp.ones((2**18, 2**19)) * 3, 0.0)
     assert float(xp.sum(x[-100:, 2**18 - 100 : 2**18])) == 300

@@ -55,7 +55,7 @@ def test_any_array_prints_numpys_values(pair):
         assert str(array.T) == str(dense.T)
         values = np.array2string(dense, separator=",")
         assert "".join(values.split()) in "".join(repr(array).split())
-        assert parsed(array).find("pre").text == np.array2string(dense)
+        assert parsed(array).find("pre").text == np.array2string(dense, 110)
 
 
 def test_repr_names_the_storage(build):
