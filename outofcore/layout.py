@@ -1,6 +1,10 @@
 """The bytes of format 1: headers, entries and table pages. docs/format.md describes them."""
 
 import dataclasses
+import functools
+import itertools
+import math
+import operator
 import struct
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -41,6 +45,9 @@ class Entry(NamedTuple):
     birth: int  # the epoch in which it was written: see `space`
     checksum: int
     inline: bytes = b""
+
+
+_new_entry = functools.partial(tuple.__new__, Entry)  # `Entry._make`, with no Python call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,9 +116,18 @@ def _parse_header(slot: bytes, name: str) -> Header | None:
 
 
 def _fits(entry: Entry, longest: int, end: int, epoch: int) -> bool:
-    _, length, offset, birth, _, _ = entry
-    inside = DATA_START <= offset <= end - length and offset % ALIGNMENT == 0
-    return inside and 0 < length <= longest and birth <= epoch
+    return _all_fit([[entry.length], [entry.offset], [entry.birth]], longest, end, epoch)
+
+
+def _all_fit(columns: list[list[int]], longest: int, end: int, epoch: int) -> bool:
+    lengths, offsets, births = columns
+    return not offsets or (
+        min(offsets) >= DATA_START
+        and max(map(operator.add, offsets, lengths)) <= end
+        and math.gcd(ALIGNMENT, *offsets) == ALIGNMENT
+        and 0 < min(lengths) <= max(lengths) <= longest
+        and max(births) <= epoch
+    )
 
 
 def pack_page(entries: Mapping[int, Entry]) -> tuple[bytes, int]:
@@ -127,19 +143,28 @@ def parse_page(page: bytes, source: Entry, leaf: bool, end: int) -> dict[int, En
     position = _COUNT.size + ENTRY_SIZE * int.from_bytes(page[: _COUNT.size], "little")
     if position > len(page) or checksum(page[:position]) != source.checksum:
         raise FileFormatError("a page of the block table fails its checksum")
-    longest = MAX_STREAM if leaf else _MAX_PAGE
-    entries, previous = {}, -1
-    for slot, tag, length, offset, birth, digest in _ENTRY.iter_unpack(
-        page[_COUNT.size : position]
+    # Whole columns at a time: a sweep over small streams spends much of its time here.
+    rows = _ENTRY.iter_unpack(page[_COUNT.size : position])
+    if not (columns := list(zip(*rows, strict=True))):
+        return {}
+    slots, tags, lengths, offsets, births, digests = columns
+    inline = [b""] * len(slots)
+    possible = True
+    if leaf and not all(offsets):
+        for row, length in enumerate(lengths):
+            if not offsets[row]:
+                inline[row] = page[position : position + length]
+                position += length
+                possible &= length <= MAX_INLINE and position <= len(page)
+        placed = [list(itertools.compress(column, offsets)) for column in columns[2:5]]
+    else:
+        placed = [list(column) for column in columns[2:5]]
+    if not (
+        possible
+        and _all_fit(placed, MAX_STREAM if leaf else _MAX_PAGE, end, source.birth)
+        and all(map(operator.lt, slots, (*slots[1:], PAGE_SLOTS)))
+        and (all(tags) if leaf else not any(tags))
     ):
-        if leaf and not offset:
-            entry = Entry(tag, length, 0, birth, digest, page[position : position + length])
-            position += length
-            possible = length <= MAX_INLINE and position <= len(page)
-        else:
-            entry = Entry(tag, length, offset, birth, digest)
-            possible = _fits(entry, longest, end, source.birth)
-        if not (possible and previous < slot < PAGE_SLOTS and bool(tag) == leaf):
-            raise FileFormatError("a page of the block table holds an impossible entry")
-        entries[slot], previous = entry, slot
-    return entries
+        raise FileFormatError("a page of the block table holds an impossible entry")
+    fields = zip(tags, lengths, offsets, births, digests, inline, strict=True)
+    return dict(zip(slots, map(_new_entry, fields), strict=True))

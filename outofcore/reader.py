@@ -110,6 +110,8 @@ class Reader:
         if not self._hinted:
             return
         window, size = self._traffic.window(), self._traffic.request_size()
+        if not self._device.writable:
+            window *= 2  # write-behind's share
         while self._hinted and sum(request.size for request in self._ahead) + size <= window:
             batch: list[Entry] = []
             total = 0
