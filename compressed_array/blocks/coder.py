@@ -1,9 +1,10 @@
 """Blocks on their way between arrays and the store."""
 
+import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,14 @@ class Coder:
         if summary is not None:
             self._count_decodes([block for block in found if block], time.perf_counter() - start)
         return summary
+
+    @contextlib.contextmanager
+    def decoding(self, streams: Sequence[bytes | memoryview]) -> Iterator[None]:
+        """Count QUANTIZE streams that the caller decodes itself."""
+        start = time.perf_counter()
+        yield
+        encoded = [(Tag.QUANTIZE, stream) for stream in streams]
+        self._count_decodes(encoded, time.perf_counter() - start)
 
     def _count_decodes(self, encoded: Sequence[Encoded], seconds: float) -> None:
         nbytes = self._traffic(encoded)

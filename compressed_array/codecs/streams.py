@@ -51,6 +51,9 @@ def use_path(setting: str) -> str:
     return name
 
 
+DECODE_ADDRESS = int(ffi.cast("uintptr_t", ffi.addressof(lib, "batch_decode")))
+"""For native loops that decode as they go."""
+
 lib.batch_setup(id(np.ndarray))
 PATH = use_path(os.environ.get(_PATH_VARIABLE, ""))
 
@@ -76,7 +79,7 @@ class _Idle(threading.local):
 _idle = _Idle()
 
 
-def _run_batch(
+def run_batch(
     function: Callable[..., int],
     items: tuple[Any, ...],
     *arguments: Any,
@@ -127,7 +130,7 @@ def encode_streams(blocks: Sequence[Array], rounding: Rounding) -> list[Encoded 
             encoded.append((tag, memory[start:stop]) if length else None)
             start = stop
 
-    _run_batch(lib.batch_encode, tuple(blocks), *rounding, lengths, collect=collect)
+    run_batch(lib.batch_encode, tuple(blocks), *rounding, lengths, collect=collect)
     return encoded
 
 
@@ -137,7 +140,7 @@ def decode_streams(streams: Sequence[bytes | memoryview], outs: Sequence[Array])
         raise ValueError(f"{len(streams)} streams can't fill {len(outs)} blocks")
     if not outs or outs[0].dtype in NATIVE_DTYPES:
         targets = tuple(outs)
-        return _run_batch(lib.batch_decode, tuple(streams), id(targets))
+        return run_batch(lib.batch_decode, tuple(streams), id(targets))
     for stream, out in zip(streams, outs, strict=True):
         carried = np.empty(out.shape, carrier_of(out.dtype))
         decode_streams([stream], [carried])
@@ -163,7 +166,7 @@ def summarize_streams(
     results = np.empty((len(counts), 2) if statistic == "moments" else len(counts))
     streams = tuple([stream for _, stream in encoded])
     target = ffi.from_buffer("double[]", results)
-    _run_batch(lib.batch_summarize, streams, counts, dtype.itemsize, _STATISTICS[statistic], target)
+    run_batch(lib.batch_summarize, streams, counts, dtype.itemsize, _STATISTICS[statistic], target)
     return results
 
 

@@ -13,6 +13,7 @@ from ..lazy.reduce import reduce_tiles
 from ..lazy.reducers import Reducer
 from ..lazy.sources import broadcast
 from ..lazy.summaries import reduce_stored
+from ..lazy.sums import sum_blocks
 from ..lazy.tiles import tile_bytes
 from ..lazy.view import sliced
 from .computing import ErrorsOnce, Output, is_trivial, ones_for, source_of, unordered
@@ -92,6 +93,8 @@ class Reduction:
                 if state is not None:
                     finish((), state)
                     return
+            if len(self.sources) == 1 and sum_blocks(self.sources[0], reducer, finish):
+                return
             nbytes = tile_room(self.sources[0], reducer.width)
             reduce_tiles(self.sources, self.axes, reducer.partial, reducer.combine, finish, nbytes)
 

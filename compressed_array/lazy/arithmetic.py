@@ -81,15 +81,15 @@ class Chain:
                 ffi.new("Instruction[]", code),
                 ffi.new("double[]", list(map(float, constants))),
             )
-            self._program = ffi.new(
+            self.program = ffi.new(
                 "Program *", (*self._tables, len(code), len(constants), dtype.itemsize)
             )
         heeded = sum(flag for name, flag in _ERRORS.items() if errors[name] != "ignore")
-        self._needs_numpy = heeded | lib.UNSUITED
+        self.needs_numpy = heeded | lib.UNSUITED
 
     def __call__(self, *tiles: Array, out: Array) -> None:
         arrays = (out, *tiles)
-        if lib.run_program(self._program, id(arrays)) & self._needs_numpy:
+        if lib.run_program(self.program, id(arrays)) & self.needs_numpy:
             # NumPy gives the warnings, and takes the layouts that the native loop doesn't.
             with Scratch() as scratch:
                 slots = [*arrays, *self._constants]

@@ -130,7 +130,7 @@ class _Program:
         if id(operand) in seen:
             return int(seen[id(operand)][0])
         fused = type(operand) is Elementwise and operand.shape == self._shape
-        kernel, parts = _as_chain(operand) if fused else (copy_kernel, [])
+        kernel, parts = as_chain(operand) if fused else (copy_kernel, [])
         arguments = [self._add(part, leaves, seen) for part in parts]
         number = len(self._initial)
         self._initial.append(None if isinstance(operand, Source) else operand)
@@ -182,7 +182,7 @@ def _unwrapped(operand: Any) -> Any:
     return operand.source if type(operand) is Cell else operand
 
 
-def _as_chain(root: Elementwise) -> tuple[Kernel, Sequence[Any]]:
+def as_chain(root: Elementwise, shortest: int = 2) -> tuple[Kernel, Sequence[Any]]:
     """Return a kernel and its operands: one for all the arithmetic that ends in `root`, if any."""
     arrays: dict[int, Any] = {}
     constants: dict[int, Any] = {}
@@ -204,7 +204,7 @@ def _as_chain(root: Elementwise) -> tuple[Kernel, Sequence[Any]]:
             (arrays if isinstance(node, Source) else constants)[id(node)] = node
 
     visit(root)
-    if len(links) > 1:
+    if len(links) >= shortest:
         numbers = {key: n for n, key in enumerate([*arrays, *constants, *links])}
         numbered = [(f, [numbers[id(part)] for part in parts]) for f, parts in links.values()]
         chain = Chain(numbered, len(arrays), list(constants.values()), root.dtype, root.errors)

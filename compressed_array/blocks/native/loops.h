@@ -26,3 +26,10 @@ typedef struct {
 /* Run float arithmetic on arrays that broadcast to the first, which takes the result.
  * Return the floating-point errors met, or UNSUITED if nothing was done. */
 int run_program(const Program *program, uintptr_t arrays);
+
+/* A batch function, as in the codec's batch.h; `decode` is the address of its batch_decode.
+ * Each job is ((stream,), (block,), (values, block), sums), all contiguous. The block is decoded,
+ * the program if there is one makes the values, and their middle axis of three is added to the
+ * float64 sums. `errors` gathers what run_program returns, and UNSUITED if a sum met an error. */
+size_t sum_blocks(void *work, size_t first, uintptr_t jobs, uintptr_t decode,
+                  const Program *program, int *errors);
