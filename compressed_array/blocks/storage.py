@@ -101,8 +101,11 @@ class Storage(Source):
                     for touch, entry in zip(missed, entries, strict=True):
                         cache.admit(touch[0], entry)
                         decoded.append((touch, entry.data))
-        finally:
             release_blocks()
+        except BaseException:
+            # Not `finally`: Ctrl-C may land on entering the release itself.
+            release_blocks()
+            raise
         if bypassing:
             indices = [touch[0] for touch in bypassing]
             if self._tiled:
@@ -154,9 +157,12 @@ class Storage(Source):
                         claim_blocks(self.cache, [touch[0] for touch in direct])
                 if direct:
                     self._edit_directly(direct, edit, values)
-            finally:
                 self._snapshot = None
                 release_blocks()
+            except BaseException:
+                self._snapshot = None
+                release_blocks()
+                raise
         if values is not None:
             self.check_thrashing(region)
 

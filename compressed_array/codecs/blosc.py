@@ -25,6 +25,14 @@ def _prepare() -> None:
     multiprocessing.set_start_method(chosen, force=True)
 
 
+def release_blosc_lock() -> None:
+    """Call after Ctrl-C, which lands just before numcodecs would release its lock."""
+    _prepare()
+    lock = blosc.get_mutex()
+    if lock is not None and lock._semlock._is_mine():
+        lock.release()
+
+
 def encode_blosc(block: Array) -> Encoded:
     """Return the BLOSC stream, or the RAW one if that is no larger."""
     _prepare()
@@ -34,10 +42,14 @@ def encode_blosc(block: Array) -> Encoded:
     unit = block.itemsize // 2 if block.dtype.kind == "c" else block.itemsize
     unit = unit if unit <= blosc.MAX_TYPESIZE else 1
     length = _FRAME_BYTES // unit * unit
-    frames = [
-        blosc.compress(data[start : start + length], b"lz4", 5, blosc.SHUFFLE, length, unit)
-        for start in range(0, data.size, length)
-    ]
+    try:
+        frames = [
+            blosc.compress(data[start : start + length], b"lz4", 5, blosc.SHUFFLE, length, unit)
+            for start in range(0, data.size, length)
+        ]
+    except BaseException:
+        release_blosc_lock()
+        raise
     if sum(map(len, frames)) < data.size:
         return Tag.BLOSC, b"".join(frames)
     return encode_raw(block) if block.flags.c_contiguous else (Tag.RAW, data.data.toreadonly())

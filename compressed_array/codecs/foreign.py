@@ -8,6 +8,7 @@ import numpy as np
 from numcodecs.compat import ensure_contiguous_ndarray
 
 from .base import Array, Codec, Decoder, Encoded, Tag
+from .blosc import release_blosc_lock
 from .lossless import Lossless
 from .raw import as_bits, as_bytes, encode_constant, fill_from_bytes
 
@@ -35,6 +36,9 @@ class Foreign(Codec):
             raise
         except Exception as error:
             fault = f"fails on a block ({type(error).__name__}: {error})"
+        except BaseException:
+            release_blosc_lock()
+            raise
         self._warn_once(fault)
         return Lossless().encode_blocks([block])[0]
 
