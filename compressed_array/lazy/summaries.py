@@ -10,7 +10,7 @@ from .._threads import parallel_map, thread_count
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..blocks.storage import Storage
-from ..codecs import Quantize
+from ..codecs import Quantize, Raw
 from ..codecs.base import Array
 from .elementwise import Cell
 from .reduce import Tree
@@ -18,7 +18,9 @@ from .reducers import Reducer
 from .tiles import tile_bytes
 
 _BATCH_TILES = 16
+_IN_PLACE_TILES = 2
 _LARGEST_BATCH = 1024
+_BLOCKS_AHEAD = 512  # only hints: the file decides how many bytes it reads ahead
 
 
 def reduce_stored(source: Source, reducer: Reducer) -> Any:
@@ -33,18 +35,26 @@ def reduce_stored(source: Source, reducer: Reducer) -> Any:
     written = np.fromiter((index for index, _ in storage.store.sizes()), np.int64)
     native = isinstance(storage.codec, Quantize) and storage.dtype in (np.float32, np.float64)
     statistic = reducer.statistic if native else None
-    if statistic is None and 2 * written.size > storage.grid.count:
+    in_place = storage.on_flash and isinstance(storage.codec, Raw)  # in the I/O buffers
+    if statistic is None and not in_place and 2 * written.size > storage.grid.count:
         return None
     block_bytes = storage.grid.block_size * storage.width
-    length = max(1, min(_LARGEST_BATCH, _BATCH_TILES * tile_bytes() // block_bytes))
+    tiles = _IN_PLACE_TILES if in_place else _BATCH_TILES
+    length = max(1, min(_LARGEST_BATCH, tiles * tile_bytes() // block_bytes))
     starts = range(0, written.size, length)
     tree: Tree[Any] = Tree(len(starts), reducer.combine)
-    ahead = thread_count() * length
+    ahead = thread_count() * length + _BLOCKS_AHEAD
 
     def reduce_batch(start: int) -> int:
         indices = written[start : start + length].tolist()
         if storage.on_flash:
-            storage.store.prefetch(written[start and start + ahead :][:length].tolist())
+            coming = written[start and start + ahead : start + ahead + length]
+            storage.store.prefetch(coming.tolist())
+        if in_place:
+            blocks = storage.coder.peek(indices)
+            parts = [_flat_state(block, reducer) for block in blocks]
+            tree.add(start // length, functools.reduce(reducer.combine, parts))
+            return sum(block.size for block in blocks)
         sizes = np.array([math.prod(storage.grid.stored_shape(index)) for index in indices])
         summary = storage.coder.summarize(indices, statistic) if statistic else None
         state = None if summary is None else reducer.from_summary(summary, sizes)
