@@ -1,10 +1,11 @@
 """Stencils: Blk-Tune against its poster, and the kernel against Devito, in RAM and out of it."""
 
 import dataclasses
+import functools
 import math
 import os
-import statistics
 import time
+import zlib
 
 import numpy as np
 from compressed_array.outofcore.paper_preset import paper_cost
@@ -13,7 +14,7 @@ from compressed_array.outofcore.sizes import format_size
 import compressed_array as ca
 from compressed_array.core.stencil_tuning import make_problem
 
-from .harness import MIB, SCRATCH, Mirrored, Row, cube, field, race, tolerance_of
+from .harness import MIB, SCRATCH, Row, cube, field, race, tolerance_of
 
 GIB, THREADS = 2**30, 2
 CENTRE, NEIGHBOUR = 0.4, 0.1
@@ -73,9 +74,9 @@ class Devito:
         self.blocks = {name: size for name, size in tuned.items() if name.endswith("blk0_size")}
         u.data[:] = values
 
-    def advance(self, steps):
+    def advance(self, steps, threads=THREADS):
         """Take an even number of steps, so that the result is in the first buffer."""
-        self.operator.apply(time_M=steps - 1, nthreads=THREADS, **self.blocks)
+        self.operator.apply(time_M=steps - 1, nthreads=threads, **self.blocks)
         return self.u.data[0]
 
 
@@ -118,17 +119,66 @@ def against_hand_picked(u, steps):
     )
 
 
-def out_of_core(u, steps, memory, tolerance=0):
-    """Return the rate and a description of one run, having checked a corner of its result."""
-    kept = 8
-    corner = tuple(slice(0, min(steps + kept + 1, n)) for n in u.shape)
-    wanted = ca.stencil(np.array(u[corner]), WEIGHTS, steps).result[:kept, :kept, :kept]
-    run = ca.stencil(u, WEIGHTS, steps, memory=memory)
-    passes = math.ceil(steps / run.plan.time_block)
-    assert np.abs(np.asarray(u[:kept, :kept, :kept]) - wanted).max() <= passes * tolerance
-    rate = u.size * steps / run.seconds
-    moved = format_size(run.bytes_read + run.bytes_written)
-    return rate, f"{rate / 1e9:.2f} G updates/s, {passes} passes, {moved} moved"
+def against_devito(u, steps):
+    """Yield the rows, and return our rate and Devito's on two threads."""
+    devito = Devito(u)
+    np.testing.assert_allclose(ca.stencil(u, WEIGHTS, 4).result, devito.advance(4), atol=1e-12)
+    for threads, repeats, target in [(1, 1, None), (THREADS, 3, 1.5)]:
+        with ca.options(threads=threads):
+            seconds = race(
+                repeats,
+                ours=lambda: ca.stencil(u, WEIGHTS, steps),
+                peer=functools.partial(devito.advance, steps, threads),
+            )
+        ours, peer = (u.size * steps / seconds[name] for name in ("ours", "peer"))
+        detail = f"{ours / 1e9:.2f} against {peer / 1e9:.2f} G updates/s"
+        name = f"7 points on an ndarray, {format_size(u.nbytes)}"
+        yield Row(name, ours / peer, "x Devito", target, threads=threads, detail=detail)
+    return ours, peer
+
+
+def digests(u):
+    return [zlib.crc32(np.asarray(u[z : z + 8])) for z in range(0, len(u), 8)]
+
+
+def out_of_core(values, steps, memory, small_rate, peer_rate):
+    """Advance the same field in RAM and in `memory`; the larger in-RAM rate is the yardstick."""
+    blocks = ca.tune_stencil(values.shape, steps, memory=memory).storage_block_shape
+    path, tolerance = SCRATCH / "stencil.ca", tolerance_of(cube())
+    size = f"{format_size(values.nbytes)} in {format_size(memory)}"
+    updates, runs = values.size * steps, {}
+    lossy = ca.CompressedArray(values, tolerance=tolerance, block_shape=blocks)
+    try:
+        with ca.MappedFlashArray.from_array(path, values, overwrite=True, block_shape=blocks) as f:
+            runs["on flash, Raw"] = ca.stencil(f, WEIGHTS, steps, memory=memory)
+            from_flash, start = digests(f), time.process_time()
+            moving = ca.stencil(f, np.ones((1, 1, 1)), 1, memory=memory).seconds
+            busy = time.process_time() - start
+    finally:
+        path.unlink(missing_ok=True)
+    lossless = ca.CompressedArray(values, block_shape=blocks)
+    in_ram = ca.stencil(values, WEIGHTS, steps).seconds
+    runs["CompressedArray, Quantize"] = run = ca.stencil(lossy, WEIGHTS, steps, memory=memory)
+    roundings = 1 + math.ceil(steps / run.plan.time_block)
+    assert np.abs(np.asarray(lossy[::97]) - values[::97]).max() <= roundings * tolerance
+    assert from_flash == digests(values)
+    values = None  # a pass holds the lossless field twice
+    runs["CompressedArray, Lossless"] = ca.stencil(lossless, WEIGHTS, steps, memory=memory)
+    assert from_flash == digests(lossless)
+
+    best = max(small_rate, updates / in_ram)
+    for name, run in runs.items():
+        rate, passes = updates / run.seconds, math.ceil(steps / run.plan.time_block)
+        detail = (
+            f"{rate / 1e9:.2f} against {best / 1e9:.2f} G updates/s; {run.seconds:.1f} s, and "
+            f"{in_ram:.1f} s for this field as an ndarray; {passes} passes, "
+            f"{format_size(run.bytes_read + run.bytes_written)} moved"
+        )
+        yield Row(f"{name}, {size}", rate / best, "x in RAM", 0.9, threads=THREADS, detail=detail)
+    on_flash = updates / runs["on flash, Raw"].seconds
+    yield Row(f"on flash, Raw, {size}", on_flash / peer_rate, "x Devito in RAM", 1, threads=THREADS)
+    name, detail = "on flash, Raw: a pass that only copies", f"{busy:.1f} s of processor time"
+    yield Row(name, moving, "s", threads=THREADS, detail=detail)
 
 
 def run(shrink=1):
@@ -136,37 +186,7 @@ def run(shrink=1):
     yield from table_1()
     with ca.options(threads=THREADS):
         u, steps = field((512 // shrink, 512, 256)), 64
-        devito = Devito(u)
-        np.testing.assert_allclose(ca.stencil(u, WEIGHTS, 4).result, devito.advance(4), atol=1e-12)
-        seconds = race(
-            3, ours=lambda: ca.stencil(u, WEIGHTS, steps), peer=lambda: devito.advance(steps)
-        )
-        ours, peer = (u.size * steps / seconds[name] for name in ("ours", "peer"))
-        detail = f"{ours / 1e9:.2f} against {peer / 1e9:.2f} G updates/s"
-        name = f"7 points on an ndarray, {format_size(u.nbytes)}"
-        yield Row(name, ours / peer, "x Devito", at_least=1.5, threads=THREADS, detail=detail)
-        devito = None
+        rates = yield from against_devito(u, steps)
         yield against_hand_picked(u, steps)
-
-        def in_ram_rate():
-            return u.size * steps / ca.stencil(u, WEIGHTS, steps).seconds
-
-        values, memory = Mirrored((2048 // shrink, 512, 512)), 256 * MIB
-        blocks = ca.tune_stencil(values.shape, 100, memory=memory).storage_block_shape
-        path, rates = SCRATCH / "stencil.ca", [ours, in_ram_rate()]
-        try:
-            with ca.MappedFlashArray.from_array(
-                path, values, overwrite=True, block_shape=blocks
-            ) as f:
-                results = {"on flash, Raw": out_of_core(f, 100, memory)}
-        finally:
-            path.unlink(missing_ok=True)
-        tolerance = tolerance_of(cube())
-        a = ca.CompressedArray(values, tolerance=tolerance, block_shape=blocks)
-        results["CompressedArray, Quantize"] = out_of_core(a, 100, memory, tolerance)
-        in_ram = statistics.median([*rates, in_ram_rate()])
-    size = f"{format_size(a.nbytes)} in {format_size(memory)}"
-    for name, (rate, detail) in results.items():
-        yield Row(f"{name}, {size}", rate / in_ram, "x in RAM", 0.9, threads=THREADS, detail=detail)
-    on_flash = results["on flash, Raw"][0]
-    yield Row(f"on flash, Raw, {size}", on_flash / peer, "x Devito in RAM", 1, threads=THREADS)
+        del u
+        yield from out_of_core(field((2048 // shrink, 512, 512)), 100, 256 * MIB, *rates)

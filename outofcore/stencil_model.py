@@ -22,12 +22,14 @@ SKEWED_AXES = {"wavefront": 1, "skewed": 2, "overlapped": 0}
 LINE_BYTES = 64
 _PIECE_BYTES, _PIECE_SHARE = 2**20, 128
 _WINDOW_SHARE, _WINDOW_LIMITS = 64, (2**17, 2**25)  # as in `Traffic`
+_STAGGER = 331  # as in the kernel's `Window`
 _STAGE_BYTES, _FREE_STAGES, _MOST_BOOKKEEPING = 700, 256, 2**18  # Python's objects
 
 # Nominal seconds. Only their ratios matter, and those vary little between machines.
 _FLASH_BYTE, _FRESH_BYTE = 0.5e-9, 0.25e-9
-_UPDATE_BYTE = 0.07e-9  # on one core, for each byte of an element, with its neighbours in cache
+_UPDATE_BYTE = 0.05e-9  # on one core, for each byte of an element, with its neighbours in cache
 _REFILL = 2.0  # the updates that it costs to bring a cell from DRAM to the cache
+_DEEPEST = 24  # planes; a thicker slab no longer keeps its faces in the last cache
 _ROW = 20  # the updates that it costs to start a row
 _BLOCK, _PASS = 2e-4, 5e-4
 
@@ -163,12 +165,15 @@ def predict(
         traffic = read * (problem.itemsize + problem.coefficient_bytes) + problem.nbytes
         computed = steps * math.prod(axis.computed for axis in axes)
         # A cell comes from DRAM once for as many steps as it stays in a slab.
-        refills = 1 / steps + (problem.radius[0] / axes[0].side if len(axes) > 1 else 0)
-        if len(axes) == 3:
-            refills = refills + problem.radius[1] / axes[1].side
-        # A face is copied out and in again, in both buffers.
+        refills: Any = 1 / steps
+        if len(axes) == 2:
+            refills += problem.radius[0] / axes[0].side
+        elif len(axes) == 3:
+            depth = np.minimum(axes[0].side, _DEEPEST * max(problem.radius[0], 1))
+            refills += problem.radius[0] / depth + problem.radius[1] / axes[1].side
+        # A face is copied out and in again, in both buffers, by one thread.
         faces = sum(a.face * (a.stages - 1) / a.computed for a in axes[len(axes) > 1 :])
-        refills = refills + 4 * faces / steps
+        refills = refills + 4 * problem.threads * faces / steps
         rows = _ROW * axes[-1].stages / axes[-1].computed
         update = _UPDATE_BYTE * problem.itemsize / problem.threads * (1 + _REFILL * refills + rows)
         overhead = _BLOCK * math.prod(axis.stages for axis in axes) + _PASS
@@ -185,12 +190,14 @@ def _memory(problem: StencilProblem, axes: Sequence[_Axis], algorithm: str) -> F
     planes = stream.side if SKEWED_AXES[algorithm] else stream.held
     rows = across[0].held if len(across) > 1 else one
 
-    def odd_lines(cells: Any) -> Any:
-        return (np.ceil(cells / lanes) // 2 * 2 + 1) * lanes
+    def pitch(cells: Any) -> Any:
+        lines = np.ceil(cells / lanes)
+        sets = np.where(lines >= 16384, 1024, np.where(lines >= 1024, 64, 2))
+        return (lines + (_STAGGER - lines) % sets) * lanes
 
-    row = odd_lines(axes[-1].held + 2 * ghosts)
+    row = pitch(axes[-1].held + 2 * ghosts)
     margins = 2 * _ceil(ghosts, lanes) * lanes + LINE_BYTES
-    slab = planes * odd_lines(row * rows) + margins
+    slab = planes * pitch(row * rows) + margins
     # While a block is computed, one more slab is being read and one written.
     moving = math.prod(axis.stages for axis in axes) > 1
     memory = slab * (stream.slabs + moving) * (2 * itemsize + others)

@@ -21,6 +21,7 @@ _ALL_UP_TO = 16  # every count up to this is tried; larger ones are spaced by `_
 _GROWTH = 1.3
 _LONGEST_PASS = 4096
 _CACHE_SHARE = 0.65  # of L2, for a tile and its halo; the rest is for what streams through
+_DEPTH_TO_HEIGHT = 2.25
 _ROWS_IN_CACHE = 200  # fewer leave no room for a tile in three dimensions
 _STORAGE_BLOCK_BYTES, _STORAGE_SHARE = (2**14, 2**18), 128
 
@@ -42,8 +43,10 @@ def inner_block(problem: StencilProblem, block: Shape) -> Shape:
     longest = max(hardware.l2 // _ROWS_IN_CACHE // problem.itemsize, lanes)
     row = round_up(-(-block[-1] // -(-block[-1] // longest)), lanes)
     rows = _CACHE_SHARE * hardware.l2 / (row * cell)
-    side = int(rows ** (1 / (len(block) - 1))) - 2 * problem.radius[0]
-    planes = -(-block[0] // -(-block[0] // max(side, 4)))
+    # A tile's face across z comes from DRAM, and that across y from L3, so tiles are deep.
+    side = int(rows if len(block) == 2 else math.sqrt(_DEPTH_TO_HEIGHT * rows))
+    side = round_up(max(side - 2 * problem.radius[0], 4), 2)  # planes are computed in pairs
+    planes = min(round_up(-(-block[0] // -(-block[0] // side)), 2), block[0])
     if len(block) == 2:
         return planes, row
     height = int(rows / (planes + 2 * problem.radius[0])) - 2 * problem.radius[1]

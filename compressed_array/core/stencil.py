@@ -6,17 +6,14 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .._options import options
 from .._threads import parallel_map, thread_count
 from ..outofcore import numa
 from ..outofcore.stencil_model import StencilProblem, piece_bytes
 from ..outofcore.stencil_plan import StencilPlan
 from ..outofcore.tune_stencil import stored_block
-from .array import CompressedArray
 from .stencil_job import StencilJob, make_job
-from .stencil_storage import PlainField, for_reading, is_on_flash, open_field
+from .stencil_storage import PlainField, for_reading, open_field
 from .stencil_tuning import fitted, io_lanes, make_problem, plan_for_run
 
 
@@ -162,13 +159,7 @@ def _run_passes(
     from ..kernels.stencil.run import Blocking, Team, run_stencil
 
     arrays, threads, before = (u, *job.coefficients), problem.threads, field.done
-    waits = any(
-        is_on_flash(a)
-        or isinstance(a, np.memmap)
-        or not isinstance(a, np.ndarray | CompressedArray)
-        for a in arrays
-    )
-    lanes = io_lanes(threads) * waits
+    lanes = io_lanes(threads, arrays)
     run: Any = functools.partial(parallel_map, threads=threads + 2 * lanes)
     if nodes := numa.usable_nodes(problem.hardware, threads):
         run = functools.partial(numa.map_by_node, run, nodes, threads + 2 * lanes)

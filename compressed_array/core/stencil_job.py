@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,8 @@ def make_job(
     """Check the arguments of `stencil`, reading nothing of `u` but its shape and dtype."""
     _check_array(u, "u")
     check_field(u.shape, u.dtype)
-    fields = (coefficients,) if hasattr(coefficients, "shape") else tuple(coefficients)
+    several = isinstance(coefficients, Iterable) and not hasattr(coefficients, "shape")
+    fields = tuple(coefficients) if several else (coefficients,)
     for field in fields:
         _check_array(field, "each coefficient")
         if tuple(field.shape) != tuple(u.shape):

@@ -25,14 +25,20 @@ _FOREIGN_COPIES, _COPIES_A_THREAD = 4, 2  # of a piece that is moved: streams, b
 _FLASH_WINDOWS = 5  # read ahead, written behind, the table, and buffers kept for reuse
 
 
-def io_lanes(threads: int) -> int:
-    """Return how many threads read, and how many write, beside `threads` that compute."""
-    return -(-threads // _THREADS_A_LANE) * (threads > 1)
+def io_lanes(threads: int, arrays: Sequence[Any]) -> int:
+    """Return how many threads read, and how many write, beside `threads` that compute.
+
+    Our own files need none: they read ahead and write behind.
+    """
+    waits = any(
+        isinstance(a, np.memmap) or not isinstance(a, np.ndarray | CompressedArray) for a in arrays
+    )
+    return -(-threads // _THREADS_A_LANE) * (threads > 1 and waits)
 
 
-def on_blocks(problem: StencilProblem, flash: bool) -> StencilProblem:
+def on_blocks(problem: StencilProblem, flash: bool, lanes: int = 0) -> StencilProblem:
     """Return `problem` with the scratch that compressed arrays take."""
-    movers = problem.threads + 2 * io_lanes(problem.threads) * flash
+    movers = problem.threads + 2 * lanes
     return dataclasses.replace(
         problem,
         scratch_pieces=max(problem.scratch_pieces, _COPIES_A_THREAD * movers),
@@ -49,9 +55,10 @@ def _on_arrays(problem: StencilProblem, u: Any, *coefficients: Any) -> StencilPr
         coefficient_bytes=sum(np.dtype(field.dtype).itemsize for field in coefficients),
         saves_halos=not isinstance(u, CompressedArray),
     )
+    lanes = io_lanes(problem.threads, (u, *coefficients))
     for array in (u, *coefficients):
         if isinstance(array, CompressedArray):
-            problem = on_blocks(problem, is_on_flash(array))
+            problem = on_blocks(problem, is_on_flash(array), lanes)
         elif not isinstance(array, np.ndarray):
             copies = max(problem.scratch_pieces, _FOREIGN_COPIES)
             problem = dataclasses.replace(problem, scratch_pieces=copies)

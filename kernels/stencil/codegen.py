@@ -19,6 +19,7 @@ from .schedule import LINE_BYTES, in_three_axes
 from .tracing import Instruction
 
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
+_MOST_PAIRED = 128  # instructions; longer rules wait for arithmetic, and compile slowly
 _OPERATORS = {
     "f": {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"},
     "i": {"add": "add", "subtract": "sub", "multiply": "mul"},
@@ -31,14 +32,16 @@ _INTRINSICS = {"sqrt": "sqrt", "absolute": "fabs", "fabs": "fabs", "floor": "flo
 
 @functools.cache
 def compile_box(program: Program) -> Any:
-    """Return the C function `box(planes, rows, frame, z0, z1, y0, y1, x0, x1)`.
+    """Return the C function `box(planes, rows, frame, hints, z0, z1, y0, y1, x0, x1)`.
 
-    The first three are addresses of int64 tables. `planes[z]` has the address of plane z in each
+    The first four are addresses of int64 tables. `planes[z]` has the address of plane z in each
     field and then in the target; `rows[y]` is a row's offset in elements. A negative entry in
     either stands for a row of `cval`. `frame` has the address of the constants, that of each
     field's row of `cval`, the number of ghost cells in a row, then each one's place and source.
+    `hints` has a count, a stride in bytes, and that many addresses: while a row is computed, the
+    next of them is prefetched, a stride for each line.
     """
-    signature = numba.void(*[numba.int64] * 9)
+    signature = numba.void(*[numba.int64] * 10)
 
     @intrinsic  # type: ignore[untyped-decorator]
     def body(_: Any, arguments: Any) -> Any:
@@ -47,8 +50,8 @@ def compile_box(program: Program) -> Any:
 
         return numba.void(arguments), generate
 
-    def box(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int, i: int) -> None:
-        body((a, b, c, d, e, f, g, h, i))
+    def box(a: int, b: int, c: int, d: int, e: int, f: int, g: int, h: int, i: int, j: int) -> None:
+        body((a, b, c, d, e, f, g, h, i, j))
 
     try:
         return numba.cfunc(signature, error_model="numpy")(box)
@@ -64,74 +67,109 @@ class _Box:
         self.dtype = program.dtypes[0]
         self.lanes = LINE_BYTES // self.dtype.itemsize
 
-    def emit(self, planes: Any, rows: Any, frame: Any, *bounds: Any) -> None:
+    def emit(self, planes: Any, rows: Any, frame: Any, hints: Any, *bounds: Any) -> None:
         b, fields = self.builder, len(self.program.dtypes)
         z0, z1, y0, y1, x0, x1 = bounds
-        constants = {
+        self.constants = {
             number: self.splat(self.read(self.entry(frame, 0), step.dtype, step.operands[0]))
             for number, step in enumerate(self.program.instructions)
             if step.name == "constant"
         }
         outside = [self.entry(frame, 1 + field) for field in range(fields)]
-        ghosts = self.entry(frame, 1 + fields)
         loads = [step.operands for step in self.program.instructions if step.name == "load"]
-        needed = dict.fromkeys((load[0], *in_three_axes(load[1:], 0)[:2]) for load in loads)
-        with self.loop(z0, z1) as (z, _):
+        offsets = [(load[0], *in_three_axes(load[1:], 0)[:2]) for load in loads]
+        hinted, stride = self.entry(hints, 0), self.entry(hints, 1)
+
+        def hint(number: Any) -> tuple[Any, Any]:
+            left = b.icmp_signed("<", number, hinted)
+            address = self.entry(hints, 2, b.select(left, number, hinted))
+            return b.select(left, address, hints), b.select(left, stride, _INDEX(0))
+
+        def emit_planes(z: Any, depth: int) -> None:
             first = b.mul(z, _INDEX(fields + 1))
-            target_plane = self.entry(planes, fields, first)
+            needed = dict.fromkeys((f, dz + k, dy) for k in range(depth) for f, dz, dy in offsets)
             plane = {
-                (f, dz): self.entry(planes, dz * (fields + 1) + f, first) for f, dz, _ in needed
+                (f, dz): self.entry(planes, dz * (fields + 1) + f, first)
+                for f, dz, _ in [*needed, *((fields, k, 0) for k in range(depth))]
             }
-            with self.loop(y0, y1) as (y, _):
+            with self.loop(y0, y1) as (y, rows_done):
                 sources = {}
                 for field, dz, dy in needed:
                     row = self.at(plane[field, dz], self.entry(rows, dy, y), field)
                     beyond = b.icmp_signed("<", row, _INDEX(0))
                     sources[field, dz, dy] = b.select(beyond, outside[field], row)
-                target = self.at(target_plane, self.entry(rows, 0, y), 0)
-                self.emit_row(sources, constants, target, x0, x1)
-                with self.loop(_INDEX(0), ghosts) as (ghost, _):
-                    pair = b.shl(ghost, _INDEX(1))
-                    place, source = (self.entry(frame, 2 + fields + k, pair) for k in (0, 1))
-                    with b.if_then(b.icmp_unsigned("<", b.sub(source, x0), b.sub(x1, x0))):
-                        value = b.load(self.pointer(target, self.dtype, source))
-                        b.store(value, self.pointer(target, self.dtype, place))
+                offset = self.entry(rows, 0, y)
+                targets = [self.at(plane[fields, k], offset, 0) for k in range(depth)]
+                done = b.add(b.mul(b.sub(z, z0), b.sub(y1, y0)), b.mul(rows_done, _INDEX(depth)))
+                ahead = [hint(b.add(done, _INDEX(k))) for k in range(depth)]
+                self.emit_rows(sources, targets, ahead, x0, x1)
+                self.emit_ghosts(frame, targets, x0, x1)
 
-    def emit_row(self, sources: Any, constants: Any, target: Any, x0: Any, x1: Any) -> None:
+        rest = z0
+        # Two planes computed together share most of their loads.
+        if any(dz for _, dz, _ in offsets) and len(self.program.instructions) <= _MOST_PAIRED:
+            rest = b.sub(z1, b.and_(b.sub(z1, z0), _INDEX(1)))
+            with self.loop(z0, rest, 2) as (z, _):
+                emit_planes(z, 2)
+        with self.loop(rest, z1) as (z, _):
+            emit_planes(z, 1)
+
+    def emit_ghosts(self, frame: Any, targets: list[Any], x0: Any, x1: Any) -> None:
+        b, fields = self.builder, len(self.program.dtypes)
+        with self.loop(_INDEX(0), self.entry(frame, 1 + fields)) as (ghost, _):
+            pair = b.shl(ghost, _INDEX(1))
+            place, source = (self.entry(frame, 2 + fields + k, pair) for k in (0, 1))
+            with b.if_then(b.icmp_unsigned("<", b.sub(source, x0), b.sub(x1, x0))):
+                for target in targets:
+                    value = b.load(self.pointer(target, self.dtype, source))
+                    b.store(value, self.pointer(target, self.dtype, place))
+
+    def emit_rows(
+        self, sources: Any, targets: list[Any], ahead: list[tuple[Any, Any]], x0: Any, x1: Any
+    ) -> None:
         b = self.builder
 
         def line(x: Any, masked: bool) -> None:
-            result = self.evaluate(sources, constants, x)
-            place = b.bitcast(self.pointer(target, self.dtype, x), result.type.as_pointer())
-            if not masked:
-                b.store(result, place, align=LINE_BYTES)
-                return
+            results = [self.evaluate(sources, k, x) for k in range(len(targets))]
+            for target, result in zip(targets, results, strict=True):
+                place = b.bitcast(self.pointer(target, self.dtype, x), result.type.as_pointer())
+                if masked:
+                    name = f"llvm.masked.store.{self.suffix(self.dtype)}.p0"
+                    self.call(name, ir.VoidType(), result, place, _LANE(LINE_BYTES), mask(x))
+                else:
+                    b.store(result, place, align=LINE_BYTES)
+
+        def mask(x: Any) -> Any:
             lanes = self.counting(0)
-            start = b.sub(x, x0)
             # Clamped, so that the comparison can be made in 32 bits however long the row is.
-            skip, keep = (self.clamp(n) for n in (b.neg(start), b.sub(x1, x)))
-            mask = b.and_(b.icmp_signed(">=", lanes, skip), b.icmp_signed("<", lanes, keep))
-            name = f"llvm.masked.store.{self.suffix(self.dtype)}.p0"
-            self.call(name, ir.VoidType(), result, place, _LANE(LINE_BYTES), mask)
+            skip, keep = self.clamp(b.sub(x0, x)), self.clamp(b.sub(x1, x))
+            return b.and_(b.icmp_signed(">=", lanes, skip), b.icmp_signed("<", lanes, keep))
 
         whole = _INDEX(-self.lanes)
         head, tail = b.and_(x0, whole), b.and_(x1, whole)
         first = b.and_(b.add(x0, _INDEX(self.lanes - 1)), whole)
         with b.if_then(b.icmp_signed("<", head, first)):
             line(head, masked=True)
-        with self.loop(first, tail, self.lanes) as (x, _):
+        with self.loop(first, tail, self.lanes) as (x, lines_done):
+            for hint, stride in ahead:
+                self.prefetch(b.add(hint, b.mul(lines_done, stride)))
             line(x, masked=False)
         with b.if_then(b.and_(b.icmp_signed("<", tail, x1), b.icmp_signed(">=", tail, first))):
             line(tail, masked=True)
 
-    def evaluate(self, sources: Any, constants: Any, x: Any) -> Any:
-        b, values = self.builder, []
+    def prefetch(self, address: Any) -> None:
+        place = self.builder.inttoptr(address, ir.IntType(8).as_pointer())
+        to_read, keep, data = _LANE(0), _LANE(3), _LANE(1)
+        self.call("llvm.prefetch.p0", ir.VoidType(), place, to_read, keep, data)
+
+    def evaluate(self, sources: Any, plane: int, x: Any) -> Any:
+        values: list[Any] = []
         for number, step in enumerate(self.program.instructions):
             if step.name == "constant":
-                values.append(constants[number])
+                values.append(self.constants[number])
             elif step.name == "load":
                 dz, dy, dx = in_three_axes(step.operands[1:], 0)
-                row = sources[step.operands[0], dz, dy]
+                row = sources[step.operands[0], plane + dz, dy]
                 values.append(self.unpacked(self.shifted(row, step.dtype, x, dx), step.dtype))
             else:
                 values.append(self.compute(step, [values[k] for k in step.operands]))

@@ -58,8 +58,12 @@ class Team(NamedTuple):
             lanes = [_share(moves, k, count) for moves in (writes, reads) for k in range(count)]
             self.run([*map(_in_turn, filter(None, lanes)), *work])
         else:
-            # Being short, moves fill the time in which threads would wait for the last one.
-            self.run(work + writes + reads)
+            # A few moves after each task keep a device's queues going. The last ones fill the time
+            # in which threads would wait for each other.
+            count, tasks = max(len(work), 1), []
+            for k in range(count):
+                tasks += work[k : k + 1] + _share(writes, k, count) + _share(reads, k, count)
+            self.run(tasks)
 
     def place(self, buffer: Array) -> None:
         """Touch each node's part of a new buffer from that node."""

@@ -18,8 +18,7 @@ from .window import Window
 
 _MOST_STEPS = 64
 # In instructions of the rule: what is worth waking a thread for, and what delays Ctrl-C little.
-_LEAST_WORK, _MOST_WORK = 2**21, 2**29
-_TASKS_PER_THREAD = 2
+_LEAST_WORK, _MOST_WORK = 2**21, 2**32
 
 
 class Task(NamedTuple):
@@ -36,10 +35,11 @@ def rounds(
     axes, (box, *planes, rows, frame), origin = window.axes, window.addresses(), window.origin
     tiling = np.array(
         [
-            (min(size, 2**40), round_up(axis.radius, alignment), alignment, axis.length)
-            for axis, size, alignment in zip(axes, inner, (1, 1, window.lanes), strict=True)
+            (min(size, 2**40), round_up(axis.radius, unit), unit, axis.length, axis.radius)
+            for axis, size, unit in zip(axes, inner, (1, 1, window.lanes), strict=True)
         ]
     )
+    itemsizes = [dtype.itemsize for dtype in window.dtypes]
     done, total = 0, axes[0].steps
     while done < total:
         wedges = [
@@ -47,7 +47,7 @@ def rounds(
             for stage, start in zip(stages, origin, strict=True)
         ]
         steps, pieces = _cut(axes, wedges, inner, total - done, window.cost, threads)
-        addresses = np.array([box, planes[done % 2], planes[1 - done % 2], rows, frame])
+        addresses = np.array([box, planes[done % 2], planes[1 - done % 2], rows, frame, *itemsizes])
         by_round: list[list[Task]] = [[], [], [], []]
         for parts in itertools.product(*pieces):
             limits = [
@@ -94,8 +94,9 @@ def _cut(
         steps = min(remaining, _LEAST_WORK // step_work, 4096)
         count = 1
     else:
+        # As few as will do: the cells along each cut come from DRAM twice.
         count = max(
-            min(threads * _TASKS_PER_THREAD, step_work * steps // _LEAST_WORK) * (threads > 1),
+            min(threads, step_work * steps // _LEAST_WORK),
             round_up(step_work * steps // _MOST_WORK, threads),
             1,
         )

@@ -1,6 +1,7 @@
 """Records what a rule's function does to stand-ins for its fields, with NumPy's type rules."""
 
 import functools
+import inspect
 import math
 import operator
 import types
@@ -12,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 _MOST_BRANCHES = 10
 _BOOL = np.dtype(bool)
-_ALLOWED = "operators, if, min, max, math functions, NumPy's ufuncs, np.where and np.clip"
+_ALLOWED = "operators, if, min, max, NumPy's ufuncs and their twins in math, np.where and np.clip"
 
 
 class Instruction(NamedTuple):
@@ -131,6 +132,11 @@ class Value(NDArrayOperatorsMixin):
 
     __index__ = __float__
 
+    def __round__(self, digits: int | None = None) -> "Value":
+        if digits:
+            raise TypeError("a stencil's rule can only round to whole numbers")
+        return self.recording.apply(np.rint, self) if self.dtype.kind == "f" else self
+
 
 # Without in-place operators, `total += u[1]` rebinds the name, as it does for a number.
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
@@ -162,6 +168,7 @@ class _Field(NDArrayOperatorsMixin):
 def trace(function: Callable[..., Any], recording: Recording) -> Value:
     """Call `function` once for each way through its branches, and join the results."""
     fields = [_Field(recording, number) for number in range(len(recording.dtypes))]
+    _check_parameters(function, len(fields))
     function = _traceable(function, {})
 
     def explore(decided: dict[int, bool]) -> Value:
@@ -179,6 +186,18 @@ def trace(function: Callable[..., Any], recording: Recording) -> Value:
         return recording.where(condition, *ways)
 
     return explore({})
+
+
+def _check_parameters(function: Callable[..., Any], fields: int) -> None:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*range(fields))
+    except ValueError:  # it has no signature, so the call will tell
+        pass
+    except TypeError as error:
+        raise TypeError(
+            f"the rule needs one parameter for u and one for each of the {fields - 1} "
+            f"coefficients given ({error})"
+        ) from None
 
 
 def _extreme(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:

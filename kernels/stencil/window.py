@@ -14,6 +14,7 @@ from .schedule import FAR, LINE_BYTES, Axis, Stage, round_up
 
 Array = NDArray[Any]
 _NO_PLANE, _NO_ROW = -(2**61), -(2**57)
+_STAGGER = 331  # cache lines: odd, and far from 0 and from half of the sets of an L1 or L2
 
 
 @dataclasses.dataclass
@@ -48,9 +49,8 @@ class Window:
             max(len(stage.held if k else stage.read) for axes in passes for stage in axes[k].stages)
             for k in range(3)
         ]
-        # An odd number of cache lines keeps neighbouring rows and planes in different cache sets.
-        self._row_pitch = self._odd_lines(self._shape[2] + 2 * self.ghosts)
-        self._plane_pitch = self._odd_lines(self._row_pitch * self._shape[1])
+        self._row_pitch = self._pitch(self._shape[2] + 2 * self.ghosts)
+        self._plane_pitch = self._pitch(self._row_pitch * self._shape[1])
         self._free: dict[np.dtype[Any], list[Array]] = collections.defaultdict(list)
         self._faces: dict[int, list[Array]] = {}
         self.live: collections.deque[Slab] = collections.deque()
@@ -62,8 +62,11 @@ class Window:
             for row in self._outside:
                 row[...] = np.array(cval).astype(row.dtype)
 
-    def _odd_lines(self, elements: int) -> int:
-        return (-(-elements // self.lanes) | 1) * self.lanes
+    def _pitch(self, elements: int) -> int:
+        """Pad by a sixteenth at most, so that neighbouring rows or planes use other cache sets."""
+        lines = -(-elements // self.lanes)
+        sets = 1024 if lines >= 16384 else 64 if lines >= 1024 else 2
+        return (lines + (_STAGGER - lines) % sets) * self.lanes
 
     def _allocate(self, dtype: np.dtype[Any], planes: int, rows: int) -> Array:
         # Whole lines are loaded, so there is a margin before the first row and after the last.

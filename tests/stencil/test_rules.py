@@ -63,6 +63,11 @@ def test_scalar_code_with_branches_helpers_and_math():
     np.testing.assert_allclose(ca.stencil(u, rule, 1).result, wanted, rtol=1e-15)
 
 
+def test_round_goes_to_even():
+    u = np.array([0.5, 1.5, -2.5, 2.6])
+    assert ca.stencil(u, lambda u: round(u[0]), 1).result.tolist() == [0, 2, -2, 3]
+
+
 def test_changed_constants_take_effect_without_compiling():
     compiled = []
     for rate in (0.25, 0.5):
@@ -105,6 +110,9 @@ PLAN = ca.StencilPlan(block_shape=(4, 4), time_block=2, inner_shape=(4, 4))
         ({"rule": np.ones(3)}, ValueError, "1 dimensions"),
         ({"rule": "u[0, 0]"}, TypeError, "weights or a function"),
         ({"rule": np.ones((3, 3), complex)}, TypeError, "real weights"),
+        ({"rule": lambda u, k: k[0, 0]}, TypeError, "each of the 0 coefficients"),
+        ({"rule": lambda u: round(u[0, 0], 2)}, TypeError, "whole numbers"),
+        ({"coefficients": 0.5}, TypeError, "must be an array"),
         ({"rule": lambda u: u[1]}, ValueError, "2 dimensions"),
         ({"rule": lambda u: u[0.5, 0]}, TypeError, "integers"),
         ({"rule": lambda u: u[0, 0] + u}, TypeError, r"u\[0, 0\]"),

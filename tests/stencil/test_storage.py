@@ -146,9 +146,9 @@ def test_no_task_is_long_enough_to_delay_ctrl_c(monkeypatch):
 
     monkeypatch.setattr(sweep, "advance_piece", measure)
     with ca.options(threads=1):
-        ca.stencil(np.zeros((128, 128, 128)), HEAT, 1000)
-    assert sum(work) == 1000 * 126**3
-    assert max(work) < 1e8
+        ca.stencil(np.zeros((128, 256, 256)), HEAT, 1000)
+    assert sum(work) == 1000 * 254**2 * 126
+    assert max(work) < 4e8
 
 
 def test_resuming_reuses_the_plan(tmp_path, monkeypatch):
