@@ -11,6 +11,7 @@ import numpy as np
 
 from ..codecs.base import Array, Codec, Encoded, Statistic, Tag
 from ..codecs.raw import fill_from_bytes
+from ..codecs.streams import multiply_streams
 from .grid import Grid
 from .lock import LOCK
 from .stats import Stats
@@ -77,6 +78,21 @@ class Coder:
         yield
         encoded = [(Tag.QUANTIZE, stream) for stream in streams]
         self._count_decodes(encoded, time.perf_counter() - start)
+
+    def multiply(
+        self, indices: Sequence[int], shape: tuple[int, ...], vector: Array, axis: int
+    ) -> tuple[Array, list[int]]:
+        """Return `multiply_streams` of the blocks that tile a part of a matrix, in storage order.
+
+        With it come the blocks that it left out, because they are not QUANTIZE streams.
+        """
+        found = [b if b and b[0] == Tag.QUANTIZE else None for b in self.store.get(indices)]
+        streams = [block[1] if block else None for block in found]
+        sides = self.grid.block_shape[:: -1 if self.grid.transposed else 1]
+        start = time.perf_counter()
+        sums = multiply_streams(streams, shape, sides, self.dtype, vector, axis)
+        self._count_decodes([block for block in found if block], time.perf_counter() - start)
+        return sums, [index for index, block in zip(indices, found, strict=True) if not block]
 
     def _count_decodes(self, encoded: Sequence[Encoded], seconds: float) -> None:
         nbytes = self._traffic(encoded)

@@ -170,6 +170,26 @@ def summarize_streams(
     return results
 
 
+def multiply_streams(
+    streams: Sequence[bytes | memoryview | None],
+    shape: tuple[int, ...],
+    sides: tuple[int, ...],
+    dtype: np.dtype[Any],
+    vector: Array,
+    axis: int,
+) -> NDArray[np.float64]:
+    """Return the sums along `axis` of `vector` times a float32 or float64 matrix.
+
+    The QUANTIZE streams are its blocks of `sides`, in C order. None stands for a block left out.
+    """
+    if vector.shape != (shape[axis],):
+        raise ValueError(f"a vector of shape {vector.shape} doesn't fit axis {axis} of {shape}")
+    sums = np.zeros(shape[1 - axis])
+    buffers = (ffi.from_buffer("double[]", x) for x in (np.require(vector, "f8", "CA"), sums))
+    run_batch(lib.batch_multiply, tuple(streams), shape, sides, dtype.itemsize, axis, *buffers)
+    return sums
+
+
 def round_natively(values: Array, rounding: Rounding) -> bool:
     """Round in place if `values` is a non-empty, writable array of a native dtype."""
     return bool(lib.batch_round(id(values), *rounding))

@@ -19,3 +19,4 @@
 #include "encode.h"
 #include "decode.h"
 #include "summarize.h"
+#include "multiply.h"

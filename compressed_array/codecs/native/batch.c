@@ -121,6 +121,26 @@ size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const i
     return stop(work, STOP_FINISHED, length_of(streams));
 }
 
+size_t batch_multiply(Workspace *work, size_t first, uintptr_t streams, const size_t *shape,
+                      const size_t *sides, int itemsize, int axis, const double *vector,
+                      double *sums) {
+    size_t across = (shape[1] + sides[1] - 1) / sides[1];
+    for (size_t i = first; i < length_of(streams); i++) {
+        if (item(streams, i) == Py_None) continue;
+        size_t length, start[2] = {i / across * sides[0], i % across * sides[1]};
+        const uint8_t *stream = contents(item(streams, i), &length);
+        if (!stream || start[0] >= shape[0]) return stop(work, STOP_MALFORMED, i);
+        Product product = {Py_MIN(sides[0], shape[0] - start[0]),
+                           Py_MIN(sides[1], shape[1] - start[1]), axis, vector + start[axis],
+                           sums + start[!axis]};
+        work->needed = scratch_bytes(product.rows * product.columns);
+        if (work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
+        if (!path->multiply(stream, length, itemsize, &product, work->memory))
+            return stop(work, STOP_MALFORMED, i);
+    }
+    return stop(work, STOP_FINISHED, length_of(streams));
+}
+
 int batch_round(uintptr_t array, int mode, int amount) {
     Window values;
     if (!describe((PyObject *)array, 1, &values)) return 0;

@@ -32,5 +32,10 @@ size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t 
 /* A negated count of elements marks a CONSTANT stream. */
 size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const int64_t *counts,
                        int itemsize, int statistic, double *results);
+/* The streams are the blocks of `sides` that tile a matrix of `shape`, in C order; None is
+ * skipped. Add to `sums` their product with `vector`, which runs along `axis`. */
+size_t batch_multiply(Workspace *work, size_t first, uintptr_t streams, const size_t *shape,
+                      const size_t *sides, int itemsize, int axis, const double *vector,
+                      double *sums);
 /* Return 0 if the array is unsupported or read-only. */
 int batch_round(uintptr_t array, int mode, int amount);

@@ -35,6 +35,14 @@ typedef struct {
 
 typedef enum { SUM, MINIMUM, MAXIMUM, MOMENTS } Statistic;
 
+/* Add to `sums` the product of a block and `vector`, which runs along the block's `axis`. */
+typedef struct {
+    size_t rows, columns;
+    int axis;
+    const double *vector;
+    double *sums;
+} Product;
+
 /* What `encode` returns in place of a stream's length. */
 enum {
     UNSHRUNK = 0,  /* the format would not make this block smaller */
@@ -43,13 +51,15 @@ enum {
 
 /* The codec compiled for one instruction set. All paths give the same bytes and values.
  * `scratch` has scratch_bytes(count) bytes; `stream` has room for stream_bytes(count).
- * `decode` and `summarize` return 0 for a malformed stream. */
+ * `decode`, `summarize` and `multiply` return 0 for a malformed stream. */
 typedef struct {
     const char *name;
     ptrdiff_t (*encode)(const Window *block, Rounding rounding, uint8_t *stream, uint8_t *scratch);
     int (*decode)(const uint8_t *stream, size_t length, const Window *out, uint8_t *scratch);
     int (*summarize)(const uint8_t *stream, size_t length, size_t count, int itemsize,
                      Statistic statistic, double *result, uint8_t *scratch);
+    int (*multiply)(const uint8_t *stream, size_t length, int itemsize, const Product *product,
+                    uint8_t *scratch);
     void (*round)(const Window *values, Rounding rounding);
 } Path;
 
