@@ -2,7 +2,7 @@
 
 It needs atheris. Checksums are switched off, as if forged, so that mutations reach what lies behind
 them. An input is one header followed by the file from byte 8192 on. Keep any that fails in
-fuzz_failures/, which test_fuzz.py replays.
+fuzz_failures/, which test_fuzz.py replays; start its name with "opens" unless it is to be refused.
 """
 
 import contextlib
@@ -50,6 +50,7 @@ def exercise(data):
     """Open, read and rewrite a file; return False if it is cleanly refused."""
     from compressed_array.outofcore.blockfile import BlockFile
     from compressed_array.outofcore.errors import FileFormatError
+    from compressed_array.outofcore.layout import MAX_COUNTER
 
     from compressed_array.core.schema import Schema
 
@@ -70,7 +71,10 @@ def exercise(data):
         file.put([index], [expected[index]])
         file.commit()
         file.close()
-        assert contents(BlockFile(SimulatedDevice(file.device.data), traffic())) == expected
+        # A commit that takes a counter past half its range leaves a file that only readers open.
+        writable = max(file.header.generation, file.header.epoch) <= MAX_COUNTER // 2
+        again = BlockFile(SimulatedDevice(file.device.data, writable=writable), traffic())
+        assert contents(again) == expected
     return True
 
 

@@ -24,6 +24,6 @@ def test_mutated_files_with_forged_checksums_open_or_are_refused():
 
 
 @pytest.mark.parametrize("path", FAILURES, ids=lambda path: path.name)
-def test_inputs_that_once_failed_are_refused(path):
+def test_inputs_that_once_failed(path):
     with forged_checksums():
-        assert not exercise(path.read_bytes())
+        assert exercise(path.read_bytes()) == path.name.startswith("opens")
