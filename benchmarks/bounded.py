@@ -1,5 +1,6 @@
 """ZFP and SZ held to their bounds, the advisor, and the in-line compression paper's targets."""
 
+import functools
 import itertools
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -64,7 +65,7 @@ def _inline_ratio(n):
         "x",
         at_least=300,
         detail=f"{dense / ratio / MIB:.2f} MiB of {dense / MIB:.0f}; beside it, with memory=16MiB, "
-        f"scratch {scratch / MIB:.1f} MiB, resident peak +{resident / MIB:.1f} MiB; {seconds:.1f} s",
+        f"scratch {scratch / MIB:.1f} MiB, resident +{resident / MIB:.1f} MiB; {seconds:.1f} s",
     )
     ratio, name, blocks = max(
         (profile(100, codec, blocks=blocks).inline_compression_ratio, name, blocks)
@@ -154,10 +155,13 @@ def _advisor(fields):
     yield Row("advisor's longest time", max(seconds), "s", at_most=3, detail="up to 7.3 TiB")
 
 
-def _violations(blocks):
-    kinds, modes = zip(*MODES, strict=True)
+def _violations(blocks, seeds=200):
     with ProcessPoolExecutor(current_options().threads, get_context("spawn")) as pool:
-        found = list(pool.map(count_violations, kinds, modes, itertools.repeat(blocks)))
-    for kind, mode, count in zip(kinds, modes, found, strict=True):
-        detail = f"{blocks:,} generated blocks, in sequences of up to 6 edits"
-        yield Row(f"bound violations, {kind.__name__}({mode})", count, "", at_most=0, detail=detail)
+        for kind, mode in MODES:
+            piece = functools.partial(count_violations, kind, mode, blocks // seeds)
+            yield _violation_row(kind, mode, blocks, sum(pool.map(piece, range(seeds))))
+
+
+def _violation_row(kind, mode, blocks, count):
+    detail = f"{blocks:,} generated blocks, in sequences of up to 6 edits"
+    return Row(f"bound violations, {kind.__name__}({mode})", count, "", at_most=0, detail=detail)

@@ -13,6 +13,7 @@ MODES = [
 ]
 DTYPES = ["f4", "f8", "f4", "f8", ">f4", ">f8", "f2", "c8", "c16", "g"]
 SHAPES = [(1,), (17,), (96,), (7, 13), (1, 80), (4, 5, 6), (3, 1, 4, 2, 5), (2, 3, 2, 3, 3)]
+LARGE_SHAPE = (64, 96)  # smooth blocks of such sides take a path of their own in SZ
 SPECIALS = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1e20, 1e36, -999.9, 1e-42, 5e-324, 1e308])
 
 
@@ -55,11 +56,17 @@ def count_violations(kind, mode, blocks, seed=0):
     found = encodes = 0
     while encodes < blocks:
         dtype, shape = np.dtype(rng.choice(DTYPES)), SHAPES[rng.integers(len(SHAPES))]
+        is_large = rng.random() < 0.01
+        shape = LARGE_SHAPE if is_large else shape
         scale = 10.0 ** rng.choice([0, 0, 0, 2, -3, -30, 30, -300, 300])
         bound = 10.0 ** rng.uniform(-9 if rng.random() < 0.3 else -3, -0.1)
         bound *= scale if mode == "tolerance" else 1
         codec = kind(**{mode: bound})
         written = make_values(rng, np.prod(shape), dtype, scale).reshape(shape)
+        if is_large:
+            slope = np.add.outer(*(np.linspace(0, rng.normal(), side) for side in shape))
+            written = np.where(rng.random(shape) < 5e-4, written, (scale * slope).astype(dtype))
+            written = written.astype(dtype)
         block, previous, untouched = written.copy(), None, np.zeros(shape, bool)
         for _ in range(1 + rng.integers(7)):
             before = block[untouched]

@@ -71,7 +71,7 @@ def _product(n):
             results[:] = [_multiply(a, b, tolerance, threads)]
 
         with threadpoolctl.threadpool_limits(threads):
-            seconds = race(5, ours=ours, numpy=lambda: x @ y)
+            seconds = race(5 if threads > 1 else 3, ours=ours, numpy=lambda: x @ y)
         assert np.abs(np.asarray(results[0]) - expected).max() <= tolerance
         yield _speed_row(name, seconds, 0.9, threads)
         detail = f"{peak / MIB:.0f} MiB resident, besides the compressed arrays"
@@ -84,9 +84,17 @@ def _vector_products(n):
     products = {"a @ v": lambda m: m @ v, "v @ a": lambda m: v @ m}
     for (name, product), threads in itertools.product(products.items(), (2, 1)):
         with ca.options(threads=threads), threadpoolctl.threadpool_limits(threads):
-            seconds = race(9, ours=partial(product, a), numpy=partial(product, x))
+            seconds = _in_stints(ours=partial(product, a), numpy=partial(product, x))
             np.testing.assert_allclose(product(a), product(x), atol=1e-9)
         yield _speed_row(f"{name}, n = {n}", seconds, 1, threads)
+
+
+def _in_stints(**contenders):
+    """Alternate runs of 30 calls, as a solver makes: BLAS's threads spin on after its own."""
+    stints = [
+        {name: race(30, job=job)["job"] for name, job in contenders.items()} for _ in range(3)
+    ]
+    return {name: np.median([stint[name] for stint in stints]) for name in contenders}
 
 
 def _speed_row(name, seconds, target, threads):

@@ -52,6 +52,7 @@ def matmul(
     read_ahead: bool = True,
     held_bytes: int = 0,
     threads: int = 1,
+    multiplying: int | None = None,
     parallel_map: ParallelMap = serial_map,
 ) -> Sliceable:
     """Return `out`, or else a new ndarray, filled with `a @ b` by NumPy's rules.
@@ -59,7 +60,8 @@ def matmul(
     `tile` is (stack..., rows, columns, depth), and grows to whole blocks of `out`, each of which
     is written once. With "panels" the threads share one tile, and `read_ahead` doubles the panel
     buffers; with "stream" each has its own, and operands of up to `held_bytes` are read once.
-    BLAS is called from `threads` tasks at once, so limit its own threads to one.
+    BLAS is called from `threads` tasks at once, or with panels from `multiplying` if that is
+    given: limit its own threads to match.
     """
     if dtype is None:
         dtype = product_dtype(a.dtype, b.dtype, None if out is None else out.dtype)
@@ -70,7 +72,8 @@ def matmul(
     shared: dict[str, Any] = {"tile": tile, "threads": threads, "parallel_map": parallel_map}
     if uses_panels(nest, method):
         a, b = apart_from(out, (a, b), tile)
-        multiply_by_panels(nest, a, b, out, dtype, read_ahead=read_ahead, **shared)
+        shared |= {"read_ahead": read_ahead, "multiplying": multiplying or threads}
+        multiply_by_panels(nest, a, b, out, dtype, **shared)
     else:
         contract(nest, (a, b), out, multiply_tiles, dtype, held_bytes=held_bytes, **shared)
     return out

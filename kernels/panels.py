@@ -103,6 +103,7 @@ def multiply_by_panels(
     tile: Shape,
     read_ahead: bool,
     threads: int,
+    multiplying: int,
     parallel_map: ParallelMap,
 ) -> None:
     """Fill `out` with the product of non-empty stacks of matrices that don't overlap it."""
@@ -137,7 +138,7 @@ def multiply_by_panels(
                 run(writes)
                 writes = []
             pieces = panels[0][..., band, :], panels[1], total[..., band, :]
-            run([*_multiplications(*pieces, first, threads), *writes, *reads])
+            run([*_multiplications(*pieces, first, multiplying), *writes, *reads])
             writes, reads = [], []
             if last:
                 top, rows_being_written = region[-2].start, band

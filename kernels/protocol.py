@@ -17,6 +17,7 @@ class Sliceable(Protocol):
     """An ndarray, a memmap, a zarr or h5py array, or a compressed array.
 
     It may also have `block_shape` (or `chunks`), and `read_into(region, out)` to spare a copy.
+    A matrix that is multiplied by a vector may do that itself, in `times_vector(region, vector)`.
     """
 
     @property

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import threadpoolctl
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 from PIL import Image
 
 import compressed_array as ca
@@ -22,14 +23,15 @@ DOTS = {"marker": "o", "markersize": 3}
 BASELINE = {"color": "black", "linestyle": ":"}
 
 
-def panels(title, columns, rows=1, sharey=True):
+def panels(title, columns, rows=1):
     figure = Figure(figsize=(9.5, 3.8 if rows == 1 else 5.6), layout="constrained")
     figure.suptitle(title)
-    return figure, figure.subplots(rows, columns, sharey=sharey).ravel()
+    return figure, figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
 
 
 def finish(axes, title, xlabel, ylabel, yscale="log"):
     axes.set(title=title, xlabel=xlabel, ylabel=ylabel, xscale="log", yscale=yscale)
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.25)
     axes.legend(fontsize=8)
 
@@ -48,6 +50,7 @@ def figure_4(sizes):
                 below += kib
         axes.axhline(3 * 50 * 50 * 8 / 1024, label="ndarrays", **BASELINE)
         axes.set_title(name)
+        axes.tick_params(labelsize=8)
     figure.supxlabel("blocks in each matrix", size=10)
     figure.supylabel("KiB", size=10)
     figure.legend(*every[0].get_legend_handles_labels(), loc="outside right center", fontsize=8)
@@ -72,7 +75,8 @@ def figure_5(sizes):
     finish(runs, "n = 100, 1-D blocks", "blocks in each matrix", "U / (C + DB)")
     finish(tiles, "n = 100, square tiles", "blocks in each matrix", "")
     finish(scale, f"tiles of {TILE} x {TILE}", "n", "")
-    runs.legend(fontsize=8, loc="center left", bbox_to_anchor=(0, 0.62))
+    scale.set_xticks(orders, map(str, orders))
+    runs.legend(fontsize=8, loc="center", bbox_to_anchor=(0.5, 0.62), ncols=2)
     for axes in tiles, scale:
         axes.get_legend().remove()
     return figure
@@ -164,7 +168,7 @@ def save(figure, path):
     """Write a PNG with a palette, which is a third of the size."""
     drawn = io.BytesIO()
     figure.savefig(drawn, format="png", dpi=90)
-    Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE).save(
+    Image.open(drawn).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(
         path, optimize=True
     )
 

@@ -114,7 +114,9 @@ def _recommend(
     touched = math.prod(min(1 + (window - 1) / side, count) for window, side, count in sides)
     for trial in trials:
         nbytes = math.ceil(dense_bytes * trial.stream_fraction(quick=trials[0]) + table)
-        encode_speed, decode_speed = trial.speed(trial.encodes), trial.speed(trial.decodes)
+        # Every codec stores constant blocks alike: timing noise must not choose between them.
+        timed = trials[0] if trial.is_constant and trials[0].is_constant else trial
+        encode_speed, decode_speed = timed.speed(timed.encodes), timed.speed(timed.decodes)
         per_byte = 1 / decode_speed + (1 / encode_speed if access == "stencil" else 0)
         per_block = _HANDLING_SECONDS + per_byte * dense_bytes / math.prod(counts)
         options = {"codec": trial.codec, **layout._asdict()}

@@ -24,6 +24,7 @@ class Trial:
     codec: Any
     dense_bytes: int = 0
     seconds: float = 0
+    is_constant: bool = True
     sizes: list[int] = dataclasses.field(default_factory=list)
     encodes: list[float] = dataclasses.field(default_factory=list)
     decodes: list[float] = dataclasses.field(default_factory=list)
@@ -36,6 +37,7 @@ class Trial:
         codec.decode_blocks(encoded, [out])
         finished = time.perf_counter()
         self.dense_bytes += block.nbytes
+        self.is_constant &= encoded[0][0] == Tag.CONSTANT
         self.sizes.append(len(encoded[0][1]))
         self.encodes.append(encoded_at - began)
         self.decodes.append(finished - encoded_at)

@@ -15,7 +15,11 @@ from .patched import Patched, merge_leading_axes
 from .settings import one_setting, refers_to_range, tolerance_from_range
 
 # What SZ3 was given; the first byte of a base.
-_VALUES, _LOGARITHMS = 0, 1
+_VALUES, _LOGARITHMS, _EXTENDED = 0, 1, 2
+_VALUES_A_BYTE_IF_SMOOTH = 16
+# A ramp that interpolates almost exactly is worth its corners' bytes: the errors that they spare
+# would be noise, and costly to store, in all that is computed from it.
+_BYTES_WORTH_PRECISION = 48
 
 
 class SZ(Patched):
@@ -77,7 +81,7 @@ class SZ(Patched):
 
     def _compress(self, values: Array, tolerance: float | None) -> bytes:
         if tolerance is not None:
-            return bytes([_VALUES]) + _run_sz3(values, tolerance)
+            return _compress_values(values, tolerance)
         if self.pointwise_relative is None:
             raise ValueError(f"{self!r} needs the range of a whole array: give tolerance instead")
         # The margin is for the rounding of the logarithm and of its inverse.
@@ -96,6 +100,11 @@ class SZ(Patched):
         size = math.prod(shape)
         if base[0] == _VALUES:
             return _undo_sz3(base[1:], size, dtype)
+        if base[0] == _EXTENDED:
+            sides = _extended(shape)
+            return _undo_sz3(base[1:], math.prod(sides), dtype).reshape(sides)[
+                tuple(map(slice, shape))
+            ]
         signs, stream = split(base[1:], 2)
         values: Array = np.exp2(_undo_sz3(stream, size, np.dtype("f8")))
         if signs:
@@ -105,6 +114,32 @@ class SZ(Patched):
 
     def get_config(self) -> dict[str, Any]:
         return {"id": self.codec_id, **self._settings}
+
+
+def _extended(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple([side + (side % 16 == 0) for side in shape])
+
+
+def _compress_values(values: Array, tolerance: float) -> bytes:
+    """Return a base of the values; with one more layer if they are smooth and that does better.
+
+    SZ3 interpolates between points a power of two apart. A block of the usual sides ends one short
+    of such a point, so its far half is extrapolated, which is most of what smooth data costs.
+    """
+    base = bytes([_VALUES]) + _run_sz3(values, tolerance)
+    sides = _extended(values.shape)
+    if sides == values.shape or len(base) * _VALUES_A_BYTE_IF_SMOOTH > values.size:
+        return base
+    widths = [(0, longer - side) for longer, side in zip(sides, values.shape, strict=True)]
+    extended = np.pad(values, widths, "reflect", reflect_type="odd")
+    if not np.isfinite(extended).all():
+        return base
+    stream = _run_sz3(extended, tolerance)
+    excess = 1 + len(stream) - len(base)
+    if 0 < excess <= _BYTES_WORTH_PRECISION:
+        error = np.abs(_undo_sz3(stream, extended.size, extended.dtype) - extended.ravel()).max()
+        excess *= bool(error > tolerance / 2**10)
+    return base if excess > 0 else bytes([_EXTENDED]) + stream
 
 
 def _run_sz3(values: Array, tolerance: float) -> bytes:

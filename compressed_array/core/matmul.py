@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from .._options import current_options, options
 from .._threads import thread_count
 from ..kernels import matmul as kernel
+from ..kernels.blas import has_blas
 from ..kernels.loops import Axes, Shape, matmul_nest
 from ..kernels.tiles import accumulator_dtype
 from ..lazy.layout import as_shape
@@ -17,6 +19,7 @@ from ..outofcore.sizes import format_size, parse_size
 from ..outofcore.tiling import Problem
 from ..outofcore.tune_matmul import MatmulPlan, plan_matmul, pool_threads, storage_blocks
 from .hooks import HOOKS
+from .matvec import widened, with_encoded_matrix
 from .product_arrays import Operand, check_out
 from .products import Product, layout_of, team
 from .results import option_codec
@@ -24,6 +27,8 @@ from .rowwise import multiply_rowwise
 
 Schedule = Literal["tiled", "rowwise"]
 Size = int | str | None
+
+_BRIEF_PRODUCTS = 2**33  # for each thread
 
 
 def matmul(
@@ -114,7 +119,8 @@ def choose_plan(
 ) -> MatmulPlan:
     """Return the plan as it will run. Only a budget given in the call itself can be refused."""
     if plan is None:
-        return product.plan(plan_matmul) if memory is None else plan_matmul(product.problem())
+        tuned = product.plan(plan_matmul) if memory is None else plan_matmul(product.problem())
+        return widened(product, tuned)
     tile = kernel.fitted_tile(product.nest, (*plan.block_shape, plan.time_block), product.out_unit)
     threads = min(plan.threads, thread_count())
     return dataclasses.replace(plan, block_shape=tile[:-1], time_block=tile[-1], threads=threads)
@@ -126,13 +132,26 @@ def is_matrix_product(product: Product) -> bool:
     return matrices and any(operand.is_compressed for operand in product.operands)
 
 
+def _is_brief(product: Product, plan: MatmulPlan) -> bool:
+    """Return whether BLAS's own threads had better multiply, while ours only run the codecs.
+
+    After any threaded call, OpenBLAS's threads spin for a tenth of a second. They would take
+    half the cores from ours for much of a brief product.
+    """
+    in_blas = kernel.uses_panels(product.nest, plan.method) and has_blas(product.dtype)
+    return in_blas and math.prod(product.nest.lengths) <= _BRIEF_PRODUCTS * plan.threads
+
+
 def multiply(product: Product, plan: MatmulPlan | None = None) -> Any:
     """Run the tiled kernel, and return what `matmul` does."""
     given, plan = product.out, plan or choose_plan(product)
     tile = (*plan.block_shape, plan.time_block)
     operands, out = product.arrays(tile, is_matrix_product(product), option_codec(product.dtype))
+    for number, matrix in with_encoded_matrix(product, plan).items():
+        operands[number] = matrix
     pool = pool_threads(plan.threads, plan.read_ahead, product.on_flash)
-    with team(plan.threads, pool) as parallel_map:
+    multiplying = 1 if _is_brief(product, plan) else plan.threads
+    with team(multiplying, pool) as parallel_map:
         kernel.matmul(
             operands[0],
             operands[1],
@@ -143,6 +162,7 @@ def multiply(product: Product, plan: MatmulPlan | None = None) -> Any:
             read_ahead=plan.read_ahead,
             held_bytes=plan.held_bytes,
             threads=plan.threads,
+            multiplying=multiplying,
             parallel_map=parallel_map,
         )
     return product.out if given is not None or product.nest.result else product.out[()]

@@ -71,6 +71,11 @@ def test_any_shape_and_access(x, access):
     assert_predicts(advice, x, 0.01)
 
 
+def test_constant_data_gets_the_default_codec():
+    advice = ca.advise(np.ones((300, 300)), tolerance=0.25)
+    assert advice.best.options["codec"] == ca.Quantize(tolerance=0.25)
+
+
 def test_without_a_tolerance_every_row_is_exact():
     assert_predicts(ca.advise(FIELD[:4].tolist()), FIELD[:4], 0)
 

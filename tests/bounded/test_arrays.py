@@ -117,3 +117,24 @@ def test_a_real_field_with_fill_values(build, codec):
     a = build(x, codec=codec)
     assert_close(a, x)
     assert a.compression_ratio > 2
+
+
+@pytest.mark.parametrize("shape", [(128, 128), (8192,), (16, 33, 32), (2, 2, 3, 32, 32)])
+@pytest.mark.parametrize("dtype", ["f4", ">f8", "c16"])
+def test_smooth_sz_blocks_of_round_sides_keep_the_bound_through_edits(build, shape, dtype):
+    x = (np.indices(shape).sum(0) * np.pi / 1000).astype(dtype)
+    a = build(x, codec=ca.SZ(tolerance=0.01), block_shape=shape)
+    a.flat[77] = x.flat[77] = 9
+    a.clear_cache()
+    assert np.abs(np.asarray(a) - x).max() <= 0.01
+
+
+def test_the_product_of_the_stored_pi_matrices_is_as_small_as_they_are():
+    """Errors in A and B, summed over a long axis, would be noise to C's codec."""
+    i, j = np.indices((128, 4096), sparse=True)
+    storage = {"codec": ca.SZ(tolerance=0.01), "block_shape": (128, 128)}
+    a = ca.CompressedArray(np.pi * (i + 2 * j) / 4096, **storage)
+    b = ca.CompressedArray((np.pi * (2 * j - i) / 4096).T, **storage)
+    c = ca.matmul(a, b, ca.zeros((128, 128), **storage))
+    assert c.stats.bytes_written < 300
+    assert min(a.compression_ratio, b.compression_ratio) > 450

@@ -1,8 +1,10 @@
 """`ca.matmul` on our own arrays, and its tuner."""
 
 import dataclasses
+import itertools
 import math
 import re
+import threading
 import tracemalloc
 
 import h5py
@@ -15,6 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
+from compressed_array.core.product_arrays import Uncached
 from tests.kit import assert_same, pairs, sample
 
 MIB = 2**20
@@ -142,6 +145,37 @@ def test_threads_limit_blas(monkeypatch):
     with ca.options(threads=1):
         ca.matmul(ca.ones((16, 16)), ca.ones((16, 16)), plan=small_tiles("panels"))
     assert seen == {1} and pools.info() == before
+
+
+@pytest.mark.parametrize("brief", [0, 2**33])
+def test_codecs_run_while_another_thread_multiplies(brief, monkeypatch):
+    monkeypatch.setattr("compressed_array.core.matmul._BRIEF_PRODUCTS", brief)
+    add_product, read, multiplying = panels.add_product, Uncached.read, threading.Event()
+    overlapped, reads = threading.Event(), itertools.count(1)
+
+    def slow_product(*matrices):
+        if not multiplying.is_set():
+            multiplying.set()
+            assert overlapped.wait(60)
+        add_product(*matrices)
+
+    def late_read(*arguments):
+        if next(reads) == 5:  # the third panel of A, due during the second step
+            assert multiplying.wait(60)
+            overlapped.set()
+        read(*arguments)
+
+    monkeypatch.setattr(panels, "add_product", slow_product)
+    monkeypatch.setattr(Uncached, "read", late_read)
+    x = sample((16, 16))
+    a = ca.CompressedArray(x, block_shape=(4, 4))
+    plan = dataclasses.replace(
+        small_tiles("panels"), block_shape=(16, 16), time_block=4, threads=2, read_ahead=True
+    )
+    with ca.options(threads=2):
+        product = ca.matmul(a, a, plan=plan)
+    assert overlapped.is_set()
+    assert_same(product, x @ x)
 
 
 def test_traffic_on_flash_is_as_planned_and_near_the_least_possible(tmp_path):
