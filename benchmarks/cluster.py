@@ -138,13 +138,15 @@ def numpy_step(u):
 
 @numba.njit(nogil=True)
 def _compiled_step(u):
-    new = np.empty_like(u)
-    new[0], new[-1] = u[0], u[-1]
-    for z in range(1, u.shape[0] - 1):
-        new[z, 0], new[z, -1] = u[z, 0], u[z, -1]
-        for y in range(1, u.shape[1] - 1):
+    new, (depth, height, width) = np.empty_like(u), u.shape
+    for z in range(depth):
+        for y in range(height):
+            if z in (0, depth - 1) or y in (0, height - 1):
+                for x in range(width):
+                    new[z, y, x] = u[z, y, x]
+                continue
             new[z, y, 0], new[z, y, -1] = u[z, y, 0], u[z, y, -1]
-            for x in range(1, u.shape[2] - 1):
+            for x in range(1, width - 1):
                 across = u[z - 1, y, x] + u[z + 1, y, x] + u[z, y - 1, x] + u[z, y + 1, x]
                 new[z, y, x] = 0.4 * u[z, y, x] + 0.1 * (across + u[z, y, x - 1] + u[z, y, x + 1])
     return new
