@@ -43,6 +43,13 @@ def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
     return np.take_along_axis(x, indices, axis)
 
 
+@standard("k[:1]")
+def unique_values(x: Any, /) -> Any:
+    """Return the distinct values in ascending order."""
+    # The standard allows any order, and NumPy's is none, but scikit-learn mislabels classes then.
+    return np.unique(x, equal_nan=False)
+
+
 all = as_numpy("all")
 any = as_numpy("any")
 argmax = as_numpy("argmax")
@@ -79,7 +86,6 @@ tile = as_numpy("tile", "v, (2,)")
 unique_all = as_numpy("unique_all", "k")
 unique_counts = as_numpy("unique_counts", "k")
 unique_inverse = as_numpy("unique_inverse", "k")
-unique_values = as_numpy("unique_values", "k[:1]")
 unstack = as_numpy("unstack")
 var = as_numpy("var")
 vecdot = as_numpy("vecdot", "x, x")

@@ -44,7 +44,7 @@ def summary(array: Any) -> Info:
     if not array._is_whole():
         facts["Shape"] += f", a view of {buffer.shape}"
     facts["Dtype"] = str(array.dtype) + ("" if array.flags.writeable else ", read-only")
-    facts["Codec"] = repr(array.codec)
+    facts["Codec"] = str(array.codec)
     facts["Tolerance"] = "none" if array.tolerance is None else f"{array.tolerance:g}"
     facts["Uncompressed"] = format_size(buffer.readable().nbytes)
     nbytes = array.compressed_nbytes

@@ -86,6 +86,8 @@ def _one_axis(
     source = source_of(a, out)
     if is_trivial(source):
         return NotImplemented
+    if n is None:
+        source.shape[axis]  # raises as NumPy does
     function(ones_for(source), 2 if n is None else _shortened(n), axis, norm)
     return _transform(source, [_Step(function, n, range(len(source.shape))[axis])], norm, out)
 

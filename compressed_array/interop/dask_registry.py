@@ -62,7 +62,9 @@ class _AfterImport(importlib.abc.MetaPathFinder):
     def find_spec(self, name: str, *where: Any) -> importlib.machinery.ModuleSpec | None:
         if name != self._name:
             return None
-        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        others = [
+            f for f in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(f, "find_spec")
+        ]
         spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
         if spec is not None and (loader := spec.loader) is not None:
             execute = loader.exec_module

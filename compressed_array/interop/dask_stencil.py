@@ -1,5 +1,6 @@
 """`stencil` on Dask arrays: each chunk takes deep halos, then many steps by itself."""
 
+import bisect
 import dataclasses
 import functools
 import itertools
@@ -11,7 +12,7 @@ import numpy as np
 
 from .._extras import require
 from .._options import current_options, options
-from ..blocks.regions import Region, Shape, overlap, shape_of
+from ..blocks.regions import Region, Shape, shape_of
 from ..blocks.source import Source
 from ..core.array import CompressedArray
 from ..core.buffer import Buffer, plan_storage
@@ -51,18 +52,21 @@ class _Widened(NamedTuple):
 
 def _widen(sides: Sequence[int], halo: int, periodic: bool) -> list[_Widened]:
     """Return each chunk of one axis with its halos, which may cross many chunks, and wrap."""
-    edges = list(itertools.pairwise([0, *itertools.accumulate(sides)]))
-    length, widened = edges[-1][1], []
-    for start, stop in edges:
+    edges = [0, *itertools.accumulate(sides)]
+    length, widened = edges[-1], []
+    for start, stop in itertools.pairwise(edges):
         low, high = start - halo, stop + halo
         if not periodic:
             low, high = max(low, 0), min(high, length)
-        spans = [
-            _Span(chunk, *met)
-            for turn in range(low // length * length, high, length)
-            for chunk, (first, end) in enumerate(edges)
-            if (met := overlap(slice(low, high), turn + first, turn + end))
-        ]
+        spans, at = [], low
+        while at < high:
+            chunk = bisect.bisect_right(edges, at % length) - 1
+            first = at % length - edges[chunk]
+            count = min(sides[chunk] - first, high - at)
+            spans.append(
+                _Span(chunk, slice(first, first + count), slice(at - low, at - low + count))
+            )
+            at += count
         widened.append(_Widened(spans, slice(start - low, stop - low), high - low))
     return widened
 

@@ -13,6 +13,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import compressed_array as ca
+from benchmarks.cluster import spilled
 from compressed_array._options import current_options
 from compressed_array.interop.dask_tasks import carried
 from tests.kit import assert_same
@@ -81,7 +82,7 @@ def test_chunks_are_small_in_memory_on_the_wire_and_spilled(client):
     def spill(dask_worker):
         while dask_worker.data.fast:
             dask_worker.data.evict()
-        return dask_worker.data.spilled_total.disk
+        return spilled(dask_worker)
 
     before = sum(client.run(received).values())
     assert (d * d.T[::-1]).sum().compute() == pytest.approx((STORED * STORED.T[::-1]).sum())

@@ -75,6 +75,8 @@ RIGHT = {
         np.asfortranarray(a),
         np.asarray_chkfinite(a),
     ),
+    "memory order": lambda a: (np.array(a.T).ravel("K"), np.ascontiguousarray(a.T).flags.writeable),
+    "resized copy": lambda a: [(b.resize(3, 9, refcheck=False), b) for b in [a.copy()]],
     "require": lambda a: np.require(a, "f4", "W").flags.writeable and np.require(a, None, "OW"),
     "nested": lambda a: np.array([a, a]),
     "fromiter": lambda a: np.fromiter(a.flat, float),

@@ -1,11 +1,13 @@
 """Structural functions stay within a small budget, and many decode nothing at all."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
 
 import compressed_array as ca
+from tests.dispatch.computing_kit import never_dense
 
 SHAPE = (64, 192, 256)  # 24 MiB
 BUDGET = 4 * 2**20
@@ -54,10 +56,26 @@ CALLS = {
 }
 
 
+# These must go in C order, and `BUDGET` is less than one layer of blocks.
+IN_C_ORDER = ("append", "flat repeat", "save")
+
+
+@pytest.mark.parametrize("name", IN_C_ORDER)
+def test_a_pass_in_c_order_decodes_each_block_once_if_a_layer_fits(name, field):
+    field.clear_cache()
+    field.stats.reset()
+    with ca.options(memory=4 * BUDGET, threads=1):
+        if (result := CALLS[name](field)) is not None:
+            result.max()
+    assert 0 < field.stats.decodes <= field.nbytes / 2**18
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_peak_memory(name, field):
     field.clear_cache()
-    with ca.options(memory=BUDGET):
+    action = "ignore" if name in IN_C_ORDER else "error"
+    thrashing = warnings.catch_warnings(action=action, category=ca.PerformanceWarning)
+    with ca.options(memory=BUDGET), never_dense(), thrashing:
         tracemalloc.start()
         try:
             result = CALLS[name](field)
@@ -67,6 +85,19 @@ def test_peak_memory(name, field):
         finally:
             tracemalloc.stop()
     assert peak < 2 * BUDGET
+
+
+def test_masks_read_whole_blocks_when_no_layer_fits(build):
+    dense = np.random.default_rng(0).integers(0, 9, (20, 30, 70)).astype(float)
+    a, mask = build(dense, block_shape=(8, 8, 16)), dense > 4
+    a.stats.reset()
+    with ca.options(memory="256KiB"):
+        np.testing.assert_array_equal(np.extract(mask, a), dense[mask])
+        assert a.stats.decodes == 3 * 4 * 5
+        for find in (np.nonzero, np.flatnonzero, np.argwhere):
+            np.testing.assert_array_equal(find(a[1:, ::-1].T), find(dense[1:, ::-1].T))
+        a[mask] = dense[mask] = np.arange(mask.sum())
+    np.testing.assert_array_equal(a, dense)
 
 
 def test_huge_arrays_are_described_viewed_and_combined_at_once():

@@ -117,6 +117,13 @@ def test_eigenvalues_are_complex_even_where_numpys_are_real():
     check(xp.linalg.eig(x).eigenvectors, np.eye(2, dtype="c8"))
 
 
+def test_distinct_values_are_sorted(tiny):
+    x = xp.asarray(sample((200,), "i8"))
+    others = [f(x).values for f in (xp.unique_all, xp.unique_counts, xp.unique_inverse)]
+    for values in (xp.unique_values(x), *others):
+        check(values, np.arange(-9, 10))
+
+
 def test_a_terabyte_is_never_dense():
     x = xp.where(xp.eye(2**18, 2**19) > 0, xp.ones((2**18, 2**19)) * 3, 0.0)
     assert float(xp.sum(x[-100:, 2**18 - 100 : 2**18])) == 300
