@@ -113,7 +113,9 @@ def cov(
     ddof = int(not bias) if ddof is None else ddof
     weights, freedom = None, float(samples - ddof)
     if fweights is not None or aweights is not None:
-        given: list[Any] = [None if w is None else np.asarray(w, float) for w in (fweights, aweights)]
+        given: list[Any] = [
+            None if w is None else np.asarray(w, float) for w in (fweights, aweights)
+        ]
         with warnings.catch_warnings(action="ignore"):
             np.cov(np.zeros(samples), fweights=given[0], aweights=given[1])
         weights = math.prod(w for w in given if w is not None)

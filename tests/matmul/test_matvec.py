@@ -16,13 +16,13 @@ from tests.matmul.test_matmul import ANY_PLAN
 @pytest.fixture
 def calls(monkeypatch):
     """The batches that reach the codec's own product."""
-    seen, run = [], streams._run_batch
+    seen, run = [], streams.run_batch
 
     def watched(function, items, *arguments, **keywords):
         seen.extend([items] * (function == streams.lib.batch_multiply))
         return run(function, items, *arguments, **keywords)
 
-    monkeypatch.setattr(streams, "_run_batch", watched)
+    monkeypatch.setattr(streams, "run_batch", watched)
     return seen
 
 
