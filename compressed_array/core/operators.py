@@ -84,7 +84,7 @@ class Operators(ArrayBase):
 
     __add__, __radd__, __iadd__ = _numeric(np.add)
     __sub__, __rsub__, __isub__ = _numeric(np.subtract)
-    __mul__, __rmul__, __imul__ = _numeric(np.multiply)
+    __mul__, __imul__ = _forward(np.multiply), _in_place(np.multiply)
     __truediv__, __rtruediv__, __itruediv__ = _numeric(np.true_divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _numeric(np.floor_divide)
     __mod__, __rmod__, __imod__ = _numeric(np.remainder)
@@ -96,6 +96,12 @@ class Operators(ArrayBase):
     __matmul__, __rmatmul__ = _forward(np.matmul), _reflected(np.matmul)
     __divmod__, __rdivmod__ = _forward(np.divmod), _reflected(np.divmod)
     __pow__, __rpow__ = _forward(_power), _reflected(np.power)
+
+    def __rmul__(self: Any, other: Any) -> Any:
+        # A matrix hands its product over to anything that isn't an ndarray.
+        if isinstance(other, np.matrix):
+            return other * np.asarray(self)
+        return np.multiply(other, self)
 
     def __ipow__(self, other: Any) -> Any:
         return _power(self, other, out=(self,))

@@ -87,6 +87,8 @@ RIGHT = {
     "masked left": lambda a: (np.ma.array(np.ones(4), mask=[0, 1, 0, 0]) * a).filled(99),
     "masked join": lambda a: np.ma.concatenate([a[0], np.ma.masked_all(2)]).filled(99),
     "masked inside": lambda a: np.ma.filled(np.where(a > 0, np.ma.ones(4), a)),
+    "np.matrix": lambda a: np.asarray(np.ones((5, 5)).view(np.matrix) * a),
+    "np.matrix right": lambda a: np.asarray(a * np.ones((4, 4)).view(np.matrix)),
     "polynomial": lambda a: np.polynomial.Polynomial([1, 2, 3])(a),
     "poly1d": lambda a: np.poly1d([1, 2, 3])(a),
     "random parameters": lambda a: np.random.default_rng(0).normal(a, 1),
