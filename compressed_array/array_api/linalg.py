@@ -42,7 +42,7 @@ def _as_complex(values: Any) -> Any:
 @standard("x + 1j", "linalg.")
 def eig(x: Any, /) -> Any:
     """Return the eigenvalues and eigenvectors, which are complex whatever their values."""
-    result = np.linalg.eig(x)
+    result: Any = np.linalg.eig(x)
     return result._make(map(_as_complex, result))
 
 

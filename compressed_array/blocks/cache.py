@@ -144,10 +144,10 @@ class Cache:
             self.discard(index)
         self._evicted.clear()
 
-    def write_back(self) -> None:
-        """Encode the dirty blocks."""
+    def write_back(self, cached: Sequence[int] | None = None) -> None:
+        """Encode the dirty blocks, or those among `cached`."""
         coder = self._coder
-        dirty = sorted([index for index, entry in list(self.entries.items()) if entry.dirty])
+        dirty = sorted([i for i in cached or list(self.entries) if self.entries[i].dirty])
         for start in range(0, len(dirty), 16):
             indices = dirty[start : start + 16]
             entries = [self.entries[index] for index in indices]

@@ -95,9 +95,11 @@ class Coder:
         return sums, [index for index, block in zip(indices, found, strict=True) if not block]
 
     def _count_decodes(self, encoded: Sequence[Encoded], seconds: float) -> None:
-        nbytes = self._traffic(encoded)
+        self.count_decodes(len(encoded), self._traffic(encoded), seconds)
+
+    def count_decodes(self, count: int, nbytes: int, seconds: float) -> None:
         with LOCK:
-            self.stats.decodes += len(encoded)
+            self.stats.decodes += count
             self.stats.decode_seconds += seconds
             self.stats.bytes_read += nbytes
 
@@ -107,14 +109,17 @@ class Coder:
         """Encode and store blocks, and return their streams."""
         start = time.perf_counter()
         encoded = self.codec.encode_blocks(blocks, previous if self.codec.needs_previous else None)
-        seconds = time.perf_counter() - start
+        self.put(indices, encoded, time.perf_counter() - start)
+        return encoded
+
+    def put(self, indices: Sequence[int], encoded: Sequence[Encoded], seconds: float) -> None:
+        """Store streams that took `seconds` to encode."""
         self.store.put(indices, encoded)
         nbytes = self._traffic(encoded)
         with LOCK:
             self.stats.encodes += len(encoded)
             self.stats.encode_seconds += seconds
             self.stats.bytes_written += nbytes
-        return encoded
 
     def _traffic(self, encoded: Sequence[Encoded]) -> int:
         # A store on a device counts what it really transfers.

@@ -211,6 +211,35 @@ class Storage(Source):
             indices = [touch[0] for touch in touches]
             self.coder.save(indices, blocks, [previous.get(index) for index in indices])
 
+    def rewrite(
+        self,
+        indices: Sequence[int],
+        encode: Callable[[Sequence[int]], tuple[list[Encoded | None], float]],
+    ) -> list[int]:
+        """Replace blocks atomically by the streams that `encode` makes, and in how many seconds.
+
+        It may read their present streams. Return the positions at which it gave None.
+        """
+        cache = self.cache
+        try:
+            with LOCK:
+                wait_for_blocks(cache, indices)
+                if cached := [index for index in indices if index in cache.entries]:
+                    cache.write_back(cached)
+                    for index in cached:
+                        cache.discard(index)
+                claim_blocks(cache, indices)
+            encoded, seconds = encode(indices)
+            done = [index for index, block in zip(indices, encoded, strict=True) if block]
+            self.coder.put(done, [block for block in encoded if block], seconds)
+            self._snapshot = None
+            release_blocks()
+        except BaseException:
+            self._snapshot = None
+            release_blocks()
+            raise
+        return [position for position, block in enumerate(encoded) if not block]
+
     @property
     def peak_decoded_bytes(self) -> int:
         """The most that the cache has held, or the one block that any use decodes."""

@@ -72,5 +72,5 @@ def flushed_nbytes(storage: Storage) -> int:
 
 def block_nbytes(storage: Storage, indices: Array) -> Array:
     """Return the uncompressed size of each numbered block."""
-    sizes = [math.prod(storage.grid.stored_shape(index)) for index in indices.tolist()]
-    return np.array(sizes, float) * storage.dtype.itemsize
+    shapes = map(storage.grid.stored_shape, indices.tolist())
+    return np.array([math.prod(shape) * storage.dtype.itemsize for shape in shapes], float)

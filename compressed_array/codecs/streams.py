@@ -51,6 +51,11 @@ def use_path(setting: str) -> str:
     return name
 
 
+def path_address() -> int:
+    """Return the address of the C `Path` in use, for native loops that decode and encode."""
+    return int(lib.batch_path_address())
+
+
 DECODE_ADDRESS = int(ffi.cast("uintptr_t", ffi.addressof(lib, "batch_decode")))
 """For native loops that decode as they go."""
 
@@ -119,8 +124,15 @@ def carrier_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def encode_streams(blocks: Sequence[Array], rounding: Rounding) -> list[Encoded | None]:
     """Encode blocks of a native dtype; None stands for one that the format wouldn't shrink."""
+    return collect_streams(lib.batch_encode, tuple(blocks), *rounding)
+
+
+def collect_streams(
+    function: Callable[..., int], items: tuple[Any, ...], *arguments: Any
+) -> list[Encoded | None]:
+    """Run a batch function that gives streams and lengths as `batch_encode` does."""
     encoded: list[Encoded | None] = []
-    lengths = ffi.new("int64_t[]", len(blocks))
+    lengths = ffi.new("int64_t[]", len(items))
 
     def collect(memory: Any, first: int, end: int) -> None:
         start = 0
@@ -130,7 +142,7 @@ def encode_streams(blocks: Sequence[Array], rounding: Rounding) -> list[Encoded 
             encoded.append((tag, memory[start:stop]) if length else None)
             start = stop
 
-    run_batch(lib.batch_encode, tuple(blocks), *rounding, lengths, collect=collect)
+    run_batch(function, items, *arguments, lengths, collect=collect)
     return encoded
 
 
@@ -185,7 +197,7 @@ def multiply_streams(
     if vector.shape != (shape[axis],):
         raise ValueError(f"a vector of shape {vector.shape} doesn't fit axis {axis} of {shape}")
     sums = np.zeros(shape[1 - axis])
-    buffers = (ffi.from_buffer("double[]", x) for x in (np.require(vector, "f8", "CA"), sums))
+    buffers = (ffi.from_buffer("double[]", x) for x in (np.require(vector, "f8", ["C", "A"]), sums))
     run_batch(lib.batch_multiply, tuple(streams), shape, sides, dtype.itemsize, axis, *buffers)
     return sums
 

@@ -10,8 +10,7 @@ from .._options import current_options
 from ..blocks.source import Source
 from ..blocks.storage import Storage
 from ..codecs import Codec, Quantize
-from ..codecs.base import Array
-from ..lazy.elementwise import Cell, Elementwise, Kernel, returning
+from ..lazy.elementwise import Cell, Elementwise, Kernel, Rounder, returning
 from ..lazy.execute import to_dense
 from ..lazy.sources import Dense
 from ..lazy.tiles import Tiles
@@ -32,12 +31,7 @@ def option_codec(dtype: np.dtype[Any]) -> Codec | None:
 
 def rounded(values: Source, codec: Codec) -> Source:
     """Return `values` as the codec would store them."""
-
-    def kernel(tile: Array, out: Array) -> None:
-        out[...] = tile
-        codec.round(out)
-
-    return Elementwise(kernel, [values], values.shape, values.dtype)
+    return Elementwise(Rounder(codec), [values], values.shape, values.dtype)
 
 
 def result_buffer(

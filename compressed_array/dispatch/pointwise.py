@@ -31,7 +31,8 @@ def where(condition: Any, *choices: Any) -> Any:
 def clip(a: Any, a_min: Any = ABSENT, a_max: Any = ABSENT, out: Any = None, **kwargs: Any) -> Any:
     named: dict[str, Any] = {name: kwargs.pop(name) for name in ("min", "max") if name in kwargs}
     given = [None if bound is not ABSENT else ABSENT for bound in (a_min, a_max)]
-    np.clip(np.empty(0), *given, **dict.fromkeys(named))  # checks which bounds came how
+    unbounded: dict[str, Any] = dict.fromkeys(named)
+    np.clip(np.empty(0), *given, **unbounded)  # checks which bounds came how
     low, high = (named.get("min"), named.get("max")) if a_min is ABSENT else (a_min, a_max)
     a = any_array(a)
     if a.dtype.kind in "iu":

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,9 +161,7 @@ def isin(
         return NotImplemented
     if isinstance(tests, CompressedArray) and tests.size and element.nbytes <= tile_bytes():
         needles = np.asarray(element)
-        found: Any = reduce_all(
-            [unordered(tests)], lambda _, tile: np.isin(needles, tile), np.logical_or
-        )
+        found = reduce_all([unordered(tests)], lambda _, tile: np.isin(needles, tile), operator.or_)
         return np.asarray(found != bool(invert))
     members = np.unique(tests)
 

@@ -15,7 +15,7 @@ from ..core.inputs import Operands, errors_can_wait
 from ..core.results import is_small, operation_buffer, option_codec
 from ..lazy.elementwise import Elementwise, Kernel
 from ..lazy.execute import copy_into
-from ..lazy.sources import Dense, broadcast
+from ..lazy.sources import Dense, broadcast, fetch
 from .table import UFUNC_METHODS
 
 
@@ -172,7 +172,12 @@ def _write(target: Any, values: Source, mask: Source | None, old: Sequence[Sourc
             if not np.array_equal(out, before, equal_nan=True):
                 seen.add("survived")
 
-    copy_into(target._target(), Elementwise(watch, [values, old[0]], values.shape, values.dtype))
+    watched = Elementwise(watch, [values, old[0]], values.shape, values.dtype)
+    if not is_small(values.shape, values.width):
+        # Nearly always a few elements settle it, and the rest can take the fastest path.
+        with np.errstate(all="ignore"):
+            fetch(watched, tuple([slice(n // 2, min(n, n // 2 + 2)) for n in values.shape]))
+    copy_into(target._target(), values if "survived" in seen else watched)
     if seen == {"update"}:
         buffer.warned_of_vanishing = True
         warn(

@@ -1,5 +1,6 @@
 """Deferred elementwise operations, fused and run tile by tile."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from ..blocks.regions import Region, Shape, shape_of
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
-from ..codecs.base import Array
+from ..codecs.base import Array, Codec
 from .arithmetic import Chain, is_arithmetic
 from .halos import share_reads
 from .sources import Dense, Derived, fetch, project
@@ -30,6 +31,17 @@ def returning(function: Callable[..., Any]) -> Kernel:
 
 def copy_kernel(values: Array, out: Array) -> None:
     out[...] = values
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounder:
+    """The kernel that gives values as a codec would store them."""
+
+    codec: Codec
+
+    def __call__(self, values: Array, out: Array) -> None:
+        out[...] = values
+        self.codec.round(out)
 
 
 class Cell(Source):
@@ -126,7 +138,7 @@ class _Program:
         ]
 
     def _add(self, operand: Any, leaves: dict[int, Source], seen: dict[int, Any]) -> int:
-        operand = _unwrapped(operand)
+        operand = unwrapped(operand)
         if id(operand) in seen:
             return int(seen[id(operand)][0])
         fused = type(operand) is Elementwise and operand.shape == self._shape
@@ -178,7 +190,7 @@ class _Program:
                 out[...] = values[last.result]
 
 
-def _unwrapped(operand: Any) -> Any:
+def unwrapped(operand: Any) -> Any:
     return operand.source if type(operand) is Cell else operand
 
 
@@ -196,7 +208,7 @@ def as_chain(root: Elementwise, shortest: int = 2) -> tuple[Kernel, Sequence[Any
             and (node.shape, node.errors) == (root.shape, root.errors)
             and is_arithmetic(node.kernel, node.operands, node.dtype)
         ):
-            parts = list(map(_unwrapped, node.operands))
+            parts = list(map(unwrapped, node.operands))
             for part in parts:
                 visit(part)
             links[id(node)] = node.kernel, parts

@@ -13,6 +13,7 @@ from ..codecs.base import Array
 from ..outofcore.limits import available_memory
 from ..outofcore.sizes import format_size
 from .sources import Dense, Poured, fetch
+from .sweeps import sweep
 from .tiles import Tiles, map_tiles, tile_bytes, tiles_of
 
 _NEVER_TOO_LARGE = 2**26
@@ -69,7 +70,9 @@ def copy_into(
     sources = [values] if where is None else [values, where]
     if tiles is None and math.prod(target.shape) * values.width <= tile_bytes():
         copy(whole(target.shape))
-    else:
+        return
+    inner, wrote = (target.storage, target.wrote) if type(target) is _Guarded else (target, None)
+    if where is not None or not sweep(inner, values, copy, wrote):
         map_tiles(copy, tiles or tiles_of(target, *sources), *sources)
 
 
@@ -77,22 +80,25 @@ class _Guarded(Source):
     """New blocks in RAM, refused as soon as it is plain that all of them won't fit."""
 
     def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+        self.storage = storage
         self.shape, self.dtype = storage.shape, storage.dtype
         self.block_shape, self.phase = storage.block_shape, storage.phase
         self._done = 0
         self._next_check = _BYTES_BETWEEN_CHECKS
 
     def read(self, region: Region, out: Array) -> None:
-        self._storage.read(region, out)
+        self.storage.read(region, out)
 
     def write(self, region: Region, values: Array, where: Array | None = None) -> None:
-        self._storage.write(region, values, where)
-        self._done += math.prod(shape_of(region)) * self.dtype.itemsize
+        self.storage.write(region, values, where)
+        self.wrote(math.prod(shape_of(region)))
+
+    def wrote(self, elements: int) -> None:
+        self._done += elements * self.dtype.itemsize
         if self._done >= self._next_check:
             self._next_check = self._done + _BYTES_BETWEEN_CHECKS
             # Half the projection, since later blocks may compress better.
-            to_come = self._storage.stats.bytes_written * (self.nbytes / self._done - 1) / 2
+            to_come = self.storage.stats.bytes_written * (self.nbytes / self._done - 1) / 2
             check_fits(
                 int(to_come) + 2 * _BYTES_BETWEEN_CHECKS,
                 "the rest of this result, compressed,",

@@ -47,7 +47,7 @@ class Marked:
         def count(region: Region) -> None:
             with Scratch() as scratch:
                 where, counts = fetch(mask, region, scratch), self._counts[self._key(region)]
-                counts.flat = [np.count_nonzero(run) for run in where.reshape(counts.size, -1)]
+                counts.flat[:] = [np.count_nonzero(run) for run in where.reshape(counts.size, -1)]
 
         map_tiles(count, self._tiles, mask)
         self._ends = self._counts.cumsum().reshape(self._counts.shape)

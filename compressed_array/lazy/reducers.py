@@ -52,16 +52,14 @@ def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def tile_sum(tile: Array, axes: tuple[int, ...], dtype: Any = None) -> Array:
     """Return the sums over `axes`, taken pairwise wherever they are long."""
-    sums: Array
     if axes and tile.ndim - 1 not in axes:
         length = math.prod(tile.shape[axis] for axis in axes)
         if length > _LONGEST_PLAIN_SUM:
             # NumPy is pairwise, and quick, only along contiguous memory.
             shape = [1 if axis in axes else n for axis, n in enumerate(tile.shape)]
             rows = np.ascontiguousarray(np.moveaxis(tile, axes, range(-len(axes), 0)))
-            sums = np.add.reduce(rows.reshape(-1, length), 1, dtype)
-            return sums.reshape(shape)
-    sums = np.add.reduce(tile, axes, dtype, keepdims=True)
+            return np.reshape(np.add.reduce(rows.reshape(-1, length), 1, dtype), shape)
+    sums: Array = np.add.reduce(tile, axes, dtype, keepdims=True)
     return sums
 
 

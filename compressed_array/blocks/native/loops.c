@@ -2,20 +2,12 @@
 #include <Python.h>
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
-#include <fenv.h>
 #include <math.h>
 #include <numpy/ndarraytypes.h>
 
-#include "loops.h"
+#include "strips.h"
 
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define FOR_EACH_CPU __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define FOR_EACH_CPU
-#endif
-
-/* Strips of all slots together stay in the L1 cache. */
-enum { STRIP_BYTES = 2048, SHORTEST_ROW = 16, AXES = NPY_MAXDIMS + 1 };
+enum { SHORTEST_ROW = 16, AXES = NPY_MAXDIMS + 1 };
 
 /* The rows of several arrays, in step. Axis 0 is the row itself. */
 typedef struct {
@@ -111,6 +103,23 @@ void copy_all(uintptr_t targets, uintptr_t sources, size_t itemsize) {
 DEFINE_STRIP(run_on_floats, float, fabsf, sqrtf)
 DEFINE_STRIP(run_on_doubles, double, fabs, sqrt)
 
+void run_strip(const Program *program, char **slots, ptrdiff_t count) {
+    (program->itemsize == 4 ? run_on_floats : run_on_doubles)(program, slots, count);
+}
+
+Strips *new_strips(const Program *program, int array_count) {
+    Strips *strips = aligned_alloc(64, sizeof(Strips));
+    int itemsize = program->itemsize;
+    for (int i = 0; strips && i < MAX_SLOTS; i++) strips->slots[i] = strips->memory[i];
+    for (int i = 0; strips && i < program->constant_count; i++) {
+        float single = itemsize == 4 ? (float)program->constants[i] : 0;
+        const void *value = itemsize == 4 ? (void *)&single : (void *)&program->constants[i];
+        copy_row(strips->memory[array_count + i], itemsize, value, 0, STRIP_BYTES / itemsize,
+                 (size_t)itemsize);
+    }
+    return strips;
+}
+
 static void extent(PyArrayObject *array, int itemsize, char **low, char **high) {
     *low = PyArray_DATA(array), *high = *low + itemsize;
     for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
@@ -131,7 +140,7 @@ static int suits(PyArrayObject **arrays, int count, int itemsize) {
     return 1;
 }
 
-static int errors_met(void) {
+int errors_met(void) {
     int raised = fetestexcept(FE_ALL_EXCEPT);
     return (raised & FE_DIVBYZERO ? DIVIDE_BY_ZERO : 0) | (raised & FE_OVERFLOW ? OVERFLOWED : 0) |
            (raised & FE_UNDERFLOW ? UNDERFLOWED : 0) | (raised & FE_INVALID ? INVALID : 0);
@@ -147,14 +156,9 @@ int run_program(const Program *program, uintptr_t tuple) {
     if (length < SHORTEST_ROW || strides[0] != itemsize || !suits(arrays, count, itemsize))
         return UNSUITED;
 
-    char *slots[MAX_SLOTS], (*strips)[STRIP_BYTES] = aligned_alloc(64, MAX_SLOTS * STRIP_BYTES);
+    Strips *strips = new_strips(program, count);
     if (!strips) return UNSUITED;
-    for (int i = 0; i < MAX_SLOTS; i++) slots[i] = strips[i];
-    for (int i = 0; i < program->constant_count; i++) {
-        float single = itemsize == 4 ? (float)program->constants[i] : 0;
-        const void *value = itemsize == 4 ? (void *)&single : (void *)&program->constants[i];
-        copy_row(strips[count + i], itemsize, value, 0, strip, (size_t)itemsize);
-    }
+    char **slots = strips->slots;
     feclearexcept(FE_ALL_EXCEPT);
     do {
         for (npy_intp done = 0; done < length; done += strip) {
@@ -162,9 +166,9 @@ int run_program(const Program *program, uintptr_t tuple) {
             for (int i = 0; i < count; i++) {
                 char *from = rows.row[i] + done * strides[i];
                 if (strides[i] == itemsize) slots[i] = from;
-                else copy_row(strips[i], itemsize, from, strides[i], now, (size_t)itemsize);
+                else copy_row(slots[i], itemsize, from, strides[i], now, (size_t)itemsize);
             }
-            (itemsize == 4 ? run_on_floats : run_on_doubles)(program, slots, now);
+            run_strip(program, slots, now);
         }
     } while (next_row(&rows));
     free(strips);

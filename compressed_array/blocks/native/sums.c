@@ -2,16 +2,9 @@
 #include <Python.h>
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
-#include <fenv.h>
 #include <numpy/ndarraytypes.h>
 
-#include "loops.h"
-
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define FOR_EACH_CPU __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define FOR_EACH_CPU
-#endif
+#include "strips.h"
 
 enum { LANES = 16 };
 typedef size_t (*Decode)(void *work, size_t first, uintptr_t streams, uintptr_t outs);

@@ -19,6 +19,8 @@ const char *batch_path_name(int index) {
 
 void batch_use_path(int index) { path = supported_path(index); }
 
+uintptr_t batch_path_address(void) { return (uintptr_t)path; }
+
 static size_t length_of(uintptr_t tuple) { return (size_t)PyTuple_GET_SIZE((PyObject *)tuple); }
 static PyObject *item(uintptr_t tuple, size_t i) { return PyTuple_GET_ITEM((PyObject *)tuple, i); }
 

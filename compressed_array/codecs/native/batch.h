@@ -23,6 +23,7 @@ typedef struct {
 void batch_setup(uintptr_t ndarray_type);
 const char *batch_path_name(int index);
 void batch_use_path(int index);
+uintptr_t batch_path_address(void);
 
 /* Streams are put end to end at the start of the memory, with their lengths in `lengths`:
  * 0 for a block that was not shrunk, and negated for a CONSTANT stream. */
