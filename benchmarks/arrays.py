@@ -1,5 +1,7 @@
 """Single elements, fused expressions, a Jacobi sweep, and the memory that they take."""
 
+import warnings
+
 import blosc2
 import numpy as np
 
@@ -122,6 +124,7 @@ def footprint(shape, budget):
     tolerance = tolerance_of(cube())
     before = resident_bytes()
     reset_peak()
+    warnings.simplefilter("ignore", ca.PerformanceWarning)  # the scattered writes thrash on purpose
     with ca.options(memory=budget, threads=2):
         a = ca.CompressedArray(Mirrored(shape), tolerance=tolerance)
         for point in np.random.default_rng(0).integers(0, shape, (3000, 3)).tolist():

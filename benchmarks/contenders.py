@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 
 import blosc2
 import dask
@@ -17,6 +18,8 @@ import compressed_array as ca
 from .harness import tolerance_of
 
 NUMPY, QUANTIZE, LOSSLESS, BLOSC2 = "NumPy", "ours", "ours lossless", "Blosc2"
+
+warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3 specification")
 
 
 def formula(a):

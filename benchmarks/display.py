@@ -29,7 +29,7 @@ LONG_OPERATIONS = {
 
 
 def showing(name, text_of, expected, at_most=None):
-    arrays = iter([ca.zeros(TERABYTE) for _ in range(7)])
+    arrays = iter([ca.zeros(TERABYTE) for _ in range(20)])
     assert expected in text_of(next(arrays))
     seconds = race(show=lambda: text_of(next(arrays)))["show"]
     return Row(f"{name} of 1 TiB of zeros", 1e3 * seconds, "ms", at_most=at_most, threads=1)

@@ -3,7 +3,6 @@
 import math
 import os
 import shutil
-import statistics
 import subprocess
 import time
 
@@ -66,7 +65,7 @@ def race_to_write(path, **writers):
             start = time.perf_counter()
             writer()
             seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+    return {name: min(times[1:]) for name, times in seconds.items()}
 
 
 def drop_from_page_cache(*files):

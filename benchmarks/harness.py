@@ -6,7 +6,6 @@ A topic is a module here whose `run()` yields rows, having checked each result's
 import dataclasses
 import functools
 import multiprocessing
-import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -17,6 +16,7 @@ import numpy as np
 from compressed_array.cli.turbulence import turbulence
 
 MIB = 2**20
+SHORT_SECONDS = 4
 SCRATCH = Path(tempfile.gettempdir(), "compressed-array-benchmarks")
 
 
@@ -74,14 +74,23 @@ def tolerance_of(values):
 
 
 def race(repeats=5, **contenders):
-    """Warm up each callable, then alternate them; return each one's median seconds by name."""
+    """Warm up each callable, then alternate them; return each one's shortest time by name.
+
+    A short job runs twice in a row. A virtual machine may hand memory that was freed during a
+    rival's turn back to its host, and NumPy's temporaries would then cost several times as much.
+    """
     seconds = {name: [] for name in contenders}
     for _ in range(repeats + 1):
         for name, contender in contenders.items():
-            start = time.perf_counter()
-            contender()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+            taken = _timed(contender)
+            seconds[name].append(min(taken, _timed(contender)) if taken < SHORT_SECONDS else taken)
+    return {name: min(times[1:]) for name, times in seconds.items()}
+
+
+def _timed(job):
+    start = time.perf_counter()
+    job()
+    return time.perf_counter() - start
 
 
 def resident_bytes(peak=False):

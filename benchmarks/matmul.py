@@ -92,9 +92,9 @@ def _vector_products(n):
 def _in_stints(**contenders):
     """Alternate runs of 30 calls, as a solver makes: BLAS's threads spin on after its own."""
     stints = [
-        {name: race(30, job=job)["job"] for name, job in contenders.items()} for _ in range(3)
+        {name: race(15, job=job)["job"] for name, job in contenders.items()} for _ in range(3)
     ]
-    return {name: np.median([stint[name] for stint in stints]) for name in contenders}
+    return {name: min(stint[name] for stint in stints) for name in contenders}
 
 
 def _speed_row(name, seconds, target, threads):

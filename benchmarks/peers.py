@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ import numpy as np
 import compressed_array as ca
 
 from .contenders import BLOSC2, LOSSLESS, NUMPY, QUANTIZE, contenders
-from .harness import Row, cube, race, tolerance_of
+from .harness import SCRATCH, Row, cube, race, tolerance_of
 
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "scoreboard.png"
 PLOTTED = ("sum", "std", "2 * a + a * a, stored", "read everything")
@@ -61,7 +62,7 @@ def measure(x, peers, names):
             result = calls[peer.name]()
             durations.append(time.perf_counter() - start)
             check(name, peer, result, expected, tolerance, largest)
-        times[name] = race(3 if sum(durations) > 0.5 else 15, **calls)
+        times[name] = race(4 if sum(durations) > 0.5 else 15, **calls)
     return times, {peer.name: peer.nbytes(arrays[peer.name]) for peer in peers}
 
 
@@ -82,8 +83,11 @@ def rows_of(label, times, sizes, threads):
 
 
 def start_up_rows():
+    # The warm-up compiles everyone's bytecode, which pip doesn't do for an editable install.
+    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(SCRATCH / "bytecode")}
+
     def launch(program):
-        subprocess.run([sys.executable, "-c", program], check=True)
+        subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | cached)
 
     stencil = "ca.stencil(np.ones((32, 32, 32)), lambda u: (u[0, 0, 1] + u[0, 1, 0]) / 2, 1)"
     seconds = race(
@@ -114,8 +118,8 @@ def plot(times, sizes):
         speed = np.exp(np.mean([np.log(times[op][NUMPY] / times[op][peer]) for op in PLOTTED]))
         point, ours = (size / sizes[NUMPY], speed), peer in (QUANTIZE, LOSSLESS)
         axes.scatter(*point, s=70, color="#c2410c" if ours else "#475569", zorder=3)
-        left = point[0] > 0.5 and peer not in (NUMPY, "Dask")
-        offset, side = ((-9, -3), "right") if left else ((9, -3), "left")
+        crowded = {LOSSLESS: ((-8, 4), "right"), BLOSC2: ((-8, -11), "right")}
+        offset, side = crowded.get(peer, ((9, -3), "left"))
         axes.annotate(peer, point, offset, textcoords="offset points", ha=side)
     axes.set(xscale="log", yscale="log", xlim=(0.02, 2))
     axes.set_xlabel("memory, as a share of NumPy's (left is better)")

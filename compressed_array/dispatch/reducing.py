@@ -14,7 +14,7 @@ from ..lazy.reducers import Reducer
 from ..lazy.sources import broadcast
 from ..lazy.summaries import reduce_stored
 from ..lazy.sums import sum_blocks
-from ..lazy.tiles import tile_bytes
+from ..lazy.tiles import reading_bytes
 from ..lazy.view import sliced
 from .computing import ErrorsOnce, Output, is_trivial, ones_for, source_of, unordered
 
@@ -107,7 +107,7 @@ class Reduction:
 
 def tile_room(source: Source, width: int) -> int:
     """Return the bytes of `source` in a tile whose temporaries take `width` bytes an element."""
-    return max(1, tile_bytes() * source.width // max(source.width, width))
+    return max(1, reading_bytes(source) * source.width // max(source.width, width))
 
 
 def write(target: Source, region: Region, values: Any) -> None:

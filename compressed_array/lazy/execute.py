@@ -14,7 +14,7 @@ from ..outofcore.limits import available_memory
 from ..outofcore.sizes import format_size
 from .sources import Dense, Poured, fetch
 from .sweeps import sweep
-from .tiles import Tiles, map_tiles, tile_bytes, tiles_of
+from .tiles import Tiles, map_tiles, reading_bytes, tile_bytes, tiles_of
 
 _NEVER_TOO_LARGE = 2**26
 _BYTES_BETWEEN_CHECKS = 2**27
@@ -34,9 +34,7 @@ def read_all(source: Source, out: Array) -> None:
         if out.size:
             source.read(whole(out.shape), out)
         return
-    # Plain decoding makes no temporaries to keep in cache.
-    nbytes = tile_bytes() * (1 if source.cost else 2)
-    tiles = tiles_of(source, nbytes=nbytes)
+    tiles = tiles_of(source, nbytes=reading_bytes(source))
     map_tiles(lambda region: source.read(region, part_of(out, region)), tiles, source)
 
 

@@ -58,6 +58,11 @@ def tile_bytes() -> int:
     return min(TILE_BYTES, options.memory // (4 * _TEMPORARIES * options.threads))
 
 
+def reading_bytes(source: Source) -> int:
+    """Return the size of tile to read `source` in: plain decoding has no temporaries to cache."""
+    return tile_bytes() * (1 if source.cost else 2)
+
+
 def common_unit(sources: Sequence[Source]) -> tuple[Shape, Shape]:
     """Return the sides and phase of a unit that follows the first blocked source exactly.
 
