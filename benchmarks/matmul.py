@@ -71,7 +71,7 @@ def _product(n):
             results[:] = [_multiply(a, b, tolerance, threads)]
 
         with threadpoolctl.threadpool_limits(threads):
-            seconds = race(5 if threads > 1 else 3, ours=ours, numpy=lambda: x @ y)
+            seconds = race(7 if threads > 1 else 3, ours=ours, numpy=lambda: x @ y)
         assert np.abs(np.asarray(results[0]) - expected).max() <= tolerance
         yield _speed_row(name, seconds, 0.9, threads)
         detail = f"{peak / MIB:.0f} MiB resident, besides the compressed arrays"

@@ -5,8 +5,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -30,7 +28,7 @@ def _numbers(folder: Path, *names: str) -> list[int]:
 
 def usable_memory() -> int:
     """Return the machine's memory in bytes, or the tightest cgroup limit if that is less."""
-    limits = [psutil.virtual_memory().total]
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _cgroup_folders("memory"):
         limits += _numbers(folder, "memory.max", "memory.limit_in_bytes")
     return int(min(limits))
@@ -38,6 +36,8 @@ def usable_memory() -> int:
 
 def available_memory() -> int:
     """Return the bytes that this process could still allocate without swapping or being killed."""
+    import psutil  # here, because it would add a tenth to the package's import time
+
     headroom = usable_memory() - psutil.Process().memory_info().rss
     return int(max(0, min(psutil.virtual_memory().available, headroom)))
 

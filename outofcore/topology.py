@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import psutil
-
 from .sizes import parse_size
 
 _LIBRARY = "hwloc"
@@ -122,6 +120,8 @@ def figures_of_system(allowed: frozenset[int]) -> dict[str, Any]:
             )
             if kind != "Instruction" and int(level) in caches:
                 caches[int(level)][sharers] = parse_size(size.read_text(), "a cache's size")
+    import psutil
+
     figures: dict[str, Any] = {
         "cores": len(cores) or psutil.cpu_count(logical=False) or len(allowed),
         "sockets": len(sockets) or 1,

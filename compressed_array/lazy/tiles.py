@@ -52,15 +52,15 @@ class Tiles(Sequence[Region]):
         return tuple(region)
 
 
-def tile_bytes() -> int:
-    """Return the size of tile that the memory budget allows every thread."""
+def tile_bytes(scale: int = 1) -> int:
+    """Return `scale` times the usual size of tile, or what the budget allows every thread."""
     options = current_options()
-    return min(TILE_BYTES, options.memory // (4 * _TEMPORARIES * options.threads))
+    return min(scale * TILE_BYTES, options.memory // (4 * _TEMPORARIES * options.threads))
 
 
 def reading_bytes(source: Source) -> int:
     """Return the size of tile to read `source` in: plain decoding has no temporaries to cache."""
-    return tile_bytes() * (1 if source.cost else 2)
+    return tile_bytes(1 if source.cost else 2)
 
 
 def common_unit(sources: Sequence[Source]) -> tuple[Shape, Shape]:
