@@ -13,12 +13,12 @@ from .tiling import BudgetTooSmall, Problem, Shape, round_up
 from .tune_stream import tune_stream
 
 _PRODUCTS_A_SECOND = 2e11  # on one core, divided by the bytes of an element
-_DECODED_A_SECOND = 8e9  # bytes, on one core
+_PANELS_A_SECOND = 1e9  # bytes that one core decodes to DRAM, and BLAS then repacks
 _FLASH_A_SECOND = 2e9
 _FRESH_MEMORY_A_SECOND = 4e9
 _ROUND_SECONDS = 2e-4
 _PASS_PRODUCTS = 8  # what one more pass over the resident tile costs, for each element
-_NOT_READ_AHEAD = 1.25
+_NOT_READ_AHEAD = 1.25  # on flash; in RAM, reading takes the same cores either way
 _CUT_BLOCKS = 2  # a block that a tile cuts is copied after it is decoded
 _GOOD_ENOUGH = 1.015  # memory that gains less time than this is left alone
 _TRAFFIC_BOUND = 1.5  # times the 2mnk / sqrt(M) elements that any schedule must read
@@ -128,8 +128,8 @@ def _panel_seconds(problem: Problem, tile: Shape, read_ahead: bool, traffic: int
     counts = problem.counts(tile)
     products = math.prod(problem.lengths) * (1 + _PASS_PRODUCTS * counts[-1] / problem.lengths[-1])
     arithmetic = products * problem.itemsize / (_PRODUCTS_A_SECOND * problem.threads)
-    bandwidth = _FLASH_A_SECOND if problem.on_flash else _DECODED_A_SECOND * problem.threads
-    reading = traffic / bandwidth * (1 if read_ahead else _NOT_READ_AHEAD)
+    bandwidth = _FLASH_A_SECOND if problem.on_flash else _PANELS_A_SECOND * problem.threads
+    reading = traffic / bandwidth * (_NOT_READ_AHEAD if problem.on_flash and not read_ahead else 1)
     if any(x.swept(problem.lengths, tile) > x.size(problem.lengths) for x in problem.operands):
         reading *= _CUT_BLOCKS
     return arithmetic + reading + math.prod(counts) * _ROUND_SECONDS
