@@ -28,6 +28,7 @@ from .harness import (
     race,
     reset_peak,
     resident_bytes,
+    timed,
     tolerance_of,
 )
 from .paper.experiments import SETTINGS, TILE, TOLERANCE, check, compressed, pi_matrices, profile
@@ -145,9 +146,8 @@ def _advisor(fields):
         for row in advice.best, max(advice, key=lambda row: row.ratio):
             actual = ca.CompressedArray(values, **row.options).compression_ratio
             errors.append(abs(row.ratio / actual - 1))
-    start = time.perf_counter()
-    ca.advise(Mirrored((10_000,) * 3), tolerance=tolerance_of(cube()))
-    seconds.append(time.perf_counter() - start)
+    huge = Mirrored((10_000,) * 3)
+    seconds.append(timed(lambda: ca.advise(huge, tolerance=tolerance_of(cube()))))
     detail = f"the best and the smallest row, on {', '.join(fields)}"
     yield Row(
         "advisor's worst error in the ratio", 100 * max(errors), "%", at_most=15, detail=detail

@@ -19,6 +19,7 @@ from .harness import (
     race,
     reset_peak,
     resident_bytes,
+    timed,
     tolerance_of,
 )
 
@@ -62,9 +63,7 @@ def race_to_write(path, **writers):
         for name, writer in writers.items():
             path.unlink(missing_ok=True)
             os.sync()
-            start = time.perf_counter()
-            writer()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(timed(writer))
     return {name: min(times[1:]) for name, times in seconds.items()}
 
 
@@ -195,9 +194,7 @@ def product(n):
     expected = np.ones((n, n))
     ours, numpy = [], []
     for _ in range(2):
-        start = time.perf_counter()
-        np.matmul(a, b, out=expected)
-        numpy.append(time.perf_counter() - start)
+        numpy.append(timed(lambda: np.matmul(a, b, out=expected)))
         seconds, read, resident = in_fresh_process(multiply_and_measure, n, budget)
         ours.append(seconds)
     with ca.MappedFlashArray.open(FOLDER / "c.ca") as c:

@@ -82,12 +82,13 @@ def race(repeats=5, **contenders):
     seconds = {name: [] for name in contenders}
     for _ in range(repeats + 1):
         for name, contender in contenders.items():
-            taken = _timed(contender)
-            seconds[name].append(min(taken, _timed(contender)) if taken < SHORT_SECONDS else taken)
+            taken = timed(contender)
+            seconds[name].append(min(taken, timed(contender)) if taken < SHORT_SECONDS else taken)
     return {name: min(times[1:]) for name, times in seconds.items()}
 
 
-def _timed(job):
+def timed(job):
+    """Return the seconds that one call takes."""
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
