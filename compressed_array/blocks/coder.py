@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ..codecs import Lossless, Quantize, Raw
 from ..codecs.base import Array, Codec, Encoded, Statistic, Tag
 from ..codecs.raw import fill_from_bytes
-from ..codecs.streams import multiply_streams
+from ..codecs.streams import NATIVE_TAGS, multiply_streams
 from .grid import Grid
 from .lock import LOCK
 from .stats import Stats
@@ -60,6 +61,17 @@ class Coder:
         self._count_decodes([block for block in found if block], 0.0)
         return blocks
 
+    def is_native(self, *others: Tag) -> bool:
+        """Return whether blocks are probably the C codec's, or constant, or of the `others`."""
+        if self.dtype not in (np.float32, np.float64):
+            return False
+        if isinstance(self.codec, Quantize):
+            return True
+        if not (isinstance(self.codec, Lossless | Raw) and isinstance(self.store, RamStore)):
+            return False
+        sample = self.store.get(range(0, self.grid.count, 1 + self.grid.count // 8))
+        return {block[0] for block in sample if block} <= {*NATIVE_TAGS, Tag.CONSTANT, *others}
+
     def summarize(self, indices: Sequence[int], statistic: Statistic) -> Array | None:
         """Return `Codec.summarize_blocks` of the blocks."""
         found = self.store.get(indices)
@@ -73,7 +85,7 @@ class Coder:
 
     @contextlib.contextmanager
     def decoding(self, streams: Sequence[bytes | memoryview]) -> Iterator[None]:
-        """Count QUANTIZE streams that the caller decodes itself."""
+        """Count native streams that the caller decodes itself."""
         start = time.perf_counter()
         yield
         encoded = [(Tag.QUANTIZE, stream) for stream in streams]
@@ -84,9 +96,9 @@ class Coder:
     ) -> tuple[Array, list[int]]:
         """Return `multiply_streams` of the blocks that tile a part of a matrix, in storage order.
 
-        With it come the blocks that it left out, because they are not QUANTIZE streams.
+        With it come the blocks that it left out, because they are not native streams.
         """
-        found = [b if b and b[0] == Tag.QUANTIZE else None for b in self.store.get(indices)]
+        found = [b if b and b[0] in NATIVE_TAGS else None for b in self.store.get(indices)]
         streams = [block[1] if block else None for block in found]
         sides = self.grid.block_shape[:: -1 if self.grid.transposed else 1]
         start = time.perf_counter()

@@ -28,6 +28,7 @@ class Tag(enum.IntEnum):
     NUMCODECS = 5  # the array's own numcodecs codec
     ZFP = 6
     SZ = 7
+    SPLIT = 8
 
 
 Decoder = Callable[[Sequence[bytes | memoryview], Sequence[Array]], None]

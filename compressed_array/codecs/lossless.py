@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .base import MAX_BLOCK_BYTES, Array, Codec, Encoded
+from .base import MAX_BLOCK_BYTES, Array, Codec, Encoded, Statistic
 from .blosc import encode_blosc
 from .raw import encode_constant
 from .streams import NATIVE_DTYPES, Mode, encode_streams, summarize_streams
@@ -15,9 +15,10 @@ from .streams import NATIVE_DTYPES, Mode, encode_streams, summarize_streams
 class Lossless(Codec):
     """Store blocks of any fixed-size dtype bit for bit: the default in RAM.
 
-    Blocks of up to 1 GiB go through Blosc, with LZ4. Floats that are all multiples of a coarse
-    enough power of two, such as whole numbers or sums of rounded arrays, are packed as `Quantize`
-    would pack them, which is quicker and smaller.
+    Floats that are all multiples of a coarse enough power of two, such as whole numbers or sums of
+    rounded arrays, are packed as `Quantize` would pack them. Floats whose last digits are noise
+    have their first bytes packed so, and the rest kept as they are. All else goes through Blosc,
+    with LZ4. A block may have up to 1 GiB.
 
     Examples
     --------
@@ -29,7 +30,7 @@ class Lossless(Codec):
 
     codec_id = "compressed_array.lossless"
 
-    summarize_blocks = staticmethod(summarize_streams)
+    _rounding = Mode.EXACT, 0
 
     def check_block(self: Codec, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if math.prod(shape) * dtype.itemsize > MAX_BLOCK_BYTES:
@@ -45,8 +46,19 @@ class Lossless(Codec):
             return [encode_constant(block) or encode_blosc(block) for block in blocks]
         return [
             encoded or encode_constant(block) or encode_blosc(block)
-            for encoded, block in zip(encode_streams(blocks, (Mode.EXACT, 0)), blocks, strict=True)
+            for encoded, block in zip(encode_streams(blocks, self._rounding), blocks, strict=True)
         ]
+
+    def summarize_blocks(
+        self,
+        encoded: Sequence[Encoded],
+        shapes: Sequence[tuple[int, ...]],
+        dtype: np.dtype[Any],
+        statistic: Statistic,
+    ) -> Array | None:
+        summary = summarize_streams(encoded, shapes, dtype, statistic)
+        # NumPy must meet an overflow or an invalid operation itself, to warn of it as it would.
+        return summary if summary is not None and np.isfinite(summary).all() else None
 
     def get_config(self) -> dict[str, Any]:
         return {"id": self.codec_id}

@@ -19,7 +19,7 @@ from .zfp import ZFP
 DECODERS[Tag.CONSTANT] = decode_constant
 DECODERS[Tag.RAW] = decode_raw
 DECODERS[Tag.BLOSC] = decode_blosc
-DECODERS[Tag.QUANTIZE] = decode_streams
+DECODERS[Tag.QUANTIZE] = DECODERS[Tag.SPLIT] = decode_streams
 DECODERS[Tag.ZFP] = ZFP.decode_streams
 DECODERS[Tag.SZ] = SZ.decode_streams
 

@@ -1,4 +1,4 @@
-"""Batches of blocks to and from the C codec, which writes the QUANTIZE stream."""
+"""Batches of blocks to and from the C codec, which writes QUANTIZE and SPLIT streams."""
 
 import enum
 import math
@@ -25,9 +25,11 @@ class Mode(enum.IntEnum):
 Rounding = tuple[Mode, int]
 
 NATIVE_DTYPES = frozenset(map(np.dtype, "fdFD"))
+NATIVE_TAGS = frozenset([Tag.QUANTIZE, Tag.SPLIT])
 _CARRIERS = {"e": "f", "f": "f", "d": "d", "g": "d", "F": "F", "D": "D", "G": "D"}
 _STATISTICS = {"sum": 0, "min": 1, "max": 2, "moments": 3}
-_CONSTANT, _QUANTIZE = Tag.CONSTANT, Tag.QUANTIZE
+_CONSTANT = Tag.CONSTANT
+_TAGS_BY_FIRST_BIT = Tag.QUANTIZE, Tag.SPLIT
 _PATH_VARIABLE = "COMPRESSED_ARRAY_SIMD"
 _PATHS = ("avx512", "avx2", "portable")
 
@@ -103,9 +105,7 @@ def run_batch(
             if end == len(items):
                 return
             if state.stop == lib.STOP_MALFORMED:
-                raise ValueError(
-                    "malformed block: it is not a QUANTIZE stream of this size and dtype"
-                )
+                raise ValueError("malformed block: it is not a stream of this size and dtype")
             if state.stop == lib.STOP_UNSUPPORTED:
                 raise ValueError("blocks must be non-empty ndarrays of one dtype; outputs writable")
             if state.needed > state.size:
@@ -137,17 +137,16 @@ def collect_streams(
     def collect(memory: Any, first: int, end: int) -> None:
         start = 0
         for length in ffi.unpack(lengths + first, end - first):
-            stop = start + abs(length)
-            tag = _QUANTIZE if length > 0 else _CONSTANT
-            encoded.append((tag, memory[start:stop]) if length else None)
-            start = stop
+            stream = memory[start : (start := start + abs(length))]
+            tag = _TAGS_BY_FIRST_BIT[stream[0] & 1] if length > 0 else _CONSTANT
+            encoded.append((tag, stream) if length else None)
 
     run_batch(function, items, *arguments, lengths, collect=collect)
     return encoded
 
 
 def decode_streams(streams: Sequence[bytes | memoryview], outs: Sequence[Array]) -> None:
-    """Decode QUANTIZE streams."""
+    """Decode streams of the `NATIVE_TAGS`."""
     if len(streams) != len(outs):
         raise ValueError(f"{len(streams)} streams can't fill {len(outs)} blocks")
     if not outs or outs[0].dtype in NATIVE_DTYPES:
@@ -166,15 +165,15 @@ def summarize_streams(
     dtype: np.dtype[Any],
     statistic: Statistic,
 ) -> NDArray[np.float64] | None:
-    """Do `Codec.summarize_blocks` for QUANTIZE and CONSTANT streams of float32 or float64."""
+    """Do `Codec.summarize_blocks` for native and CONSTANT streams of float32 or float64."""
     if dtype.kind != "f" or dtype not in NATIVE_DTYPES:
         return None
     counts = []
     for (tag, _), shape in zip(encoded, shapes, strict=True):
         count = math.prod(shape)
-        if (tag != _QUANTIZE and tag != _CONSTANT) or not 0 < count <= MAX_BLOCK_BYTES:
+        if (tag not in NATIVE_TAGS and tag != _CONSTANT) or not 0 < count <= MAX_BLOCK_BYTES:
             return None
-        counts.append(count if tag == _QUANTIZE else -count)
+        counts.append(-count if tag == _CONSTANT else count)
     results = np.empty((len(counts), 2) if statistic == "moments" else len(counts))
     streams = tuple([stream for _, stream in encoded])
     target = ffi.from_buffer("double[]", results)
@@ -192,7 +191,7 @@ def multiply_streams(
 ) -> NDArray[np.float64]:
     """Return the sums along `axis` of `vector` times a float32 or float64 matrix.
 
-    The QUANTIZE streams are its blocks of `sides`, in C order. None stands for a block left out.
+    The native streams are its blocks of `sides`, in C order. None stands for a block left out.
     """
     if vector.shape != (shape[axis],):
         raise ValueError(f"a vector of shape {vector.shape} doesn't fit axis {axis} of {shape}")

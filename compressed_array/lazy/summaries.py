@@ -10,7 +10,7 @@ from .._threads import parallel_map, thread_count
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..blocks.storage import Storage
-from ..codecs import Quantize, Raw
+from ..codecs import Raw
 from ..codecs.base import Array
 from .elementwise import Cell
 from .reduce import Tree
@@ -33,8 +33,7 @@ def reduce_stored(source: Source, reducer: Reducer) -> Any:
         return None
     storage.write_back()
     written = np.fromiter((index for index, _ in storage.store.sizes()), np.int64)
-    native = isinstance(storage.codec, Quantize) and storage.dtype in (np.float32, np.float64)
-    statistic = reducer.statistic if native else None
+    statistic = reducer.statistic if storage.coder.is_native() else None
     in_place = storage.on_flash and isinstance(storage.codec, Raw)  # in the I/O buffers
     if statistic is None and not in_place and 2 * written.size > storage.grid.count:
         return None

@@ -1,4 +1,4 @@
-"""Sums of a quantized array, or of arithmetic on one, that never leave the L2 cache.
+"""Sums of natively packed floats, or of arithmetic on them, that never leave the L2 cache.
 
 One native call decodes, computes and adds up many blocks in turn, without the GIL.
 """
@@ -17,9 +17,8 @@ from ..blocks.regions import Region, Shape, shape_of
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..blocks.storage import Storage
-from ..codecs import Quantize
-from ..codecs.base import Array, Tag
-from ..codecs.streams import DECODE_ADDRESS, run_batch
+from ..codecs.base import Array
+from ..codecs.streams import DECODE_ADDRESS, NATIVE_TAGS, run_batch
 from .arithmetic import Chain
 from .elementwise import Cell, Elementwise, as_chain
 from .reduce import combining
@@ -43,13 +42,12 @@ def sum_blocks(source: Source, reducer: Reducer, finish: Callable[[Region, Any],
         storage, chain = operands[0], kernel
     if not (
         isinstance(storage, Storage)
-        and isinstance(storage.codec, Quantize)
         and isinstance(storage.grid, TileGrid)
-        and storage.dtype in (np.float32, np.float64)
         and storage.shape == source.shape
         and not (storage.on_flash or storage.grid.transposed)
         and storage.grid.block_size * storage.width <= tile_bytes()
         and axes[-1] - axes[0] == len(axes) - 1
+        and storage.coder.is_native()
     ):
         return False
     storage.write_back()
@@ -119,7 +117,7 @@ class _Summer:
             buffers = scratch.empty((2 if chain else 1, self._grid.block_size), storage.dtype)
             for indices, part, others in zip(columns, parts, skipped, strict=True):
                 for index, encoded in zip(indices, storage.store.get(indices), strict=True):
-                    if not encoded or encoded[0] != Tag.QUANTIZE:
+                    if not encoded or encoded[0] not in NATIVE_TAGS:
                         others.append(index)
                         continue
                     if (shape := self._grid.stored_shape(index)) not in views:

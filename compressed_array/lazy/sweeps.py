@@ -1,4 +1,4 @@
-"""Arithmetic from quantized arrays into a quantized array, with next to no Python for a block.
+"""Arithmetic between arrays of natively packed floats, with next to no Python for a block.
 
 One native call decodes, computes and encodes many blocks in turn, in the L2 cache and without the
 GIL. Whatever it leaves is done tile by tile, as any other expression is.
@@ -19,7 +19,7 @@ from ..blocks.grid import TileGrid
 from ..blocks.regions import Region, Shape, c_steps, unravel
 from ..blocks.source import Source
 from ..blocks.storage import Storage
-from ..codecs import Quantize
+from ..codecs import Lossless, Quantize
 from ..codecs.base import Array, Encoded, Tag
 from ..codecs.streams import collect_streams, path_address
 from .arithmetic import Chain
@@ -51,7 +51,7 @@ def sweep(
     storage = placed.storage
     if isinstance(values.kernel, Rounder) and values.kernel.codec == storage.codec:
         values = unwrapped(values.operands[0])
-    if type(values) is not Elementwise or not isinstance(storage.codec, Quantize):
+    if type(values) is not Elementwise or not isinstance(storage.codec, Quantize | Lossless):
         return False
     chain, leaves = as_chain(values, shortest=1)
     if not isinstance(chain, Chain) or any(leaf.shape != target.shape for leaf in leaves):
@@ -61,7 +61,7 @@ def sweep(
         found = _placed(source, margin)
         if found is None or found.storage is storage:
             return False
-        if found.storage.block_shape != storage.block_shape or not _is_native(found.storage):
+        if not _suits(found.storage, storage):
             return False
         for number, shifts in members:
             operands[number] = len(sources), padded(shifts, 0)
@@ -97,14 +97,12 @@ def _placed(source: Source, margin: Shape | None) -> Placed | None:
     return Placed(base, padded(base.shape, 1), padded(start, 0), padded(margin or (), 0))
 
 
-def _is_native(storage: Storage) -> bool:
-    """Return whether the native loop can probably decode the blocks."""
-    if isinstance(storage.codec, Quantize):
-        return True
-    sample = storage.store.get(range(0, storage.grid.count, -(-storage.grid.count // 8)))
-    native = Tag.CONSTANT, Tag.RAW, Tag.QUANTIZE
-    exact = not storage.codec.is_lossy(storage.dtype)
-    return exact and all(block[0] in native for block in sample if block)
+def _suits(source: Storage, target: Storage) -> bool:
+    """Return whether the native loop can probably decode the source and encode the result."""
+    # Functions of rounded values repeat themselves, which exact storage leaves to Blosc.
+    repeats = isinstance(target.codec, Lossless) and source.rounds
+    alike = source.block_shape == target.block_shape
+    return alike and not repeats and source.coder.is_native(Tag.RAW)
 
 
 def _numbers(source: Placed, blocks: Sequence[Sequence[int]]) -> list[int]:
@@ -154,7 +152,7 @@ class _Sweep:
 
     def write_box(self, box: Region) -> None:
         storage, codec = self._target.storage, self._target.storage.codec
-        assert isinstance(codec, Quantize)
+        assert isinstance(codec, Quantize | Lossless)
         cuts = [along[part] for along, part in zip(self._cuts, box, strict=True)]
         # C only points to these, so they are kept until the box is done.
         tables = [ffi.new("Cut[]", along) for along in cuts]

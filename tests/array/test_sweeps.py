@@ -1,4 +1,4 @@
-"""Arithmetic between quantized arrays, which one native loop decodes, computes and encodes."""
+"""Arithmetic between packed arrays, which one native loop decodes, computes and encodes."""
 
 import contextlib
 from unittest import mock
@@ -86,6 +86,31 @@ def test_each_block_is_decoded_about_once_and_encoded_once(shape, threads):
     assert_same(v, rounded(expected))
     plain = ca.CompressedArray(expected, tolerance=STEP / 2)
     assert v.stats.bytes_written == plain.stats.bytes_written
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_lossless_arrays_are_swept_bit_for_bit(dtype):
+    x = np.random.default_rng(0).standard_normal((1024, 1024)).astype(dtype)
+    x[128:256, 256:384:2] = np.nan  # this block is Blosc's
+    expected = np.zeros_like(x)
+    u, v = (ca.CompressedArray(values, block_shape=(128, 128)) for values in (x, expected))
+    with blocks_swept() as swept:
+        for old, new in ((u, v), (x, expected)):
+            new[1:] = old[1:] / 3 - old[:-1] * old[1:]
+    assert u.stats.encodes / 2 < len(swept) < u.stats.encodes
+    assert np.asarray(v).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+@pytest.mark.parametrize("odd, text", [(1e308, "overflow"), (np.inf, "invalid")])
+def test_native_sums_of_lossless_arrays_warn_as_numpy_does(odd, text, axis):
+    x = np.random.default_rng(0).standard_normal((1024, 1024))
+    np.testing.assert_allclose(ca.CompressedArray(x).sum(axis), x.sum(axis), 0, 1e-10)
+    x[5:7, 9] = odd, -odd if text == "invalid" else odd
+    with pytest.warns(RuntimeWarning, match=text):
+        total = np.asarray(ca.CompressedArray(x).sum(axis))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(total, x.sum(axis), 0, 1e-10)
 
 
 def test_results_under_the_tolerance_option_are_swept():

@@ -24,15 +24,15 @@ SANITIZERS = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"
 
 
 def packed_blocks(count):
-    """Yield blocks that get a QUANTIZE stream, each with its rounding and that stream."""
+    """Yield blocks that get a stream from the C codec, each with its rounding and that stream."""
     rng = np.random.default_rng(0)
     for _ in range(count):
         values = random_block(rng, rng.choice(["f4", "f8"]))
-        mode = rng.choice(3, p=[0.6, 0.2, 0.2])
+        mode = rng.choice(3, p=[0.5, 0.2, 0.3])
         amount = rng.integers(1, 20) if mode else rng.integers(-25, 2)
         rounding = streams.Mode(mode), int(amount)
         [encoded] = streams.encode_streams([values], rounding)
-        if encoded and encoded[0] == Tag.QUANTIZE:
+        if encoded and encoded[0] in streams.NATIVE_TAGS:
             yield values, rounding, encoded[1]
 
 
@@ -79,6 +79,7 @@ def test_aarch64_gives_the_same_bytes(tmp_path):
     )
     replies = io.BytesIO(subprocess.check_output(["qemu-aarch64", program], input=requests))
     assert len(cases) > 200
+    assert {stream[0] & 1 for _, _, stream in cases} == {0, 1}  # QUANTIZE and SPLIT
     for values, _, stream in cases:
         streams.decode_streams([stream], [values])
         assert replies.read(len(stream)) == stream

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from compressed_array.codecs import Lossless, Raw, Tag, as_codec, codec_from_config
+from compressed_array.codecs.blosc import encode_blosc
 from tests.codecs.cases import assert_same, random_block, random_window, round_trip, smooth
 
 CODECS = [Lossless(), Raw(), as_codec(numcodecs.Zstd()), as_codec(numcodecs.Blosc())]
@@ -53,7 +54,7 @@ def test_floats_come_back_bit_for_bit(dtype, each_path):
         assert all(other == encoded[0] for other in encoded)
         tags.add(encoded[0][0][0])
         assert_same(round_trip(Lossless(), values), values)
-    assert tags == {Tag.CONSTANT, Tag.RAW, Tag.BLOSC, Tag.QUANTIZE}
+    assert tags == {Tag.CONSTANT, Tag.RAW, Tag.BLOSC, Tag.QUANTIZE, Tag.SPLIT}
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -66,6 +67,44 @@ def test_one_odd_value_among_whole_numbers(dtype, odd):
         [(tag, stream)] = Lossless().encode_blocks([values])
         assert tag == Tag.QUANTIZE
         assert len(stream) < values.size
+
+
+NOISE = np.random.default_rng(3).standard_normal((16, 32, 64))
+WAVE = np.sin(np.arange(NOISE.size) / 20_000)
+
+
+@pytest.mark.parametrize("values", [NOISE, NOISE.astype("f4"), NOISE.cumsum(0) + 300, WAVE])
+def test_measurements_are_split_into_less_than_blosc_takes(values):
+    [(tag, stream)] = Lossless().encode_blocks([values])
+    assert tag == Tag.SPLIT
+    assert len(stream) < len(encode_blosc(values)[1])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.resize(NOISE.ravel()[:1001], NOISE.shape),
+        np.stack([NOISE[0], NOISE[0]]),
+        np.broadcast_to(NOISE[0, 0], NOISE.shape),
+        np.where(NOISE.cumsum(0)[-1] > 0, NOISE, np.nan),
+        np.round(NOISE, 1),
+    ],
+    ids=["tiled", "twice", "broadcast", "masked", "decimals"],
+)
+def test_values_that_repeat_are_left_to_blosc(values, dtype):
+    assert Lossless().encode_blocks([values.astype(dtype)])[0][0] == Tag.BLOSC
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_odd_values_among_measurements(dtype):
+    values = (NOISE + 1j * NOISE[::-1] / 3 if dtype == "c16" else NOISE).astype(dtype)
+    bits = values.reshape(-1).view(f"u{values.real.itemsize}")
+    sign = 1 << (8 * bits.itemsize - 1)
+    bits[1001:7001:1000] = 0, 1, sign, sign - 1, sign + 1, 2 * sign - 1
+    values[3, 4, 5:7] = np.inf, -np.inf
+    assert Lossless().encode_blocks([values])[0][0] == Tag.SPLIT
+    assert round_trip(Lossless(), values).tobytes() == values.tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i8", "S3"])

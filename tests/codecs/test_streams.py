@@ -1,4 +1,4 @@
-"""The stored formats: streams of the first release, the documented layout, and damage."""
+"""The stored formats: golden streams, the documented layout, and damage."""
 
 import json
 import math
@@ -10,12 +10,13 @@ import pytest
 from compressed_array.codecs import Lossless, Quantize, Raw, Tag
 from tests.codecs.cases import assert_same, random_block, rounded
 
-# Written once, by the first release. Never write them again: every later release must read them.
+# Each was written once. Never write it again: every later release must read it.
 GOLDEN = json.loads(Path(__file__).with_name("golden_streams.json").read_text())
 
 ROW, COLUMN = np.ogrid[:6, :35]
 BOWL = ((ROW - 2) ** 2 + ROW * COLUMN + (COLUMN - 9) ** 2 // 4 + COLUMN * ROW**2 % 3) / 8 + 270
 HOLES = np.where((COLUMN + ROW) % 17 < 3, np.where(ROW < 3, np.nan, 1e20), BOWL)
+NOISE = (BOWL * 8 * 2654435761 + COLUMN) ** 2 % 99991 / 99991
 BLOCKS = {
     "constant": (Lossless(), np.full((2, 3), 7, ">i2")),
     "raw": (Raw(), np.arange(6, dtype="u1").reshape(2, 3)),
@@ -29,6 +30,10 @@ BLOCKS = {
     "complex": (Quantize(0.1), BOWL - 2j * BOWL),
     "float16": (Quantize(0.5), BOWL.astype("f2")),
     "exact": (Lossless(), -(BOWL - 280)),
+    "split, 16-bit lanes": (Lossless(), (BOWL - 280 + NOISE) / 3),
+    "split, 16-bit lanes, float32": (Lossless(), ((BOWL - 280 + NOISE) / 3).astype("f4")),
+    "split, 32-bit lanes": (Lossless(), 1 + (BOWL + NOISE) / 30_000),
+    "split, 64-bit lanes": (Lossless(), 1 + (BOWL + NOISE) / 3e9 + NOISE / 999e6),
 }
 
 
@@ -72,7 +77,7 @@ def test_a_stream_is_refused_by_another_block():
 
 
 class Reader:
-    """A QUANTIZE decoder that follows docs/streams.md, and shares nothing with the C one."""
+    """A decoder that follows docs/streams.md, and shares nothing with the C one."""
 
     def __init__(self, stream):
         self.unread = bytearray(stream)
@@ -111,9 +116,19 @@ class Reader:
                 lanes[start::lag] = np.cumsum(lanes[start::lag], dtype=lanes.dtype)
         return lanes.view(f"i{size}")
 
+    def joined(self, count, itemsize, size, lags):
+        parts = [part for part in (4, 2) if (itemsize - size) & part]
+        runs = [[self.unread.pop(0) for _ in range(count * part)] for part in parts]
+        runs.append(self.integers(count, size, lags).view("u1"))
+        bits = np.hstack([np.array(run, "u1").reshape(count, -1) for run in runs])
+        bits = bits.view(f"<u{itemsize}").ravel()
+        return bits >> 1 | bits << (8 * itemsize - 1)
+
     def values(self):
         itemsize, size = divmod(self.unread.pop(0), 16)
         count, lags, dtype = self.number(), self.lags(), f"<f{itemsize}"
+        if size & 1:
+            return self.joined(count, itemsize, size - 1, lags).view(dtype)
         if not size:
             dropped, lanes = self.number(), self.integers(count, itemsize, lags)
             sizes = (np.where(lanes < 0, ~lanes, lanes) << dropped).view(dtype)
@@ -147,3 +162,18 @@ def test_the_documented_layout_is_the_real_one():
             assert not reader.unread
             kinds.add(stream[0])
     assert kinds >= {0x40, 0x42, 0x44, 0x80, 0x82, 0x84, 0x88}
+
+
+def test_the_documented_layout_of_split_streams_is_the_real_one():
+    rng, kinds = np.random.default_rng(0), set()
+    blocks = [random_block(rng, rng.choice(["f4", "f8"])) for _ in range(100)]
+    blocks += [values for name, (_, values) in BLOCKS.items() if name.startswith("split")]
+    blocks.append(np.geomspace(1e-3, 0.1, 50_000, dtype="f4"))
+    for values in blocks:
+        [(tag, stream)] = Lossless().encode_blocks([values])
+        if tag == Tag.SPLIT:
+            reader = Reader(stream)
+            assert reader.values().tobytes() == values.tobytes()
+            assert not reader.unread
+            kinds.add(stream[0])
+    assert kinds == {0x43, 0x45, 0x83, 0x85, 0x89}

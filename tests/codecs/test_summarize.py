@@ -26,7 +26,7 @@ def test_summaries_match_numpy_on_every_path(dtype, statistic, each_path):
         encoded = codec.encode_blocks([values])
         arguments = encoded, [values.shape], values.dtype, statistic
         found = [codec.summarize_blocks(*arguments) for _ in each_path()]
-        if encoded[0][0] not in (Tag.QUANTIZE, Tag.CONSTANT):
+        if encoded[0][0] not in (Tag.QUANTIZE, Tag.SPLIT, Tag.CONSTANT):
             assert found[0] is None
             continue
         checked += 1

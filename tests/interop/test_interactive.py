@@ -115,6 +115,7 @@ def ctrl_c_at(monkeypatch):
             return load(coder, indices, blocks)
 
         monkeypatch.setattr(Coder, "load", counted)
+        monkeypatch.setattr(Coder, "is_native", lambda *_: False)  # native loops never load
         return reads
 
     yield arm
@@ -144,6 +145,21 @@ def test_ctrl_c_stops_the_other_threads_too(ctrl_c_at):
         assert (array[-2000:, -2000:] + 1).sum() == 2000**2
     assert all(index > 2**21 for index in reads[read:])
     assert np.isin(array[:10, :9999], [0, 1]).all()
+
+
+def test_ctrl_c_stops_the_native_loop(monkeypatch):
+    array, put = ca.zeros((2**14, 2**14), block_shape=(128, 128)), Coder.put
+
+    def interrupted(coder, *arguments):
+        put(coder, *arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, ca.options(threads=1):
+        patch.setattr(Coder, "put", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            array += 1
+    assert 1 < array.stats.encodes < 1000
+    assert array.sum() == array.stats.encodes * 128**2
 
 
 def test_the_tour_runs(tmp_path, monkeypatch):

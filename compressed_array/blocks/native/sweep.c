@@ -7,7 +7,7 @@
 
 #include "../../codecs/native/batch.h"
 
-enum { TAG_CONSTANT = 1, TAG_RAW = 2, TAG_QUANTIZE = 4 };
+enum { TAG_CONSTANT = 1, TAG_RAW = 2, TAG_QUANTIZE = 4, TAG_SPLIT = 8 };
 
 typedef struct {
     const Sweep *sweep;
@@ -66,7 +66,7 @@ static int decode(const Job *job, Blocks *blocks, int64_t index, const int64_t *
     double start = now();
     Window block;
     describe(job, (Part){out, shape[1], shape[2]}, shape, &block);
-    if (tag == TAG_QUANTIZE) {
+    if (tag == TAG_QUANTIZE || tag == TAG_SPLIT) {
         if (!job->codec->decode(bytes, length, &block, job->scratch)) return 0;
     } else if (tag == TAG_RAW && length == block.count * itemsize) {
         memcpy(out, bytes, length);

@@ -16,6 +16,7 @@
 #include "header.h"
 #include "multiples.h"
 #include "survey.h"
+#include "split.h"
 #include "encode.h"
 #include "decode.h"
 #include "summarize.h"

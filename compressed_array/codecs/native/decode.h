@@ -4,10 +4,12 @@
 static int read_stream(const uint8_t *stream, size_t length, size_t count, int itemsize,
                        const Scratch *scratch, Header *header) {
     if (!length || length > stream_bytes(count)) return 0;
-    /* Vector loads reach past both ends of what they need. */
-    memcpy(scratch->stream, stream, length);
-    Unread unread = {scratch->stream, scratch->stream + length};
+    Unread unread = {stream, stream + length};
     if (!read_header(&unread, count, itemsize, header)) return 0;
+    /* Vector loads reach past both ends of what they need. */
+    length = (size_t)(unread.end - unread.start);
+    memcpy(scratch->stream, unread.start, length);
+    unread = (Unread){scratch->stream, scratch->stream + length};
     uint8_t *widths = scratch->widths;
     if (!read_integers(header->lane_size, &unread, scratch->lanes, count, &header->lags, widths))
         return 0;
@@ -64,7 +66,8 @@ INLINE void expand_rows(int itemsize, int size, const Header *header, const Scra
 }
 
 OUTLINE void expand(const Header *header, const Scratch *scratch, const Rows *rows) {
-    BY_SIZES(header, expand_rows, header, scratch, rows);
+    header->split ? join_tails(header, scratch->lanes, rows)
+                  : BY_SIZES(header, expand_rows, header, scratch, rows);
 }
 
 static int decode(const uint8_t *stream, size_t length, const Window *out, uint8_t *memory) {

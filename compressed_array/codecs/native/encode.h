@@ -116,6 +116,21 @@ INLINE int repeats(int size, const uint8_t *lanes, size_t count, int period) {
     return !memcmp(lanes, lanes + period * size, (count - period) * size);
 }
 
+INLINE ptrdiff_t length_if_shrunk(const Header *header, const uint8_t *stream, const uint8_t *end) {
+    return (size_t)(end - stream) < header->count * header->itemsize ? end - stream : UNSHRUNK;
+}
+
+static ptrdiff_t encode_split(const Window *block, const Rows *rows, const Samples *samples,
+                              const Scratch *scratch, uint8_t *stream) {
+    Header header = {.itemsize = block->itemsize, .count = block->count, .split = 1};
+    Lags candidates = candidate_lags(block);
+    if (!plan_split(&header, rows, samples, &candidates, scratch->lanes)) return UNSHRUNK;
+    uint8_t *out = write_tails(&header, rows, write_header(stream, &header));
+    out = write_integers(header.lane_size, scratch->lanes, header.count, &header.lags,
+                         scratch->widths, out);
+    return length_if_shrunk(&header, stream, out);
+}
+
 static ptrdiff_t encode(const Window *block, Rounding rounding, uint8_t *stream, uint8_t *memory) {
     size_t count = block->count;
     int itemsize = block->itemsize;
@@ -133,12 +148,12 @@ static ptrdiff_t encode(const Window *block, Rounding rounding, uint8_t *stream,
     if (is_constant(&rows, &samples)) return CONSTANT;
 
     if (rounding.mode == TO_STEP) header->exponent = widen_step(&rows, &samples, rounding.amount);
-    if (rounding.mode == EXACT &&
-        !find_exact_step(&rows, &samples, &header->exponent, &encoder.fill))
-        return UNSHRUNK;
+    int has_step = rounding.mode != EXACT ||
+                   find_exact_step(&rows, &samples, &header->exponent, &encoder.fill);
     if (!(rounding.mode == TO_MANTISSA ? convert_mantissas(&encoder, &rows)
-                                       : convert(&encoder, &rows, &samples)))
-        return UNSHRUNK;
+                                       : has_step && convert(&encoder, &rows, &samples)))
+        return rounding.mode == EXACT ? encode_split(block, &rows, &samples, &scratch, stream)
+                                      : UNSHRUNK;
     if (repeats(header->lane_size, scratch.lanes, count, block->parts) &&
         (!header->palette_size || repeats(2, scratch.labels, count, block->parts)))
         return CONSTANT;
@@ -152,5 +167,5 @@ static ptrdiff_t encode(const Window *block, Rounding rounding, uint8_t *stream,
         out = write_integers(2, scratch.labels, count, &header->label_lags, scratch.widths, out);
     out =
         write_integers(header->lane_size, scratch.lanes, count, &header->lags, scratch.widths, out);
-    return (size_t)(out - stream) < count * itemsize ? out - stream : UNSHRUNK;
+    return length_if_shrunk(header, stream, out);
 }

@@ -6,12 +6,20 @@ typedef struct {
     int itemsize, lane_size;
     size_t count;
     int dropped_bits; /* if not 0, lanes hold the floats' leading bits instead of multiples */
+    int split;        /* whether lanes hold the floats' first bytes, and `tails` the others */
     int exponent;     /* a value is (centre + lane) * 2**exponent */
     int64_t centre;
     size_t palette_size;
-    const uint8_t *palette;
+    const uint8_t *palette, *tails;
     Lags lags, label_lags;
 } Header;
+
+INLINE int tail_size(const Header *header) { return header->itemsize - header->lane_size; }
+
+/* Return whether the 16-bit lanes alone give every value, as a multiple of the step. */
+INLINE int has_plain_lanes(const Header *header) {
+    return header->lane_size == 2 && !header->palette_size && !header->split;
+}
 
 /* 16-bit lanes of float32 are converted in single precision, which has less room. */
 INLINE int in_single(int itemsize, int lane_size) { return itemsize == 4 && lane_size == 2; }
@@ -49,8 +57,10 @@ static uint8_t *write_lags(uint8_t *out, const Lags *lags) {
 }
 
 static uint8_t *write_header(uint8_t *out, const Header *header) {
-    *out++ = (uint8_t)(header->itemsize << 4 | (header->dropped_bits ? 0 : header->lane_size));
+    int lane_code = header->dropped_bits ? 0 : header->lane_size | header->split;
+    *out++ = (uint8_t)(header->itemsize << 4 | lane_code);
     out = write_lags(write_number(out, header->count), &header->lags);
+    if (header->split) return out;
     if (header->dropped_bits) return write_number(out, (uint64_t)header->dropped_bits);
     out = write_signed(write_signed(out, header->exponent), header->centre);
     out = write_number(out, header->palette_size);
@@ -94,23 +104,24 @@ static int read_header(Unread *unread, size_t count, int itemsize, Header *heade
     uint64_t number;
     int64_t exponent;
     if (unread->start == unread->end || *unread->start >> 4 != itemsize) return 0;
-    *header = (Header){.itemsize = itemsize, .lane_size = *unread->start++ & 15, .count = count};
+    *header = (Header){.itemsize = itemsize, .count = count, .split = is_split(unread->start)};
+    header->lane_size = *unread->start++ & 14;
     if (!read_number(unread, count, count, &number)) return 0;
     if (!read_lags(unread, count, &header->lags)) return 0;
-    if (!header->lane_size) {
+    if (!header->lane_size && !header->split) {
         if (!read_number(unread, 1, (uint64_t)mantissa_bits(itemsize), &number)) return 0;
         header->lane_size = itemsize, header->dropped_bits = (int)number;
         return 1;
     }
     if (header->lane_size != 2 && header->lane_size != 4 && header->lane_size != 8) return 0;
+    if (header->split)
+        return header->lane_size <= itemsize &&
+               (header->tails = take_first(unread, count * (size_t)tail_size(header)));
     if (!read_signed(unread, MAX_EXPONENT, &exponent)) return 0;
     header->exponent = (int)exponent;
     if (!read_signed(unread, (uint64_t)reach(8), &header->centre)) return 0;
     if (!is_convertible(header) || !read_number(unread, 0, MAX_LABEL, &number)) return 0;
     header->palette_size = (size_t)number;
     if (header->palette_size && !read_lags(unread, count, &header->label_lags)) return 0;
-    if (header->palette_size * itemsize > (size_t)(unread->end - unread->start)) return 0;
-    header->palette = unread->start;
-    unread->start += header->palette_size * itemsize;
-    return 1;
+    return (header->palette = take_first(unread, header->palette_size * itemsize)) != NULL;
 }

@@ -48,7 +48,7 @@ static int multiply(const uint8_t *stream, size_t length, int itemsize, const Pr
     Scratch scratch = divide_scratch(memory, count);
     Header header;
     if (!read_stream(stream, length, count, itemsize, &scratch, &header)) return 0;
-    if (header.lane_size == 2 && !header.palette_size) {
+    if (has_plain_lanes(&header)) {
         header.itemsize = 8; /* the sums are in double precision */
         multiply_values(2, scratch.lanes, product, scale_of(&header));
         return 1;

@@ -25,6 +25,12 @@ static uint8_t *pack_widths(uint8_t *bytes, size_t count, uint8_t *out) {
     return out + count;
 }
 
+/* Return the first `length` unread bytes, or NULL if there are fewer. */
+INLINE const uint8_t *take_first(Unread *unread, size_t length) {
+    if (length > (size_t)(unread->end - unread->start)) return NULL;
+    return (unread->start += length) - length;
+}
+
 /* Return the last `length` unread bytes, or NULL if there are fewer. */
 INLINE const uint8_t *take_last(Unread *unread, size_t length) {
     return length <= (size_t)(unread->end - unread->start) ? unread->end -= length : NULL;

@@ -9,6 +9,7 @@ enum { MAX_LAGS = 4, MAX_TRIALS = 12, BAND_BYTES = 16384 };
 typedef struct {
     int count;
     size_t at[MAX_LAGS]; /* in ascending order, from the encoder */
+    size_t chunk_bytes;  /* what a chunk packed to in the encoder's trials */
 } Lags;
 
 /* The lags of the last axes. With few axes, lag 1 is offered twice: it helps smooth data. */
@@ -69,7 +70,7 @@ INLINE Lags choose_lags(int size, const uint8_t *lanes, size_t count, const Lags
     int best = 1 % (1 << candidates->count);
     for (int subset = 0; subset < 1 << candidates->count; subset++)
         if (costs[subset] < costs[best]) best = subset;
-    Lags chosen = {0};
+    Lags chosen = {.chunk_bytes = costs[best] / (20 * trials)};
     for (int k = 0; k < candidates->count; k++)
         if (best >> k & 1) chosen.at[chosen.count++] = candidates->at[k];
     return chosen;

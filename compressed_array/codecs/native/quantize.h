@@ -1,4 +1,4 @@
-/* The QUANTIZE stream, as docs/streams.md describes it. Nothing here knows of Python. */
+/* The QUANTIZE and SPLIT streams of docs/streams.md. Nothing here knows of Python. */
 #ifndef QUANTIZE_H
 #define QUANTIZE_H
 
@@ -25,7 +25,7 @@ typedef struct {
 typedef enum {
     TO_STEP,     /* to multiples of 2**amount */
     TO_MANTISSA, /* to `amount` bits after the leading one */
-    EXACT        /* not at all: the encoder looks for a step that loses nothing */
+    EXACT        /* not at all: the encoder looks for a step that loses nothing, or else splits */
 } RoundingMode;
 
 typedef struct {
@@ -63,6 +63,7 @@ typedef struct {
     void (*round)(const Window *values, Rounding rounding);
 } Path;
 
+static inline int is_split(const uint8_t *stream) { return *stream & 1; }
 static inline size_t stream_bytes(size_t count) { return 13 * count + 2048; }
 static inline size_t scratch_bytes(size_t count) { return 35 * count + 8192; }
 

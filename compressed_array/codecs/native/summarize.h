@@ -115,7 +115,7 @@ static int summarize(const uint8_t *stream, size_t length, size_t count, int ite
     Scratch scratch = divide_scratch(memory, count);
     Header header;
     if (!read_stream(stream, length, count, itemsize, &scratch, &header)) return 0;
-    if (header.lane_size == 2 && !header.palette_size) {
+    if (has_plain_lanes(&header)) {
         summarize_lanes(&header, (const int16_t *)scratch.lanes, statistic, result);
         return 1;
     }

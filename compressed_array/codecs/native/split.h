@@ -1,0 +1,134 @@
+/* Floats of full precision, each cut into a lane that can be predicted and a tail that can't.
+ *
+ * The sign moves to the end of the tail, so that a lane doesn't leap where the values cross zero.
+ * Tails are kept as two runs, which vectorises: their 4-byte parts, then their 2-byte parts. */
+
+enum { PROBES = 4 };
+
+/* Call `function` with a constant float size and a lane size that is no larger. */
+#define BY_SPLIT(header, function, ...)                                                  \
+    ((header)->lane_size == 8   ? function(8, 8, __VA_ARGS__)                            \
+     : (header)->lane_size == 4 ? BY_FLOAT((header)->itemsize, function, 4, __VA_ARGS__) \
+                                : BY_FLOAT((header)->itemsize, function, 2, __VA_ARGS__))
+
+/* A float's bits in words, which pack better than 64-bit integers. Float32 has one, twice. */
+typedef struct {
+    uint32_t low, high;
+} Words;
+
+INLINE Words with_sign_last(int itemsize, const uint8_t *floats, size_t i) {
+    size_t words = (size_t)itemsize / 4;
+    uint32_t low = (uint32_t)get(4, floats, i * words);
+    uint32_t high = (uint32_t)get(4, floats, i * words + words - 1);
+    return (Words){low << 1 | high >> 31, high << 1 | low >> 31};
+}
+
+INLINE void cut_lanes(int itemsize, int size, const uint8_t *restrict floats, size_t count,
+                      uint8_t *restrict lanes) {
+#pragma GCC unroll 1
+    for (size_t i = 0; i < count; i++) {
+        Words words = with_sign_last(itemsize, floats, i);
+        if (size == 8) set(4, lanes, 2 * i, words.low), set(4, lanes, 2 * i + 1, words.high);
+        else set(size, lanes, i, words.high >> (32 - 8 * size));
+    }
+}
+
+INLINE void cut_tails(int itemsize, int size, const uint8_t *restrict floats, size_t count,
+                      uint8_t *restrict fours, uint8_t *restrict twos) {
+#pragma GCC unroll 1
+    for (size_t i = 0; i < count; i++) {
+        Words words = with_sign_last(itemsize, floats, i);
+        if ((itemsize - size) & 4) set(4, fours, i, words.low);
+        if ((itemsize - size) & 2) set(2, twos, i, words.high);
+    }
+}
+
+INLINE void join(int itemsize, int size, const uint8_t *restrict lanes,
+                 const uint8_t *restrict fours, const uint8_t *restrict twos, size_t count,
+                 uint8_t *restrict floats) {
+    size_t words = (size_t)itemsize / 4;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < count; i++) {
+        uint32_t high = (uint32_t)(size == 2 ? get(2, lanes, i) << 16 | get(2, twos, i)
+                                             : get(4, lanes, size == 8 ? 2 * i + 1 : i));
+        uint32_t low =
+            itemsize == 4 ? high : (uint32_t)(size == 8 ? get(4, lanes, 2 * i) : get(4, fours, i));
+        if (itemsize == 8) set(4, floats, 2 * i, low >> 1 | high << 31);
+        set(4, floats, i * words + words - 1, high >> 1 | low << 31);
+    }
+}
+
+typedef enum { CUT_LANES, CUT_TAILS, JOIN } SplitPass;
+
+/* Make one pass over `count` floats, which are those from `first` on among `total`. */
+INLINE void split_run(int itemsize, int size, SplitPass pass, uint8_t *floats, size_t first,
+                      size_t count, size_t total, uint8_t *lanes, uint8_t *tails) {
+    size_t four = (size_t)(itemsize - size) & 4, two = (size_t)(itemsize - size) & 2;
+    uint8_t *fours = tails + first * four, *twos = tails + total * four + first * two;
+    if (pass == CUT_LANES) cut_lanes(itemsize, size, floats, count, lanes + first * size);
+    if (pass == CUT_TAILS) cut_tails(itemsize, size, floats, count, fours, twos);
+    if (pass == JOIN) join(itemsize, size, lanes + first * size, fours, twos, count, floats);
+}
+
+INLINE void split_rows(int itemsize, int size, SplitPass pass, const Rows *rows, uint8_t *lanes,
+                       uint8_t *tails) {
+    size_t length = rows->length, total = rows->count * length;
+    for (size_t row = 0; row < rows->count; row++) {
+        uint8_t *floats = rows->starts[row];
+        size_t at = 0, first = row * length;
+        if (pass != CUT_TAILS) prefetch_after(rows, row, itemsize);
+        for (; at + SHORTEST_ROW <= length; at += SHORTEST_ROW)
+            split_run(itemsize, size, pass, floats + at * itemsize, first + at, SHORTEST_ROW, total,
+                      lanes, tails);
+        if (at < length)
+            split_run(itemsize, size, pass, floats + at * itemsize, first + at, length - at, total,
+                      lanes, tails);
+    }
+}
+
+/* Return whether the samples' low bits take many values, as those of measurements do. */
+static int has_noisy_tails(const Samples *samples) {
+    uint8_t seen[256] = {0};
+    size_t distinct = 0;
+    for (size_t k = 0; k < samples->count; k++) distinct += !seen[samples->bits[k] >> 4 & 255]++;
+    return 4 * distinct >= 3 * samples->count;
+}
+
+/* Return whether a few samples occur again, as they would in a repeated pattern. Their lowest words
+ * are compared with all words: chance seldom matches those. */
+OUTLINE int samples_recur(const Rows *rows, const Samples *samples) {
+    uint32_t probes[PROBES], found[SHORTEST_ROW] = {0}, total = 0;
+    size_t words = rows->length * (size_t)rows->window.itemsize / 4;
+    for (int k = 0; k < PROBES; k++) probes[k] = (uint32_t)samples->bits[k];
+    for (size_t row = 0; row < rows->count; row++)
+        for (size_t at = 0; at + SHORTEST_ROW <= words; at += SHORTEST_ROW)
+#pragma GCC unroll 1
+            for (size_t i = 0; i < SHORTEST_ROW; i++) {
+                uint32_t word = (uint32_t)get(4, rows->starts[row], at + i);
+                UNROLLED for (int k = 0; k < PROBES; k++) found[i] += word == probes[k];
+            }
+    for (size_t i = 0; i < SHORTEST_ROW; i++) total += found[i];
+    return total >= 2 * PROBES - 1;
+}
+
+/* Fill the lanes and choose their lags. Return 0 if the tails have patterns, which LZ4 finds. */
+OUTLINE int plan_split(Header *header, const Rows *rows, const Samples *samples,
+                       const Lags *candidates, uint8_t *lanes) {
+    if (samples->count < PROBES || !has_noisy_tails(samples)) return 0;
+    for (header->lane_size = 2;; header->lane_size *= 2) {
+        BY_SPLIT(header, split_rows, CUT_LANES, rows, lanes, lanes);
+        header->lags = plan_integers(header->lane_size, lanes, header->count, candidates);
+        /* Wider lanes are slower, and gain only where these take a bit or less each. */
+        if (header->lane_size == header->itemsize || header->lags.chunk_bytes > CHUNK / 8)
+            return !samples_recur(rows, samples);
+    }
+}
+
+OUTLINE uint8_t *write_tails(const Header *header, const Rows *rows, uint8_t *out) {
+    BY_SPLIT(header, split_rows, CUT_TAILS, rows, out, out);
+    return out + header->count * (size_t)tail_size(header);
+}
+
+OUTLINE void join_tails(const Header *header, uint8_t *lanes, const Rows *rows) {
+    BY_SPLIT(header, split_rows, JOIN, rows, lanes, (uint8_t *)header->tails);
+}
