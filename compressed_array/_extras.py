@@ -1,5 +1,6 @@
-"""Importing optional dependencies."""
+"""Importing dependencies that are optional, or slow to load."""
 
+import functools
 import importlib
 from typing import Any
 
@@ -12,3 +13,9 @@ def require(module: str, extra: str) -> Any:
         raise ImportError(
             f"this needs {module}: pip install 'compressed-array[{extra}]' ({error})"
         ) from error
+
+
+@functools.cache
+def numcodecs() -> Any:
+    """Return numcodecs, which would be a quarter of our import, and which floats seldom need."""
+    return importlib.import_module("numcodecs")

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,7 +41,7 @@ def staged(path: str, overwrite: bool) -> Iterator[str]:
     It may be a file or a folder; only a folder replaces a folder.
     """
     target = check_target(path, overwrite)
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.partial")
+    draft = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.partial")
     try:
         yield str(draft)
         if target.exists() and overwrite:

@@ -4,10 +4,10 @@ import contextlib
 import math
 from typing import Any, Literal, NamedTuple
 
-import numcodecs
 import numpy as np
 
 from ..blocks.grid import make_grid
+from .._extras import numcodecs
 from ..codecs import SZ, ZFP, Lossless, Quantize
 
 Access = Literal["rows", "columns", "matmul", "stencil", "random"]
@@ -26,7 +26,7 @@ class Layout(NamedTuple):
 def candidate_codecs(dtype: np.dtype[Any], tolerance: float | None) -> list[Any]:
     """Return the codecs that keep `tolerance`, as users pass them, the quickest first."""
     if tolerance is None or dtype.kind not in "fc":
-        exact = [Lossless(), numcodecs.Zstd(level=3)]
+        exact = [Lossless(), numcodecs().Zstd(level=3)]
         return [*exact, ZFP()] if dtype.kind in "fc" else exact
     codecs = [Quantize(tolerance=tolerance), ZFP(tolerance=tolerance), Lossless()]
     with contextlib.suppress(ImportError):

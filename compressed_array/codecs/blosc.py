@@ -1,13 +1,13 @@
 """The BLOSC stream: a block's bytes as one or more frames of Blosc, through numcodecs."""
 
 import functools
-import multiprocessing
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numcodecs import blosc
 
+from .._extras import numcodecs
 from .base import Array, Encoded, Tag
 from .raw import as_bits, as_bytes, encode_raw
 
@@ -18,24 +18,27 @@ _SIZES = struct.Struct("<4xI4xI")  # of a frame's contents, and of the frame
 
 
 @functools.cache
-def _prepare() -> None:
-    """Have numcodecs make its lock, and undo that this fixes multiprocessing's start method."""
+def _blosc() -> Any:
+    """Return the module with its lock made, undoing that this fixes the start method."""
+    import multiprocessing
+
+    blosc = numcodecs().blosc
     chosen = multiprocessing.get_start_method(allow_none=True)
     blosc.get_mutex()
     multiprocessing.set_start_method(chosen, force=True)
+    return blosc
 
 
 def release_blosc_lock() -> None:
     """Call after Ctrl-C, which lands just before numcodecs would release its lock."""
-    _prepare()
-    lock = blosc.get_mutex()
+    lock = _blosc().get_mutex()
     if lock is not None and lock._semlock._is_mine():
         lock.release()
 
 
 def encode_blosc(block: Array) -> Encoded:
     """Return the BLOSC stream, or the RAW one if that is no larger."""
-    _prepare()
+    blosc = _blosc()
     # Blosc takes bytes in memory order, whatever the array's own.
     values = np.ascontiguousarray(as_bits(block))
     data = as_bytes(values)
@@ -57,7 +60,6 @@ def encode_blosc(block: Array) -> Encoded:
 
 def decode_blosc(streams: Sequence[bytes | memoryview], outs: Sequence[Array]) -> None:
     """Decode BLOSC streams."""
-    _prepare()
     for stream, out in zip(streams, outs, strict=True):
         bits = as_bits(out)
         values = bits if bits.flags.c_contiguous else np.empty(bits.shape, bits.dtype)
@@ -73,7 +75,7 @@ def _decode_frames(stream: memoryview, data: Array) -> None:
         if not (0 < size <= data.size and _SIZES.size < frame_size <= len(stream)):
             break
         try:
-            blosc.decompress(stream[:frame_size], data[:size])
+            _blosc().decompress(stream[:frame_size], data[:size])
         except RuntimeError as error:
             raise ValueError(f"malformed block: {error}") from error
         stream, data = stream[frame_size:], data[size:]

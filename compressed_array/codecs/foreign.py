@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numcodecs.compat import ensure_contiguous_ndarray
 
+from .._extras import numcodecs
 from .base import Array, Codec, Decoder, Encoded, Tag
 from .blosc import release_blosc_lock
 from .lossless import Lossless
@@ -77,4 +77,4 @@ class Foreign(Codec):
 def _to_bytes(buffer: Any) -> Array:
     if isinstance(buffer, np.ndarray) and not buffer.dtype.hasobject:
         return as_bytes(np.ascontiguousarray(buffer))
-    return as_bytes(ensure_contiguous_ndarray(buffer))
+    return as_bytes(numcodecs().compat.ensure_contiguous_ndarray(buffer))

@@ -4,8 +4,8 @@ import struct
 from typing import Any
 
 import numpy as np
-from numcodecs.compat import ndarray_copy
 
+from .._extras import numcodecs
 from .base import Codec
 
 _VERSION = 1
@@ -46,4 +46,4 @@ def decode_frame(codec: Codec, buffer: Any, out: Any) -> Any:
     if values.size:
         stream = frame[_HEAD.size + name_length + 4 * rank :]
         codec.decode_blocks([(tag, stream)], [np.atleast_1d(values.T if order == b"F" else values)])
-    return ndarray_copy(values, out)
+    return numcodecs().compat.ndarray_copy(values, out)

@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
-from numcodecs import zstd
 
+from .._extras import numcodecs
 from .base import Array, Codec
 from .lossless import Lossless
 
@@ -74,7 +74,7 @@ def _checksum(body: bytes, tag: int, block: Array) -> bytes:
 def encode_patch(values: Array, rounded: Array, exact: Array, rounder: Codec) -> bytes:
     """Return a patch of `values`: through `rounder` where `rounded`, as they are where `exact`."""
     layers = [_encode_layer(values, rounded, rounder), _encode_layer(values, exact, Lossless())]
-    return bytes(zstd.compress(join(layers), _ZSTD_LEVEL)) if any(layers) else b""
+    return bytes(numcodecs().zstd.compress(join(layers), _ZSTD_LEVEL)) if any(layers) else b""
 
 
 def _encode_layer(values: Array, mask: Array, codec: Codec) -> bytes:
@@ -94,7 +94,7 @@ def apply_patch(patch: bytes, values: Array) -> None:
     if not patch:
         return
     start = 2 + math.ceil(values.size / 8)
-    for layer in filter(None, split(zstd.decompress(patch), 2)):
+    for layer in filter(None, split(numcodecs().zstd.decompress(patch), 2)):
         bits = np.unpackbits(np.frombuffer(layer[2:start], np.uint8))
         mask = bits[: values.size].reshape(values.shape).view(bool)
         tag, is_whole = layer[:2]

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numcodecs
-import numcodecs.abc
-
+from .._extras import numcodecs
 from .base import DECODERS, Codec, Tag
 from .blosc import decode_blosc
 from .foreign import Foreign
@@ -32,8 +30,6 @@ CLASSES: dict[str, Callable[..., Codec]] = {
     "compressed_array.sz": SZ,
 }
 
-numcodecs.register_codec(Quantize)
-
 # The numcodecs codecs that a file may name: none runs code or builds Python objects.
 _COMPRESSORS = {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd"}
 _FILTERS = {"base64", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"}
@@ -47,9 +43,9 @@ def as_codec(codec: Any) -> Codec:
         return codec
     if codec is Lossless or codec is Raw:
         return CLASSES[codec.codec_id]()
-    if isinstance(codec, numcodecs.abc.Codec):
+    if isinstance(codec, numcodecs().abc.Codec):
         return Foreign(codec)
-    if isinstance(codec, type) and issubclass(codec, Codec | numcodecs.abc.Codec):
+    if isinstance(codec, type) and issubclass(codec, Codec | numcodecs().abc.Codec):
         raise TypeError(f"codec must be an instance: write {codec.__name__}(...) with its settings")
     raise TypeError(
         f"codec must be Quantize, Lossless, Raw, ZFP, SZ or a numcodecs codec, not {codec!r}"
@@ -71,7 +67,7 @@ def codec_from_config(config: Mapping[str, Any], trusted: bool) -> Codec:
     try:
         if name in CLASSES:
             return CLASSES[name](**{key: value for key, value in config.items() if key != "id"})
-        return Foreign(numcodecs.get_codec(dict(config)))
+        return Foreign(numcodecs().get_codec(dict(config)))
     except TypeError as error:
         raise ValueError(f"the stored codec {config!r} has invalid settings: {error}") from error
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numcodecs import zstd
 
-from .._extras import require
+from .._extras import numcodecs, require
 from .base import Array, Codec, Tag
 from .lossless import Lossless
 from .patch import join, split
@@ -90,7 +89,7 @@ class SZ(Patched):
         if bound <= 0:
             return b""
         negative = values < 0
-        signs = zstd.compress(np.packbits(negative)) if negative.any() else b""
+        signs = numcodecs().zstd.compress(np.packbits(negative)) if negative.any() else b""
         # Only a bridge over a gap can be zero, and the patch overrides those.
         sizes = np.maximum(np.abs(values, dtype="f8"), np.finfo(values.dtype).tiny)
         return bytes([_LOGARITHMS]) + join([signs, _run_sz3(np.log2(sizes), bound)])
@@ -108,7 +107,7 @@ class SZ(Patched):
         signs, stream = split(base[1:], 2)
         values: Array = np.exp2(_undo_sz3(stream, size, np.dtype("f8")))
         if signs:
-            negative = np.unpackbits(np.frombuffer(zstd.decompress(signs), np.uint8))[:size]
+            negative = np.unpackbits(np.frombuffer(numcodecs().zstd.decompress(signs), np.uint8))[:size]
             np.negative(values, out=values, where=negative.view(bool))
         return values
 

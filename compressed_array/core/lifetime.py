@@ -9,10 +9,12 @@ import threading
 import weakref
 from typing import Any
 
+from .._extras import numcodecs
 from ..blocks.cache import Cache
 from ..blocks.flash_store import FlashStore
 from ..blocks.lock import LOCK
 from ..blocks.storage import Storage
+from ..codecs import Raw
 from ..outofcore.background import Job
 
 _caches: dict[FlashStore, Cache] = {}  # of the arrays in use
@@ -24,6 +26,8 @@ _collecting: set[int] = set()  # the thread in which the garbage collector is ru
 def watch(storage: Storage) -> None:
     """See that an array in a file is flushed even if nobody closes it."""
     assert isinstance(storage.store, FlashStore)
+    if not isinstance(storage.codec, Raw):
+        numcodecs()  # a flush at exit or after the collector is no time to import
     if _note_collection not in gc.callbacks:
         gc.callbacks.append(_note_collection)
     _caches[storage.store] = storage.cache

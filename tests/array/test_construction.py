@@ -92,8 +92,9 @@ def test_a_packed_netcdf_variable_gives_its_unpacked_values(tmp_path):
         assert_same(ca.CompressedArray(variable), dense)
 
 
-def test_importing_loads_neither_numba_nor_any_extra():
+def test_importing_loads_no_slow_dependency_and_no_extra():
     extras = {"numba", "dask", "xarray", "matplotlib", "zarr", "h5py", "pysz", "tqdm", "scipy"}
+    extras.add("numcodecs")
     program = f"import compressed_array, sys; sys.exit(str(sys.modules.keys() & {extras} or 0))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).stderr == b"0\n"
 

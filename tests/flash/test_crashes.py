@@ -94,6 +94,16 @@ def test_arrays_open_at_exit_are_flushed(tmp_path):
     assert ca.load(tmp_path / "b.ca")[2] == 7
 
 
+def test_the_first_use_of_blosc_may_be_the_flush_at_exit(tmp_path):
+    script = (
+        "import compressed_array as ca\n"
+        "f = ca.MappedFlashArray.create('a.ca', (9999,), 'i4', codec=ca.Lossless); f[5] = 7"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert ca.load(tmp_path / "a.ca")[:7].tolist() == [0, 0, 0, 0, 0, 7, 0]
+
+
 def test_a_full_disk_keeps_the_last_commit_and_the_old_file(tmp_path):
     path = tmp_path / "a.ca"
     ca.MappedFlashArray.from_array(path, BASE).close()
