@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..blocks.grid import make_grid
 from .._extras import numcodecs
+from ..blocks.grid import make_grid
 from ..codecs import SZ, ZFP, Lossless, Quantize
 
 Access = Literal["rows", "columns", "matmul", "stencil", "random"]

@@ -5,6 +5,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from .lock import wait_for_blocks
 
 _FIRST_LIMIT = 2**24
 _ENTRY_OVERHEAD = 512  # Python's objects for one entry, which dominate when blocks are tiny
+_LARGE_BLOCK_BYTES = 2**16
+_MISSES_TO_JUDGE = 4
 
 
 class Entry:
@@ -46,7 +49,7 @@ class Cache:
         """Such returns that found no room to grow."""
         self.served = 0.0
         """The elements that recent accesses took, against `_missed` blocks decoded for them."""
-        self._missed, self._hits = 0.0, 0
+        self._missed, self._hits, self._misses_in_a_row = 0.0, 0, 0
         self._coder = coder
         self._overhead = _ENTRY_OVERHEAD if cache_bytes is None else 0
         self._shared = cache_bytes is None
@@ -86,6 +89,18 @@ class Cache:
             self.admit(index, entry)
         return entry
 
+    def element(self, index: int, inner: tuple[int, ...]) -> Any:
+        """Return one element. Scattered reads cache a block only when they come back to it."""
+        coder = self._coder
+        scattered = coder.stats.hits == self._hits and self._misses_in_a_row >= _MISSES_TO_JUDGE
+        known = index in self.entries or index in self._evicted
+        if known or not (scattered and self._shared and self._block_bytes >= _LARGE_BLOCK_BYTES):
+            return self.fetch(index).data[inner]
+        self.served += 1
+        self._count_miss()
+        self._remember(index)
+        return coder.pick(index, inner)
+
     def decode(self, indices: Sequence[int]) -> list[Entry]:
         """Return new entries for blocks. Under a claim, this needs no lock."""
         coder = self._coder
@@ -96,13 +111,8 @@ class Cache:
     def admit(self, index: int, entry: Entry) -> None:
         """Add a block that was missed, whatever its size, after evicting to make room."""
         stats, charge = self._coder.stats, entry.data.nbytes + self._overhead
-        stats.misses += 1
         budget = current_options().memory // 2
-        # Hits on single elements are counted here, where time is less dear.
-        self.served += max(0, stats.hits - self._hits)
-        self._missed, self._hits = self._missed + 1, stats.hits
-        if self._missed > self._recent:
-            self.served, self._missed = self.served / 2, self._missed / 2
+        self._count_miss()
         if index in self._evicted:
             del self._evicted[index]
             thin = 4 * self.served < self._missed * self._coder.grid.block_size
@@ -119,6 +129,16 @@ class Cache:
         self.nbytes += entry.data.nbytes
         stats.peak_decoded_bytes = max(stats.peak_decoded_bytes, self.nbytes)
 
+    def _count_miss(self) -> None:
+        stats = self._coder.stats
+        stats.misses += 1
+        self._misses_in_a_row = 1 + self._misses_in_a_row * (stats.hits == self._hits)
+        # Hits on single elements are counted here, where time is less dear.
+        self.served += max(0, stats.hits - self._hits)
+        self._missed, self._hits = self._missed + 1, stats.hits
+        if self._missed > self._recent:
+            self.served, self._missed = self.served / 2, self._missed / 2
+
     def evict_oldest(self) -> None:
         # Reads of single elements reorder the entries without the lock: iterate in one call.
         index, entry = next(itertools.chain.from_iterable([self.entries.items()]))
@@ -126,6 +146,9 @@ class Cache:
             self._coder.save([index], [entry.data], [entry.previous])
         self.discard(index)
         self._coder.stats.evictions += 1
+        self._remember(index)
+
+    def _remember(self, index: int) -> None:
         self._evicted[index] = None
         if len(self._evicted) > self._memory:
             self._evicted.popitem(last=False)

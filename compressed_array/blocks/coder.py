@@ -12,11 +12,14 @@ import numpy as np
 from ..codecs import Lossless, Quantize, Raw
 from ..codecs.base import Array, Codec, Encoded, Statistic, Tag
 from ..codecs.raw import fill_from_bytes
-from ..codecs.streams import NATIVE_TAGS, multiply_streams
+from ..codecs.streams import NATIVE_TAGS, multiply_streams, pick_from_stream
 from .grid import Grid
 from .lock import LOCK
+from .scratch import Scratch
 from .stats import Stats
 from .store import RamStore, Store
+
+_FLOATS = np.dtype("f4"), np.dtype("f8")
 
 
 @dataclasses.dataclass
@@ -45,6 +48,23 @@ class Coder:
             self._count_decodes(encoded, time.perf_counter() - start)
         return self._or_fill(found)
 
+    def pick(self, index: int, inner: tuple[int, ...]) -> Any:
+        """Return the element at a place in a block's stored shape."""
+        [block], shape = self.store.get([index]), self.grid.stored_shape(index)
+        start = time.perf_counter()
+        if block and block[0] in NATIVE_TAGS and self.dtype in _FLOATS:
+            place = 0
+            for at, side in zip(inner, shape, strict=True):
+                place = place * side + at
+            element = pick_from_stream(block[1], math.prod(shape), self.dtype, place)
+        else:
+            with Scratch() as scratch:
+                values = scratch.empty(shape, self.dtype)
+                self.codec.decode_blocks(self._or_fill([block]), [values])
+                element = values[inner]
+        self._count_decodes([block] if block else [], time.perf_counter() - start)
+        return element
+
     def _or_fill(self, found: Sequence[Encoded | None]) -> list[Encoded]:
         return [block or (Tag.CONSTANT, self.fill) for block in found]
 
@@ -63,7 +83,7 @@ class Coder:
 
     def is_native(self, *others: Tag) -> bool:
         """Return whether blocks are probably the C codec's, or constant, or of the `others`."""
-        if self.dtype not in (np.float32, np.float64):
+        if self.dtype not in _FLOATS:
             return False
         if isinstance(self.codec, Quantize):
             return True

@@ -1,17 +1,21 @@
-"""Single elements, where Python's own overhead is nearly the whole cost."""
+"""Single elements and single blocks, where Python's own overhead is nearly the whole cost."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..codecs.base import Array
+from ..codecs.streams import NATIVE_TAGS, decode_streams
 from .grid import TileGrid
 from .lock import LOCK
 from .storage import Storage
 
 Shortcut = Callable[..., Any]
 
+_SMALL_BLOCK = 2**15  # elements, few enough to decode with the lock held
 _READING = object()
 _INTEGERS = frozenset([int, np.int64, np.int32])
 
@@ -21,7 +25,7 @@ def read_element(storage: Storage, point: Sequence[int]) -> Any:
     storage.store.check_usable(False)
     index, inner = storage.grid.locate(point)
     with LOCK:
-        element = storage.cache.fetch(index).data[inner]
+        element = storage.cache.element(index, inner)
     storage.check_thrashing(point)
     return element
 
@@ -38,15 +42,32 @@ def write_element(storage: Storage, point: Sequence[int], cell: Any) -> None:
     storage.check_thrashing(point)
 
 
+def read_lone_block(storage: Storage) -> Array | None:
+    """Return a new copy of an array that is one native stream in RAM, or else None."""
+    grid, stats = storage.grid, storage.stats
+    if grid.count != 1 or grid.transposed or storage.on_flash or grid.block_size > _SMALL_BLOCK:
+        return None
+    with LOCK:
+        [block] = storage.store.get((0,))
+        if storage.cache.entries or block is None or block[0] not in NATIVE_TAGS:
+            return None
+        values, start = np.empty(storage.shape, storage.dtype), time.perf_counter()
+        decode_streams((block[1],), (values,))
+        stats.decodes += 1
+        stats.bytes_read += len(block[1])
+        stats.decode_seconds += time.perf_counter() - start
+    return values
+
+
 def no_shortcut(key: Any, value: Any = None) -> None:
     return None
 
 
 def shortcut(storage: Storage) -> Shortcut:
-    """Return a function for the commonest case: integer indices of a number in a cached block.
+    """Return a function for the commonest case: integer indices of a number.
 
-    `function(key)` returns the element, and `function(key, value)` stores one and returns True.
-    In any other case it does nothing, and returns None.
+    `function(key)` returns the element, and `function(key, value)` stores one in a cached block and
+    returns True. In any other case it does nothing, and returns None.
     """
     grid, dtype, rank = storage.grid, storage.dtype, len(storage.shape)
     if not (isinstance(grid, TileGrid) and 1 <= rank <= 3 and dtype.kind in "biufc"):
@@ -86,10 +107,11 @@ def shortcut(storage: Storage) -> Shortcut:
             try:
                 entries.move_to_end(index)
                 element = entries[index].cube[i % si, j % sj, k % sk]
+                stats.hits += 1
+                return element
             except KeyError:
-                return None
-            stats.hits += 1
-            return element
+                pass
+            return read_element(storage, (i, j, k)[-rank:])
         if type(value) not in accepted:
             return None
         if on_flash:

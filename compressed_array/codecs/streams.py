@@ -159,6 +159,16 @@ def decode_streams(streams: Sequence[bytes | memoryview], outs: Sequence[Array])
             out[...] = carried
 
 
+def pick_from_stream(
+    stream: bytes | memoryview, count: int, dtype: np.dtype[Any], place: int
+) -> Any:
+    """Return one of a native stream's `count` float32 or float64 values, expanding no other."""
+    element = np.empty(1, dtype)
+    target = ffi.from_buffer("uint8_t[]", element)
+    run_batch(lib.batch_pick, (stream,), count, dtype.itemsize, place, target)
+    return element[0]
+
+
 def summarize_streams(
     encoded: Sequence[Encoded],
     shapes: Sequence[tuple[int, ...]],

@@ -107,7 +107,9 @@ class SZ(Patched):
         signs, stream = split(base[1:], 2)
         values: Array = np.exp2(_undo_sz3(stream, size, np.dtype("f8")))
         if signs:
-            negative = np.unpackbits(np.frombuffer(numcodecs().zstd.decompress(signs), np.uint8))[:size]
+            negative = np.unpackbits(np.frombuffer(numcodecs().zstd.decompress(signs), np.uint8))[
+                :size
+            ]
             np.negative(values, out=values, where=negative.view(bool))
         return values
 

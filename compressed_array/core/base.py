@@ -36,7 +36,7 @@ class ArrayBase:
     def _attach(self, buffer: Buffer, writeable: bool = True) -> None:
         self._buffer, self._base = buffer, None
         self._writeable, self._locked = writeable, not writeable
-        self._set_layout(Layout.contiguous(buffer.shape, buffer.dtype))
+        self._set_layout(buffer.layout)
 
     @classmethod
     def _from_buffer(cls, buffer: Buffer, writeable: bool = True) -> Self:
@@ -59,6 +59,8 @@ class ArrayBase:
     def _is_whole(self) -> bool:
         """Return whether this shows its buffer as it is."""
         layout, buffer = self._layout, self._buffer
+        if layout is buffer.layout:
+            return True
         same = layout.shape == buffer.shape and layout.dtype == buffer.dtype
         return same and not layout.offset and layout.is_contiguous()
 

@@ -20,6 +20,7 @@ from ..blocks.survey import flushed_nbytes
 from ..codecs import Codec, Lossless, Quantize, as_codec
 from ..lazy.elementwise import Cell
 from ..lazy.execute import fill_storage
+from ..lazy.layout import Layout
 from ..lazy.sources import Dense, Derived
 from ..lazy.tiles import Tiles
 from ..outofcore.sizes import parse_size
@@ -118,6 +119,7 @@ class Buffer:
             self.cell = values if isinstance(values, Cell) else Cell(values)
             self.codec = codec or Lossless()
         self.shape, self.dtype = values.shape, values.dtype
+        self.layout = Layout.contiguous(values.shape, values.dtype)
         self.warned_of_vanishing = False
         self._small_reads = 0
 

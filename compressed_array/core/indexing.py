@@ -36,6 +36,8 @@ class Indexing(ArrayBase):
             return element
         if (storage := self._buffer.storage) is not None:
             storage.store.check_usable(False)
+        if key is ...:
+            return self._view(self._layout)
         selection = parse_key(self._layout, key)
         if isinstance(selection, Basic):
             layout, scalar = selection

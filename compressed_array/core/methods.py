@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..blocks.elements import read_lone_block
 from ..codecs.base import Array
 from ..lazy.elementwise import Elementwise, returning
 from ..lazy.execute import check_fits, read_all, to_dense
@@ -150,19 +151,27 @@ class Methods(Views):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is not None and not copy:
             raise ValueError("a compressed array can't become an ndarray without a copy")
-        if self.dtype.kind == "b" and dtype is not None and np.dtype(dtype) == np.intp:
+        if dtype is not None and self.dtype.kind == "b" and np.dtype(dtype) == np.intp:
             _refuse_mask_as_positions(sys._getframe(1))
-        if self.flags.fnc:
-            # NumPy's functions go by memory order, as in `np.array(a.T).ravel("K")`.
-            check_fits(self.nbytes, "a dense copy", "work on slices of the array instead")
-            dense = np.empty(self.shape, self.dtype, "F")
-            read_all(self.T._source(), dense.T)
-        else:
-            dense = to_dense(self._source())
+        dense = self._dense()
         if dtype is not None and np.dtype(dtype) != self.dtype:
             return dense.astype(dtype)
-        # A write that could never reach this array must not seem to succeed.
-        dense.flags.writeable = bool(copy)
+        if not copy:
+            # A write that could never reach this array must not seem to succeed.
+            dense.flags.writeable = False
+        return dense
+
+    def _dense(self) -> Array:
+        buffer = self._buffer
+        small = buffer.storage if self._layout is buffer.layout else None
+        if small is not None and (dense := read_lone_block(small)) is not None:
+            return dense
+        if not self.flags.fnc:
+            return to_dense(self._source())
+        # NumPy's functions go by memory order, as in `np.array(a.T).ravel("K")`.
+        check_fits(self.nbytes, "a dense copy", "work on slices of the array instead")
+        dense = np.empty(self.shape, self.dtype, "F")
+        read_all(self.T._source(), dense.T)
         return dense
 
     def item(self, *index: Any) -> Any:

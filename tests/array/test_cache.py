@@ -114,3 +114,42 @@ def test_eight_threads_of_mixed_work_match_the_oracle(build, tiny, cache_bytes):
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
     assert_same(array, dense)
+
+
+@pytest.mark.parametrize("layout", [{}, {"transposed": True}, {"block_length": 33_000}], ids=str)
+@pytest.mark.parametrize(
+    "dtype, codec",
+    [
+        *((dtype, ca.Lossless) for dtype in ("f4", "f8", ">f8", "c8", "i4", "S8")),
+        ("f8", ca.Quantize(1e-3)),
+        ("f4", ca.Quantize(pointwise_relative=1e-3)),
+        ("f2", ca.Quantize(0.1)),
+    ],
+    ids=str,
+)
+def test_scattered_reads_cache_only_the_blocks_that_they_return_to(dtype, codec, layout, build):
+    rng = np.random.default_rng(0)
+    x = 99 * rng.standard_normal((40, 33_000))
+    x[5::7, 77::1000], x[20] = 1e4, 3
+    layout = layout if "block_length" in layout else {"block_shape": (1, 33_000), **layout}
+    expected = np.asarray(ca.CompressedArray(x.astype(dtype), codec=codec))
+    points = [(i, 77 + 500 * (i % 3)) for i in range(39)] + [(39, -1)]
+    array = build(expected, codec=codec, **layout)
+    array.clear_cache()
+    for hits, cached in (0, 4), (4, 40), (40, 40):
+        before = array.stats.hits
+        found = [array[point] for point in points]
+        assert_same(np.array(found, dtype), np.array([expected[p] for p in points], dtype))
+        assert array.stats.hits - before == hits
+        assert len(array._buffer.storage.cache.entries) == cached
+
+
+@pytest.mark.parametrize("layout", [{}, {"transposed": True}, {"block_length": 999}], ids=str)
+def test_an_array_of_one_block_is_read_with_its_latest_writes(layout):
+    x = np.random.default_rng(0).standard_normal((20, 30))
+    array = ca.CompressedArray(x, **layout)
+    for _ in range(2):
+        np.array(array[...])[:] = 0
+        assert_same(np.asarray(array[...]), x)
+        assert_same(np.asarray(array.T), x.T)
+        array[3, 4] = x[3, 4] = x[3, 4] + 1

@@ -45,6 +45,10 @@ static void check_decoding(const uint8_t *stream, size_t length, Statistic stati
         assert(path->summarize(stream, length, flat->count, flat->itemsize, statistic, found,
                                scratch) == valid);
         if (valid) assert_same(flat, block);
+        uint8_t element[8];
+        size_t size = (size_t)flat->itemsize, place = flat->count - 1 - length % 97 % flat->count;
+        assert(path->pick(stream, length, flat->count, (int)size, place, element, scratch) == valid);
+        assert(!valid || !memcmp(element, flat->data + place * size, size));
         for (int k = 0; k < 2; k++)
             assert(found[k] == expected[k] || (isnan(found[k]) && isnan(expected[k])));
     }

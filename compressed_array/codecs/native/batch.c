@@ -94,6 +94,21 @@ size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t 
     return stop(work, STOP_FINISHED, length_of(outs));
 }
 
+size_t batch_pick(Workspace *work, size_t first, uintptr_t streams, size_t count, int itemsize,
+                  size_t place, uint8_t *elements) {
+    work->needed = scratch_bytes(count);
+    if (work->needed > work->size) return stop(work, STOP_NO_ROOM, first);
+    for (size_t i = first; i < length_of(streams); i++) {
+        size_t length;
+        const uint8_t *stream = contents(item(streams, i), &length);
+        uint8_t *element = elements + i * (size_t)itemsize;
+        if (!stream || place >= count ||
+            !path->pick(stream, length, count, itemsize, place, element, work->memory))
+            return stop(work, STOP_MALFORMED, i);
+    }
+    return stop(work, STOP_FINISHED, length_of(streams));
+}
+
 static void summarize_constant(const uint8_t *element, int itemsize, double count,
                                Statistic statistic, double *result) {
     float single;

@@ -30,6 +30,9 @@ uintptr_t batch_path_address(void);
 size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int mode, int amount,
                     int64_t *lengths);
 size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs);
+/* Put the float at `place`, below `count`, of each stream into `elements`. */
+size_t batch_pick(Workspace *work, size_t first, uintptr_t streams, size_t count, int itemsize,
+                  size_t place, uint8_t *elements);
 /* A negated count of elements marks a CONSTANT stream. */
 size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const int64_t *counts,
                        int itemsize, int statistic, double *results);

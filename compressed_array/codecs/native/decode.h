@@ -80,3 +80,20 @@ static int decode(const uint8_t *stream, size_t length, const Window *out, uint8
     write_rows(&rows);
     return 1;
 }
+
+static int pick(const uint8_t *stream, size_t length, size_t count, int itemsize, size_t place,
+                uint8_t *element, uint8_t *memory) {
+    Scratch scratch = divide_scratch(memory, count);
+    Header header;
+    if (!read_stream(stream, length, count, itemsize, &scratch, &header)) return 0;
+    if (header.split) {
+        BY_SPLIT(&header, split_run, JOIN, element, place, 1, count, scratch.lanes,
+                 (uint8_t *)header.tails);
+        return 1;
+    }
+    Rows rows = {.starts = &scratch.staged, .count = 1, .length = 1};
+    scratch.lanes += place * (size_t)header.lane_size, scratch.labels += place * 2;
+    expand(&header, &scratch, &rows);
+    memcpy(element, scratch.staged, (size_t)itemsize);
+    return 1;
+}

@@ -43,5 +43,5 @@ INLINE int is_zero(Vector v) { return _mm256_testz_si256((__m256i)v, (__m256i)v)
 #pragma clang attribute pop
 #endif
 
-const Path avx2_path = {"avx2", encode, decode, summarize, multiply, round_window};
+const Path avx2_path = {"avx2", encode, decode, pick, summarize, multiply, round_window};
 #endif

@@ -72,5 +72,5 @@ INLINE const uint8_t *unpack_chunk(const uint8_t *in, uint64_t widths, uint8_t *
 #pragma clang attribute pop
 #endif
 
-const Path avx512_path = {"avx512", encode, decode, summarize, multiply, round_window};
+const Path avx512_path = {"avx512", encode, decode, pick, summarize, multiply, round_window};
 #endif

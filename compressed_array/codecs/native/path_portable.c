@@ -30,4 +30,4 @@ INLINE int is_zero(Vector v) { return !(v[0] | v[1]); }
 #include "chunks.h"
 #include "algorithm.h"
 
-const Path portable_path = {"portable", encode, decode, summarize, multiply, round_window};
+const Path portable_path = {"portable", encode, decode, pick, summarize, multiply, round_window};

@@ -51,11 +51,13 @@ enum {
 
 /* The codec compiled for one instruction set. All paths give the same bytes and values.
  * `scratch` has scratch_bytes(count) bytes; `stream` has room for stream_bytes(count).
- * `decode`, `summarize` and `multiply` return 0 for a malformed stream. */
+ * Those that read a stream return 0 for a malformed one. */
 typedef struct {
     const char *name;
     ptrdiff_t (*encode)(const Window *block, Rounding rounding, uint8_t *stream, uint8_t *scratch);
     int (*decode)(const uint8_t *stream, size_t length, const Window *out, uint8_t *scratch);
+    int (*pick)(const uint8_t *stream, size_t length, size_t count, int itemsize, size_t place,
+                uint8_t *element, uint8_t *scratch);
     int (*summarize)(const uint8_t *stream, size_t length, size_t count, int itemsize,
                      Statistic statistic, double *result, uint8_t *scratch);
     int (*multiply)(const uint8_t *stream, size_t length, int itemsize, const Product *product,
