@@ -14,11 +14,12 @@ from typing import Any, TypeAlias
 
 from . import layout
 from .buffers import borrow, free_idle
-from .device import Device, round_up
+from .device import Device
 from .errors import DamagedBlockError, FileFormatError
 from .layout import DATA_START, HEADER_SLOT, Entry, Header, checksum
 from .reader import Reader, read_range
 from .repack import repack
+from .sizes import round_up
 from .space import Pin, Space
 from .table import OnDamage, Pages, Root, Table
 from .traffic import Traffic

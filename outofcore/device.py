@@ -46,11 +46,6 @@ def sector_size(path: PathLike) -> int:
     return MAX_SECTOR
 
 
-def round_up(size: int, unit: int) -> int:
-    """Return the least multiple of `unit` that is at least `size`."""
-    return size + -size % unit
-
-
 class Device:
     """Direct I/O, under a lock that admits one writer or many readers.
 

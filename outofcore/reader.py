@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from .background import Job
 from .buffers import borrow
-from .device import Device, round_up
+from .device import Device
 from .layout import Entry
+from .sizes import round_up
 from .traffic import Traffic
 
 _MAX_GAP = 8192  # reading this much in vain costs less than another request

@@ -28,3 +28,8 @@ def format_size(nbytes: float) -> str:
     units = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
     power = min(max(int(nbytes).bit_length() - 1, 0) // 10, len(units) - 1)
     return f"{nbytes / 1024**power:.4g} {units[power]}"
+
+
+def round_up(size: int, unit: int) -> int:
+    """Return the least multiple of `unit` that is at least `size`."""
+    return size + -size % unit

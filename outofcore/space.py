@@ -12,10 +12,10 @@ import errno
 import weakref
 from collections.abc import Iterable
 
-from .device import MAX_SECTOR, Device, round_up
+from .device import MAX_SECTOR, Device
 from .errors import FileFormatError
 from .layout import ALIGNMENT, DATA_START, Entry, Header
-from .sizes import format_size
+from .sizes import format_size, round_up
 
 _LARGE = 16 * MAX_SECTOR
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable
 
-from .sizes import format_size
+from .sizes import format_size, round_up
 
 Shape = tuple[int, ...]
 
@@ -85,7 +85,3 @@ class BudgetTooSmall(ValueError):
             f"memory={format_size(self.memory)} is too small for this product: the smallest budget "
             f"that would do is {self.smallest} bytes ({format_size(self.smallest)})"
         )
-
-
-def round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit

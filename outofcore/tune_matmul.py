@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from .sizes import format_size
-from .tiling import BudgetTooSmall, Problem, Shape, round_up
+from .sizes import format_size, round_up
+from .tiling import BudgetTooSmall, Problem, Shape
 from .tune_stream import tune_stream
 
 _PRODUCTS_A_SECOND = 2e11  # on one core, divided by the bytes of an element

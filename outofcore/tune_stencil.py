@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .sizes import format_size
+from .sizes import format_size, round_up
 from .stencil_model import LINE_BYTES, SKEWED_AXES, Shape, StencilProblem, least_seconds, predict
 from .stencil_plan import StencilPlan
-from .tiling import round_up
 
 _ALL_UP_TO = 16  # every count up to this is tried; larger ones are spaced by `_GROWTH`
 _GROWTH = 1.3

@@ -5,8 +5,9 @@ import functools
 
 from .background import Job
 from .buffers import borrow, copy_bytes
-from .device import Device, round_up
+from .device import Device
 from .layout import ALIGNMENT, Entry
+from .sizes import round_up
 from .space import Space
 from .traffic import Traffic
 

@@ -12,14 +12,12 @@ import numpy as np
 from ..codecs import Lossless, Quantize, Raw
 from ..codecs.base import Array, Codec, Encoded, Statistic, Tag
 from ..codecs.raw import fill_from_bytes
-from ..codecs.streams import NATIVE_TAGS, multiply_streams, pick_from_stream
+from ..codecs.streams import NATIVE_FLOATS, NATIVE_TAGS, multiply_streams, pick_from_stream
 from .grid import Grid
 from .lock import LOCK
 from .scratch import Scratch
 from .stats import Stats
 from .store import RamStore, Store
-
-_FLOATS = np.dtype("f4"), np.dtype("f8")
 
 
 @dataclasses.dataclass
@@ -52,7 +50,7 @@ class Coder:
         """Return the element at a place in a block's stored shape."""
         [block], shape = self.store.get([index]), self.grid.stored_shape(index)
         start = time.perf_counter()
-        if block and block[0] in NATIVE_TAGS and self.dtype in _FLOATS:
+        if block and block[0] in NATIVE_TAGS and self.dtype in NATIVE_FLOATS:
             place = 0
             for at, side in zip(inner, shape, strict=True):
                 place = place * side + at
@@ -83,7 +81,7 @@ class Coder:
 
     def is_native(self, *others: Tag) -> bool:
         """Return whether blocks are probably the C codec's, or constant, or of the `others`."""
-        if self.dtype not in _FLOATS:
+        if self.dtype not in NATIVE_FLOATS:
             return False
         if isinstance(self.codec, Quantize):
             return True

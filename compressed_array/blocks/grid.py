@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..codecs.base import Array
+from ..codecs.base import MAX_BLOCK_BYTES, Array
+from ..outofcore.arguments import whole_number
 from .regions import Region, Shape, c_steps, overlap, run_boxes, run_shape, shape_of, unravel
 
 BLOCK_BYTES = 2**18
 MAX_RANK = 32
 MAX_BLOCKS = 2**40
-MAX_BLOCK_BYTES = 2**30
 
 Touch = tuple[int, int, int, Any, Any]
 """A block's number, its elements in the region, all its elements, and what `Grid.parts` needs.
@@ -214,14 +214,6 @@ def _doubled(side: int, length: int) -> int:
     return length if 2 * side * 1.25 >= length else 2 * side
 
 
-def _positive(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} takes integers, not {value!r}")
-    if operator.index(value) < 1:
-        raise ValueError(f"{name} must be at least 1, not {value!r}")
-    return operator.index(value)
-
-
 def make_grid(
     shape: Shape,
     itemsize: int,
@@ -240,13 +232,13 @@ def make_grid(
     if block_length is not None:
         if block_shape is not None:
             raise ValueError("give block_shape or block_length, not both")
-        grid = RunGrid(shape, _positive(block_length, "block_length"), bool(transposed))
+        grid = RunGrid(shape, whole_number(block_length, "block_length", 1), bool(transposed))
     else:
         if block_shape is None:
             order = -1 if transposed else 1
             block_shape = automatic_block_shape(shape[::order], itemsize)[::order]
         given = block_shape if np.iterable(block_shape) else [block_shape]
-        sides = tuple([_positive(side, "block_shape") for side in given])
+        sides = tuple([whole_number(side, "block_shape", 1) for side in given])
         if len(sides) != len(shape):
             raise ValueError(f"block_shape {sides} needs one side for each axis of shape {shape}")
         grid = TileGrid(shape, sides, bool(transposed))

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ..codecs.base import Array
+from .grid import TileGrid
 from .lock import LOCK
 from .regions import Region
 from .source import Source
@@ -13,6 +14,35 @@ from .storage import Storage
 
 _KEPT_BYTES = 2**22
 _BATCH = 16
+
+
+class Uncached(Source):
+    """Stored blocks that never change, decoded at every read.
+
+    Tiles that cut blocks would otherwise fill the cache, outside the plan's memory.
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self.on_flash = storage, storage.on_flash
+        self.shape, self.dtype = storage.shape, storage.dtype
+        self.block_shape, self.phase = storage.block_shape, storage.phase
+
+    def read(self, region: Region, out: Array) -> None:
+        grid, load = self._storage.grid, self._storage.coder.load
+        indices, places = [], []
+        for touch in grid.touches(region):
+            if touch[1] == touch[2] and isinstance(grid, TileGrid):
+                indices.append(touch[0])
+                places.append(grid.oriented(out[touch[4]]))
+                continue
+            block = np.empty(grid.stored_shape(touch[0]), self.dtype)
+            load([touch[0]], [block])
+            for part, window in grid.parts(block, touch):
+                out[window] = part
+        load(indices, places)
+
+    def prefetch(self, region: Region) -> None:
+        self._storage.prefetch(region)
 
 
 class Peek(Source):

@@ -103,13 +103,13 @@ def _compare(title: str, field: Array, tolerance: float | None) -> None:
         "(a * a).mean(axis=0)": (lambda a: (a * a).mean(axis=0), (array, field)),
         f"m @ m, n = {side}": (lambda m: m @ m, matrices),
     }
-    print(f"  {'':22}{'ours, ms':>10}{'NumPy, ms':>11}{'speed-up':>10}{'largest difference':>20}")
+    print(f"  {'':22}{'ours, ms':>10}{'NumPy, ms':>11}{'speed-up':>10}{'relative error':>16}")
     for name, (job, operands) in jobs.items():
         with np.errstate(all="ignore"):
             (ours, mine), (theirs, numpys) = (_timed(functools.partial(job, x)) for x in operands)
-            difference = _largest_error(ours, theirs)
+            scale = float(np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max())
+            error = _largest_error(ours, theirs) / (scale or 1)
         print(
-            f"  {name:22}{mine * 1e3:10.2f}{numpys * 1e3:11.2f}{numpys / mine:9.2f}x"
-            f"{difference:20.3g}"
+            f"  {name:22}{mine * 1e3:10.2f}{numpys * 1e3:11.2f}{numpys / mine:9.2f}x{error:16.2g}"
         )
     print()

@@ -10,9 +10,9 @@ from ..blocks.regions import Region
 from ..blocks.source import Source
 from ..codecs import SZ, ZFP, Lossless, Quantize, Raw
 from ..core.array import CompressedArray
-from ..core.buffer import StorageOptions
 from ..core.flash import codec_to_keep
 from ..core.rechunking import covering_tiles
+from ..core.storage_options import StorageOptions
 from ..lazy.sources import fetch
 from ..lazy.tiles import map_tiles
 from .flat import FlatFile

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from ..outofcore.device import round_up
+from ..outofcore.sizes import round_up
 
 MAGICS = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 _TYPE_BYTES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), start=1))

@@ -16,11 +16,12 @@ from ..core.flash import MappedFlashArray
 from ..core.stencil import advance
 from ..core.stencil_job import make_job
 from ..core.stencil_tuning import budget, choose_plan, make_problem, on_blocks
+from ..outofcore.arguments import whole_numbers
 from ..outofcore.device import capacity, sector_size
 from ..outofcore.hardware import Hardware, resolve_hardware
 from ..outofcore.sizes import format_size
 from ..outofcore.stencil_model import SKEWED_AXES, StencilProblem
-from ..outofcore.stencil_plan import StencilPlan, whole_numbers
+from ..outofcore.stencil_plan import StencilPlan
 from ..outofcore.tune_stencil import storage_block
 
 _NEIGHBOUR = 0.1  # the weight of each; the centre has the rest

@@ -18,21 +18,27 @@ _SIZES = struct.Struct("<4xI4xI")  # of a frame's contents, and of the frame
 
 
 @functools.cache
-def _blosc() -> Any:
-    """Return the module with its lock made, undoing that this fixes the start method."""
+def _process_lock() -> Any:
+    """Return the multiprocessing lock that Blosc has before numcodecs 0.17, or else None."""
     import multiprocessing
 
-    blosc = numcodecs().blosc
+    if not hasattr(blosc := numcodecs().blosc, "get_mutex"):
+        return None
+    # Making it fixes the start method, which is the program's to choose.
     chosen = multiprocessing.get_start_method(allow_none=True)
-    blosc.get_mutex()
+    lock = blosc.get_mutex()
     multiprocessing.set_start_method(chosen, force=True)
-    return blosc
+    return lock
+
+
+def _blosc() -> Any:
+    _process_lock()
+    return numcodecs().blosc
 
 
 def release_blosc_lock() -> None:
-    """Call after Ctrl-C, which lands just before numcodecs would release its lock."""
-    lock = _blosc().get_mutex()
-    if lock is not None and lock._semlock._is_mine():
+    """Call after Ctrl-C, which lands just before numcodecs would release that lock."""
+    if (lock := _process_lock()) is not None and lock._semlock._is_mine():
         lock.release()
 
 

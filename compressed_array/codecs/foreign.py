@@ -1,18 +1,19 @@
 """Any numcodecs codec, held to an exact round trip."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._extras import numcodecs
+from .._warnings import warn
 from .base import Array, Codec, Decoder, Encoded, Tag
 from .blosc import release_blosc_lock
 from .lossless import Lossless
 from .raw import as_bits, as_bytes, encode_constant, fill_from_bytes
 
 
+# Pickles name this class, so it never moves.
 class Foreign(Codec):
     """A numcodecs codec. A block that it doesn't restore bit for bit is stored by `Lossless`."""
 
@@ -48,7 +49,7 @@ class Foreign(Codec):
         except IndexError:
             return
         message = f"{self.codec!r} {fault}; such blocks are stored exactly, by Lossless"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(message, RuntimeWarning)
 
     def _decoder(self, tag: int) -> Decoder:
         return self._decode if tag == Tag.NUMCODECS else super()._decoder(tag)

@@ -52,6 +52,7 @@ def as_codec(codec: Any) -> Codec:
     )
 
 
+# Pickles name this function, so it never moves.
 def codec_from_config(config: Mapping[str, Any], trusted: bool) -> Codec:
     """Restore `get_config()`. Unless `trusted`, refuse numcodecs codecs that could do harm."""
     name = config.get("id") if isinstance(config, Mapping) else None

@@ -25,6 +25,7 @@ class Mode(enum.IntEnum):
 Rounding = tuple[Mode, int]
 
 NATIVE_DTYPES = frozenset(map(np.dtype, "fdFD"))
+NATIVE_FLOATS = frozenset(map(np.dtype, "fd"))
 NATIVE_TAGS = frozenset([Tag.QUANTIZE, Tag.SPLIT])
 _CARRIERS = {"e": "f", "f": "f", "d": "d", "g": "d", "F": "F", "D": "D", "G": "D"}
 _STATISTICS = {"sum": 0, "min": 1, "max": 2, "moments": 3}
@@ -176,7 +177,7 @@ def summarize_streams(
     statistic: Statistic,
 ) -> NDArray[np.float64] | None:
     """Do `Codec.summarize_blocks` for native and CONSTANT streams of float32 or float64."""
-    if dtype.kind != "f" or dtype not in NATIVE_DTYPES:
+    if dtype not in NATIVE_FLOATS:
         return None
     counts = []
     for (tag, _), shape in zip(encoded, shapes, strict=True):

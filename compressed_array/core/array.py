@@ -14,7 +14,7 @@ from ..codecs.foreign import Foreign
 from ..lazy.execute import copy_into, fill_storage
 from ..lazy.sources import Dense
 from ..lazy.view import sliced
-from .buffer import Buffer, StorageOptions, check_dtype, plan_storage
+from .buffer import Buffer
 from .display import Display
 from .hooks import HOOKS
 from .inputs import as_source, converted, finite_range
@@ -22,6 +22,7 @@ from .methods import Methods
 from .operators import Operators
 from .pickling import reduce_storage
 from .results import result_buffer
+from .storage_options import StorageOptions, check_dtype, plan_storage
 
 
 def initial_values(data: Any, dtype: Any = None) -> Source:

@@ -88,6 +88,11 @@ class ArrayBase:
                 return Dense(to_dense(live))
         return view_of(self._buffer.snapshot(), self._layout)
 
+    def _check_readable(self) -> None:
+        """Raise if the values are in a closed file: call this before emptying a destination."""
+        if (storage := self._buffer.storage) is not None:
+            storage.store.check_usable(False)
+
     def _check_writeable(self, name: str = "assignment destination") -> None:
         if (storage := self._buffer.storage) is not None:
             storage.store.check_usable(True)

@@ -1,29 +1,23 @@
 """The values that an array and its views share: stored blocks, or a deferred expression."""
 
-import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any, TypedDict
 
 import numpy as np
 
 from .._options import current_options
 from ..blocks.elements import Shortcut, shortcut
-from ..blocks.grid import Grid, make_grid
 from ..blocks.lock import LOCK
-from ..blocks.regions import Shape
 from ..blocks.source import Source
 from ..blocks.stats import Stats
 from ..blocks.storage import Storage
-from ..blocks.store import RamStore
 from ..blocks.survey import flushed_nbytes
-from ..codecs import Codec, Lossless, Quantize, as_codec
+from ..codecs import Codec, Lossless
 from ..lazy.elementwise import Cell
 from ..lazy.execute import fill_storage
 from ..lazy.layout import Layout
 from ..lazy.sources import Dense, Derived
 from ..lazy.tiles import Tiles
-from ..outofcore.sizes import parse_size
+from .storage_options import plan_storage
 
 SMALL_BYTES = 2**17
 """Up to this size, computing or copying at once costs less than deferring."""
@@ -35,63 +29,6 @@ _MAX_ARRAYS_HELD = 12
 _BYTES_STORED_PER_SMALL_READ = 2**16
 
 
-class StorageOptions(TypedDict, total=False):
-    """The keywords that every constructor takes."""
-
-    tolerance: float | None
-    codec: Any
-    block_shape: Any
-    block_length: int | None
-    transposed: bool
-    cache_bytes: int | str | None
-
-
-@dataclasses.dataclass(frozen=True)
-class StoragePlan:
-    """Storage options that have been checked against a shape and a dtype."""
-
-    grid: Grid
-    dtype: np.dtype[Any]
-    codec: Codec
-    cache_bytes: int | None
-
-    def in_ram(self, fill: bytes | None = None, stats: Stats | None = None) -> Storage:
-        return Storage(self.grid, self.dtype, self.codec, RamStore(), fill, self.cache_bytes, stats)
-
-
-def check_dtype(dtype: np.dtype[Any]) -> None:
-    if dtype.hasobject:
-        raise TypeError(f"dtype {dtype} holds references, not values: use a fixed-size dtype")
-
-
-def plan_storage(
-    shape: Shape,
-    dtype: np.dtype[Any],
-    options: StorageOptions,
-    value_range: Callable[[], tuple[float, float]] | None = None,
-    default_codec: Callable[[], Codec] = Lossless,
-) -> StoragePlan:
-    """Check a user's storage options; an error names the one at fault."""
-    if unknown := sorted(options.keys() - StorageOptions.__annotations__.keys()):
-        known = ", ".join(StorageOptions.__annotations__)
-        raise TypeError(f"unexpected argument {unknown[0]!r}; the storage options are {known}")
-    check_dtype(dtype)
-    tolerance, given = options.get("tolerance"), options.get("codec")
-    if tolerance is None:
-        codec = default_codec() if given is None else as_codec(given)
-    elif given is None:
-        codec = Quantize(tolerance=tolerance)
-    else:
-        raise ValueError("give tolerance or codec, not both: a codec takes its own tolerance")
-    layout = options.get("block_shape"), options.get("block_length")
-    grid = make_grid(shape, dtype.itemsize, *layout, options.get("transposed", False))
-    if grid.count:
-        codec.check_block(grid.stored_shape(0), dtype)
-    limit = options.get("cache_bytes")
-    cache_bytes = None if limit is None else parse_size(limit, "cache_bytes")
-    return StoragePlan(grid, dtype, codec.resolve(value_range), cache_bytes)
-
-
 def store(
     values: Source,
     codec: Codec | None = None,
@@ -100,11 +37,8 @@ def store(
 ) -> Storage:
     """Return new blocks in RAM with exactly these values, which `codec` must not round."""
     plan = plan_storage(values.shape, values.dtype, {"codec": codec})
-    # A codec such as ZFP would move them; it can still take the later writes.
-    moves = plan.codec.loses_when_encoding(plan.dtype)
-    storage = (dataclasses.replace(plan, codec=Lossless()) if moves else plan).in_ram(stats=stats)
-    fill_storage(storage, values, tiles)
-    return Storage(plan.grid, plan.dtype, plan.codec, storage.store) if moves else storage
+    fill_storage(storage := plan.for_stored_values(stats), values, tiles)
+    return plan.adopt(storage)
 
 
 class Buffer:

@@ -10,9 +10,10 @@ from ..lazy.execute import fill_storage
 from ..lazy.layout import as_shape
 from ..lazy.sources import Supplied, unmasked
 from .array import CompressedArray
-from .buffer import Buffer, StorageOptions, StoragePlan, plan_storage
+from .buffer import Buffer
 from .hooks import HOOKS
 from .inputs import finite_range, is_dask_array
+from .storage_options import StorageOptions, StoragePlan, plan_storage
 
 
 def shape_and_dtype(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:

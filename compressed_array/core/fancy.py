@@ -14,10 +14,11 @@ from ..lazy.sources import Derived, broadcast, fetch
 from ..lazy.tiles import Tiles, tiles_of
 from ..lazy.view import rearranged
 from .base import ArrayBase
-from .buffer import Buffer, plan_storage
+from .buffer import Buffer
 from .inputs import assignable
 from .keys import Fancy
 from .results import is_small, result_buffer
+from .storage_options import plan_storage
 
 
 def batch_size(itemsize: int) -> int:

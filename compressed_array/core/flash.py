@@ -15,10 +15,11 @@ from ..lazy.sources import Supplied
 from ..outofcore.device import PathLike
 from . import files, lifetime
 from .array import CompressedArray, initial_values
-from .buffer import Buffer, StorageOptions, plan_storage
+from .buffer import Buffer
 from .creation import shape_and_dtype
 from .inputs import finite_range
 from .rechunking import covering_tiles
+from .storage_options import StorageOptions, plan_storage
 
 IO = Literal["direct", "mmap"] | None
 
@@ -175,11 +176,6 @@ class MappedFlashArray(CompressedArray):
         store = self._buffer.stored().store
         assert isinstance(store, FlashStore)
         return store
-
-    def _rollback(self) -> None:
-        """Return to the last commit, values and metadata alike. No other thread may be writing."""
-        self._buffer.stored().forget()
-        self._store.rollback()
 
     @property
     def path(self) -> str:

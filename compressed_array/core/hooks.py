@@ -4,4 +4,4 @@ from collections.abc import Callable
 from typing import Any
 
 HOOKS: dict[str, Callable[..., Any]] = {}
-"""By the name of the method that each one serves; each takes the array first."""
+"""By the name of the method or operation that each one serves."""

@@ -43,6 +43,13 @@ def close(store: FlashStore) -> None:
         _empty_cache(store)
 
 
+def roll_back(storage: Storage) -> None:
+    """Return to the last commit, values and metadata alike. No other thread may be writing."""
+    assert isinstance(storage.store, FlashStore)
+    storage.forget()
+    storage.store.rollback()
+
+
 def release_dropped(path: str) -> None:
     """Let go of `path` if this process holds it only for an array that no longer exists."""
     _finish_deferred()

@@ -11,9 +11,10 @@ from ..lazy.execute import copy_into, guarded
 from ..lazy.marked import Marked
 from ..lazy.sources import Dense, broadcast, fetch
 from .base import ArrayBase
-from .buffer import Buffer, plan_storage
+from .buffer import Buffer
 from .inputs import unshaped
 from .results import is_small
+from .storage_options import plan_storage
 
 
 def take_masked(source: Source, mask: Source) -> Buffer:

@@ -19,6 +19,7 @@ from ..outofcore.sizes import format_size, parse_size
 from ..outofcore.tiling import Problem
 from ..outofcore.tune_matmul import MatmulPlan, plan_matmul, pool_threads, storage_blocks
 from .hooks import HOOKS
+from .inputs import is_dask_array
 from .matvec import widened, with_encoded_matrix
 from .product_arrays import Operand, check_out
 from .products import Product, layout_of, team
@@ -75,7 +76,7 @@ def matmul(
     """
     check_settings(memory, plan, schedule)
     with budget(memory):
-        if any(hasattr(x, "__dask_graph__") and hasattr(x, "blocks") for x in (a, b)):
+        if is_dask_array(a) or is_dask_array(b):
             if out is not None or plan is not None or schedule != "tiled":
                 raise ValueError("a product of Dask arrays takes no out, plan or schedule")
             return HOOKS["dask_matmul"](a, b)
@@ -202,6 +203,8 @@ def tune_matmul(
     >>> plan.block_shape, plan.time_block, plan.storage_block_shape
     ((4096, 4096), 256, (128, 256))
     """
+    if any(getattr(shape, "ndim", 0) > 1 for shape in (a_shape, b_shape)):
+        raise TypeError("tune_matmul takes shapes, not arrays: pass a.shape and b.shape")
     shapes = as_shape(a_shape), as_shape(b_shape)
     if min((*shapes[0], *shapes[1]), default=0) < 0:
         raise ValueError(f"shapes can't have negative sides: {a_shape} and {b_shape}")

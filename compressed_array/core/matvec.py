@@ -8,13 +8,13 @@ import numpy as np
 from ..blocks.grid import TileGrid
 from ..blocks.regions import Region, shape_of
 from ..blocks.storage import Storage
+from ..blocks.survey import Uncached
 from ..codecs import Quantize
 from ..codecs.base import Array
+from ..codecs.streams import NATIVE_FLOATS
 from ..outofcore.tune_matmul import MatmulPlan
-from .product_arrays import Uncached
 from .products import Product
 
-_FLOATS = np.dtype("f4"), np.dtype("f8")
 _TILE_ELEMENTS = 2**22  # enough to hide Python's work for a tile
 _TILES_FOR_A_THREAD = 4
 _LONGEST_RESULT_SIDE = 2**12
@@ -70,7 +70,11 @@ def _matrix_number(product: Product, plan: MatmulPlan) -> int | None:
         return None
     number = ranks.index(2)
     matrix = product.operands[number]
-    if not matrix.is_compressed or matrix.dtype not in _FLOATS or product.dtype not in _FLOATS:
+    if (
+        not matrix.is_compressed
+        or matrix.dtype not in NATIVE_FLOATS
+        or product.dtype not in NATIVE_FLOATS
+    ):
         return None
     array = matrix.values
     if not (array._is_whole() or array.T._is_whole()) or matrix.dtype > product.dtype:

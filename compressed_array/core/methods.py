@@ -16,12 +16,13 @@ from ..blocks.elements import read_lone_block
 from ..codecs.base import Array
 from ..lazy.elementwise import Elementwise, returning
 from ..lazy.execute import check_fits, read_all, to_dense
-from ..lazy.layout import as_shape
+from ..lazy.layout import Layout, as_shape
 from ..lazy.sources import fetch
 from ..lazy.tiles import runs_of
-from .buffer import Buffer, plan_storage
+from .buffer import Buffer
 from .indexing import in_ram
 from .results import result_buffer
+from .storage_options import StorageOptions, plan_storage
 from .views import Views
 
 
@@ -119,13 +120,19 @@ class Methods(Views):
             return
         shape = as_shape(new_shape[0] if len(new_shape) == 1 else new_shape)
         size = np.broadcast_to(False, shape).size
-        if not self.flags.c_contiguous:
-            raise ValueError("resize only works on C-contiguous arrays")
+        if not self.flags.forc:
+            raise ValueError("resize only works on single-segment arrays")
+        order = -1 if self.flags.fnc else 1  # elements keep their places in memory
+        layout = Layout.contiguous(shape[::order], self.dtype)
+        layout = layout if order == 1 else layout.transpose()
         if size == self.size:
-            self.shape = shape
+            self._set_layout(layout._replace(offset=self._layout.offset))
             return
-        plan = plan_storage(shape, self.dtype, {"codec": self._buffer.codec})
-        resized, kept = in_ram(Buffer(plan.in_ram())), slice(sorted([size, self.size])[0])
+        settings: StorageOptions = {"codec": self._buffer.codec}
+        if (old := self._buffer.storage) is not None:
+            settings |= {"transposed": old.grid.transposed, "cache_bytes": old.cache_bytes}
+        plan = plan_storage(shape[::order], self.dtype, settings)
+        resized, kept = in_ram(Buffer(plan.for_stored_values())), slice(min(size, self.size))
         # A copy of a flash array also reads from the file, but is an array in RAM.
         in_file = self._buffer.readable().on_flash and type(self) is not type(resized)
         if self.base is not None or in_file:
@@ -134,8 +141,9 @@ class Methods(Views):
             raise ValueError(
                 "cannot resize an array that has views; use np.resize or refcheck=False"
             )
-        resized.reshape(-1)[kept] = self.reshape(-1)[kept]
-        self._attach(resized._buffer)
+        resized.reshape(-1)[kept] = self.ravel("K")[kept]
+        self._attach(Buffer(plan.adopt(resized._buffer.stored())))
+        self._set_layout(layout)
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
         """Set `flags.writeable`."""
@@ -199,6 +207,7 @@ class Methods(Views):
 
     def tofile(self, fid: Any, /, sep: str = "", format: str = "%s") -> None:
         """Write the uncompressed values in C order, a part at a time."""
+        self._check_readable()
         with contextlib.ExitStack() as stack:
             if isinstance(fid, str | bytes | os.PathLike):
                 fid = stack.enter_context(open(fid, "wb"))

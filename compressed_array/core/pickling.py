@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..blocks.storage import Storage
-from .buffer import Buffer, plan_storage
+from .buffer import Buffer
 from .indexing import in_ram
+from .storage_options import plan_storage
 
 _BATCH = 256
 

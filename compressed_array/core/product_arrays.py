@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from .._options import current_options
-from ..blocks.grid import Grid, TileGrid, automatic_block_shape
+from ..blocks.grid import Grid, automatic_block_shape
 from ..blocks.regions import Region, Shape
 from ..blocks.source import Source
 from ..blocks.storage import Storage
+from ..blocks.survey import Uncached
 from ..codecs import Codec
 from ..codecs.base import Array
 from ..kernels.protocol import Sliceable
@@ -17,37 +18,9 @@ from ..lazy.execute import check_fits
 from ..lazy.sources import Dense, Supplied, fetch
 from ..lazy.view import view_of
 from .array import CompressedArray
-from .buffer import Buffer, plan_storage
+from .buffer import Buffer
 from .inputs import as_source
-
-
-class Uncached(Source):
-    """Stored blocks that never change, decoded at every read.
-
-    Tiles that cut blocks would otherwise fill the cache, outside the plan's memory.
-    """
-
-    def __init__(self, storage: Storage) -> None:
-        self._storage, self.on_flash = storage, storage.on_flash
-        self.shape, self.dtype = storage.shape, storage.dtype
-        self.block_shape, self.phase = storage.block_shape, storage.phase
-
-    def read(self, region: Region, out: Array) -> None:
-        grid, load = self._storage.grid, self._storage.coder.load
-        indices, places = [], []
-        for touch in grid.touches(region):
-            if touch[1] == touch[2] and isinstance(grid, TileGrid):
-                indices.append(touch[0])
-                places.append(grid.oriented(out[touch[4]]))
-                continue
-            block = np.empty(grid.stored_shape(touch[0]), self.dtype)
-            load([touch[0]], [block])
-            for part, window in grid.parts(block, touch):
-                out[window] = part
-        load(indices, places)
-
-    def prefetch(self, region: Region) -> None:
-        self._storage.prefetch(region)
+from .storage_options import plan_storage
 
 
 class _Sliced:

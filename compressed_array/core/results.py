@@ -1,4 +1,4 @@
-"""Making the buffer of a result, under promise 4: exact, unless the tolerance option is set."""
+"""Making the buffer of a result: exact, unless the tolerance option is set."""
 
 import math
 from collections.abc import Callable
@@ -15,8 +15,9 @@ from ..lazy.execute import to_dense
 from ..lazy.sources import Dense
 from ..lazy.tiles import Tiles
 from . import buffer as buffers
-from .buffer import Buffer, check_dtype, store
+from .buffer import Buffer, store
 from .inputs import Operands, errors_can_wait
+from .storage_options import check_dtype
 
 
 def is_small(shape: tuple[int, ...], itemsize: int) -> bool:

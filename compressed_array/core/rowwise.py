@@ -50,7 +50,7 @@ def _gather(storage: Storage, touches: list[Touch], out: Array) -> None:
     with LOCK:
         for touch in touches:
             # Thrashing is what is being studied: it must neither grow the cache nor warn.
-            for part, window in parts(fetch(touch[0], False).data, touch):
+            for part, window in parts(fetch(touch[0], touch[2]).data, touch):
                 out[window] = part
 
 

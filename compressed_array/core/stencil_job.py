@@ -1,4 +1,4 @@
-"""The checked arguments of a stencil, and the problem that they pose to Blk-Tune."""
+"""The checked arguments of a stencil."""
 
 import dataclasses
 import numbers
@@ -10,9 +10,10 @@ import numpy as np
 from .._options import current_options
 from ..kernels.stencil.rule import Rule, make_rule
 from ..kernels.stencil.tracing import supports
+from ..outofcore.arguments import one_of, whole_number
 from ..outofcore.sizes import parse_size
 from ..outofcore.stencil_model import SKEWED_AXES
-from ..outofcore.stencil_plan import StencilPlan, one_of, whole_number
+from ..outofcore.stencil_plan import StencilPlan
 
 BOUNDARIES = ("fixed", "constant", "periodic", "reflect")
 

@@ -20,6 +20,7 @@ from ..outofcore.stencil_plan import StencilPlan
 from ..outofcore.tune_stencil import check_device
 from .array import CompressedArray
 from .inputs import converted
+from .lifetime import roll_back
 from .stencil_job import StencilJob
 
 _RECORD = "stencil"
@@ -197,8 +198,7 @@ class FlashField(CompressedField):
         self._start_of_pass = None
         if not self._begun or self._store.file.unusable:
             return "No pass is under way."
-        self._storage.forget()
-        self._store.rollback()
+        roll_back(self._storage)
         done = self._store.metadata[_RECORD]["steps_done"]
         return f"u is as it was after {done} steps; resume=True carries on from there."
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._options import current_options
+from ..outofcore.arguments import one_of, whole_number, whole_numbers
 from ..outofcore.hardware import Hardware, HardwareLike, resolve_hardware
 from ..outofcore.paper_preset import plan_as_paper
 from ..outofcore.sizes import format_size, parse_size
 from ..outofcore.stencil_model import StencilProblem
-from ..outofcore.stencil_plan import StencilPlan, one_of, whole_number, whole_numbers
+from ..outofcore.stencil_plan import StencilPlan
 from ..outofcore.tune_stencil import check_device, costed, plan_stencil, too_small
 from .array import CompressedArray
 from .stencil_job import StencilJob, check_field, checked_algorithm, checked_boundaries

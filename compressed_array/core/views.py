@@ -9,11 +9,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..lazy.layout import Layout, as_shape, resolve_shape
 from ..lazy.sources import Dense
-from .buffer import Buffer, check_dtype
+from .buffer import Buffer
 from .flat import FlatIterator
 from .indexing import Indexing, in_ram
 from .inputs import converted
 from .results import result_buffer
+from .storage_options import check_dtype
 
 
 def _one_or_many(arguments: tuple[Any, ...]) -> Any:

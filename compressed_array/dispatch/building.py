@@ -54,16 +54,21 @@ def with_side(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
+def check_output(out: Any, shape: Shape) -> None:
+    """Raise unless `out` is an array of `shape` that can be written."""
+    if not isinstance(out, CompressedArray | np.ndarray):
+        raise TypeError("output must be an array")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if not out.flags.writeable:
+        raise ValueError("output array is read-only")
+
+
 def deliver(values: Source, out: Any = None, now: bool = False, casting: Any = "same_kind") -> Any:
     """Return a result array, or fill `out`. `now` says that the values could change, or raise."""
     if out is None:
         return wrap(values, now)
-    if not isinstance(out, CompressedArray | np.ndarray):
-        raise TypeError("output must be an array")
-    if out.shape != values.shape:
-        raise ValueError(f"output array has shape {out.shape}, but the result has {values.shape}")
-    if not out.flags.writeable:
-        raise ValueError("output array is read-only")
+    check_output(out, values.shape)
     if not np.can_cast(values.dtype, out.dtype, casting):
         raise TypeError(f"cannot cast {values.dtype} to {out.dtype} under the rule {casting!r}")
     values = converted(store(values) if now else values, out.dtype)

@@ -14,12 +14,13 @@ from ..blocks.source import Source
 from ..codecs.base import Array
 from ..core import buffer as buffers
 from ..core.array import CompressedArray, wrap
-from ..core.buffer import Buffer, plan_storage
+from ..core.buffer import Buffer
 from ..core.inputs import as_source
+from ..core.storage_options import plan_storage
 from ..lazy.execute import check_fits, guarded
 from ..lazy.sources import Dense
-from .building import ABSENT
-from .fallback import _dense_like, _substitute
+from .building import ABSENT, check_output
+from .fallback import dense_like, substitute
 from .table import UFUNC_METHODS, Handler, implements
 
 
@@ -34,7 +35,7 @@ def computes(function: Any, compressed: bool = False) -> Callable[[Handler], Han
         @functools.wraps(handler)
         def call(*args: Any, **kwargs: Any) -> Any:
             arrays: list[CompressedArray] = []
-            _substitute([list(args), kwargs], arrays.append)
+            substitute([list(args), kwargs], arrays.append)
             limit = min(buffers.SMALL_BYTES, current_options().memory // 16)
             if any(array.nbytes > limit and array.size > 1 for array in arrays):
                 return handler(*args, **{k: v for k, v in kwargs.items() if v is not ABSENT})
@@ -55,11 +56,11 @@ def _run_small(function: Any, args: Any, kwargs: dict[str, Any], compressed: boo
     originals = {}
 
     def copy_of(array: CompressedArray) -> Array:
-        dense = _dense_like(array)
+        dense = dense_like(array)
         originals[id(dense)] = array
         return dense
 
-    args, kwargs = _substitute([list(args), kwargs], copy_of)
+    args, kwargs = substitute([list(args), kwargs], copy_of)
     result = function(*args, **kwargs)
     if (out := originals.get(id(result))) is not None:
         if out.flags.writeable:
@@ -131,12 +132,7 @@ class Output:
         self._given = out is not None
         self.target: Source
         if out is not None:
-            if not isinstance(out, CompressedArray | np.ndarray):
-                raise TypeError("output must be an array")
-            if out.shape != shape:
-                raise ValueError(f"out has shape {out.shape}, but {name} gives shape {shape}")
-            if not out.flags.writeable:
-                raise ValueError("output array is read-only")
+            check_output(out, shape)
         elif compressed:
             storage = plan_storage(shape, dtype, {"block_shape": block_shape}).in_ram()
             self._array: Any = CompressedArray._from_buffer(Buffer(storage))

@@ -1,4 +1,4 @@
-"""Running NumPy's own function on dense copies: promise 5."""
+"""Running NumPy's own function on dense copies, for what has no blockwise version."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from ..codecs.base import Array
 from ..codecs.raw import as_bits
 from ..core.array import CompressedArray
 from ..core.flat import FlatIterator
-from ..lazy.execute import check_fits, to_dense
+from ..lazy.execute import check_fits
 from ..lazy.sources import fetch
 from ..lazy.tiles import map_tiles, tiles_of
 from ..outofcore.sizes import format_size
@@ -19,15 +19,16 @@ from ..outofcore.sizes import format_size
 _REMEDY = "call it on slices of the array, or use a function that runs blockwise"
 
 
-def _substitute(value: Any, replace: Callable[[CompressedArray], Any]) -> Any:
+def substitute(value: Any, replace: Callable[[CompressedArray], Any]) -> Any:
+    """Return `value` with each compressed array in it replaced, at any depth of containers."""
     if isinstance(value, CompressedArray):
         return replace(value)
     if isinstance(value, FlatIterator):
-        return _substitute(value.base.ravel(), replace)
+        return substitute(value.base.ravel(), replace)
     if type(value) in (list, tuple):
-        return type(value)([_substitute(part, replace) for part in value])
+        return type(value)([substitute(part, replace) for part in value])
     if type(value) is dict:
-        return {key: _substitute(part, replace) for key, part in value.items()}
+        return {key: substitute(part, replace) for key, part in value.items()}
     return value
 
 
@@ -39,7 +40,7 @@ def run_dense(
     A result that is a view of a copy is read-only, since writes to it could not reach the array.
     """
     arrays: dict[int, CompressedArray] = {}
-    _substitute([list(args), dict(kwargs)], lambda array: arrays.setdefault(id(array), array))
+    substitute([list(args), dict(kwargs)], lambda array: arrays.setdefault(id(array), array))
     nbytes = sum(array.nbytes for array in arrays.values())
     check_fits(nbytes, f"{name} has no blockwise version here, and its dense copy", _REMEDY)
     if nbytes > (budget := current_options().memory):
@@ -52,10 +53,10 @@ def run_dense(
 
     def copy_of(array: CompressedArray) -> Array:
         if id(array) not in copies:
-            copies[id(array)] = array, _dense_like(array)
+            copies[id(array)] = array, dense_like(array)
         return copies[id(array)][1]
 
-    dense_args, dense_kwargs = _substitute([list(args), dict(kwargs)], copy_of)
+    dense_args, dense_kwargs = substitute([list(args), dict(kwargs)], copy_of)
     result = function(*dense_args, **dense_kwargs)
     # Compare all before writing any: two of them may be views of one array.
     changes = [(array, dense, _changes(array, dense)) for array, dense in copies.values()]
@@ -65,9 +66,9 @@ def run_dense(
     return _restore(result, list(copies.values()))
 
 
-def _dense_like(array: CompressedArray) -> Array:
+def dense_like(array: CompressedArray) -> Array:
     """Return a copy in the array's memory order, which some functions go by."""
-    dense = to_dense(array.T._source()).T if array.flags.fnc else to_dense(array._source())
+    dense = array._dense()
     dense.flags.writeable = array.flags.writeable
     return dense
 

@@ -18,7 +18,7 @@ from ..lazy.sources import fetch
 from ..lazy.tiles import Tiles, map_tiles, tile_bytes, tiles_of
 from .building import any_array, compressed
 from .computing import computes, is_trivial, ones_for, unordered, warn
-from .fallback import _substitute
+from .fallback import substitute
 from .reducing import tile_room
 
 _WIDTH = 16
@@ -87,7 +87,7 @@ def _bin_width(x: Any, rule: str, limits: Any) -> Any:
 
 
 def _dense(value: Any) -> Any:
-    return _substitute(value, np.asarray)
+    return substitute(value, np.asarray)
 
 
 @computes(np.histogram_bin_edges)

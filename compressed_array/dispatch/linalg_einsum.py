@@ -13,7 +13,6 @@ from .linalg_products import (
     Labels,
     are_numbers,
     as_array,
-    exact,
     label_lengths,
     probe,
     sum_over_labels,
@@ -76,7 +75,6 @@ def _next_pair(arrays: Sequence[Any], labels: Sequence[Labels], output: Labels) 
 
 
 @implements(np.einsum)
-@exact
 def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **keywords: Any) -> Any:
     subscripts, arrays = _with_subscripts(arguments)
     if not are_numbers(*arrays):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from .._warnings import warn
 from ..core.product_arrays import new_dense
-from .linalg_products import are_numbers, as_array, exact, probe, sum_over_labels
+from .linalg_products import are_numbers, as_array, probe, sum_over_labels
 from .table import implements
 
 
@@ -54,7 +55,6 @@ def _keeping(result: Any, shape: tuple[int, ...], axes: tuple[int, ...], keepdim
 
 
 @implements(np.linalg.norm)
-@exact
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     if not are_numbers(x) or not x.size:
         return NotImplemented
@@ -66,7 +66,6 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @implements(np.linalg.vector_norm)
-@exact
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     if not are_numbers(x) or not x.size:
         return NotImplemented
@@ -88,7 +87,6 @@ def _variables(m: Any, rowvar: bool, is_first: bool) -> Any:
 
 
 @implements(np.cov)
-@exact
 def cov(
     m: Any,
     y: Any = None,
@@ -122,7 +120,7 @@ def cov(
         total = np.sum(weights)
         freedom = total - ddof * (1 if aweights is None else np.dot(weights, given[1]) / total)
     if freedom <= 0:
-        warnings.warn("Degrees of freedom <= 0 for slice", RuntimeWarning, stacklevel=5)
+        warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
     centred = []
     for x in groups:
         mean = np.mean(x, 1, dtype) if weights is None else x @ weights / total

@@ -3,11 +3,10 @@
 import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from .._options import options
 from ..codecs.base import Array
 from ..core.array import CompressedArray
 from ..core.creation import fromfunction
@@ -20,20 +19,8 @@ from ..lazy.sources import unmasked
 from .table import implements
 
 Labels = Sequence[Hashable]
-Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 _WORTH_BLAS = 2**14
-
-
-def exact(handler: Handler) -> Handler:
-    """Keep the tolerance option, which is for operators and ufuncs, out of a function's steps."""
-
-    @functools.wraps(handler)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with options(tolerance=None):
-            return handler(*args, **kwargs)
-
-    return call  # type: ignore[return-value]
 
 
 def as_array(values: Any) -> Any:
@@ -165,7 +152,6 @@ def _contract(a: Any, b: Any, a_axes: Sequence[int], b_axes: Sequence[int], out:
 
 
 @implements(np.dot)
-@exact
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
     summed = ([a.ndim - 1], [max(0, b.ndim - 2)]) if a.ndim and b.ndim else ([], [])
@@ -174,7 +160,6 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 @implements(np.inner)
-@exact
 def inner(a: Any, b: Any, /) -> Any:
     a, b = as_array(a), as_array(b)
     summed = ([a.ndim - 1], [b.ndim - 1]) if a.ndim and b.ndim else ([], [])
@@ -182,7 +167,6 @@ def inner(a: Any, b: Any, /) -> Any:
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-@exact
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = as_array(a), as_array(b)
     np.tensordot(probe(a), probe(b), axes)
@@ -196,7 +180,6 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @implements(np.vdot)
-@exact
 def vdot(a: Any, b: Any, /) -> Any:
     a, b = as_array(a), as_array(b)
     if not are_numbers(a, b):
@@ -211,7 +194,6 @@ def vdot(a: Any, b: Any, /) -> Any:
 
 
 @implements(np.outer)
-@exact
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(as_array(a).reshape(-1, 1), as_array(b).reshape(1, -1), out=out)
 
@@ -223,7 +205,6 @@ def _outer_of_vectors(x1: Any, x2: Any, /) -> Any:
 
 
 @implements(np.trace)
-@exact
 def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
@@ -244,7 +225,6 @@ def _trace_of_stack(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
 
 
 @implements(np.linalg.multi_dot)
-@exact
 def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     chain = [as_array(array) for array in arrays]
     np.linalg.multi_dot([probe(array) for array in chain])
@@ -279,7 +259,6 @@ def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
 
 
 @implements(np.linalg.matrix_power)
-@exact
 def matrix_power(a: Any, n: Any) -> Any:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")

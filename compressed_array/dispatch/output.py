@@ -45,7 +45,7 @@ def _path(file: Any, suffix: str) -> str:
 def save(file: Any, arr: Any, allow_pickle: bool = True, fix_imports: Any = None) -> Any:
     if _header(arr) is None:
         return NotImplemented
-    arr._source()  # a closed array must not empty the file
+    arr._check_readable()
     with contextlib.ExitStack() as stack:
         if not hasattr(file, "write"):
             file = stack.enter_context(open(_path(file, ".npy"), "wb"))
@@ -59,6 +59,9 @@ def _archive(file: Any, compression: int, args: Any, named: dict[str, Any]) -> N
         if (name := f"arr_{position}") in named:
             raise ValueError(f"Cannot use un-named variables and keyword {name}")
         named[name] = array
+    for array in named.values():
+        if isinstance(array, CompressedArray):
+            array._check_readable()
     target = file if hasattr(file, "write") else _path(file, ".npz")
     with zipfile.ZipFile(target, "w", compression) as archive:
         for name, array in named.items():

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from .._options import current_options, options
 from ..core.array import CompressedArray
 from ..lazy.sources import unmasked
 from .fallback import run_dense
 from .table import FUNCTIONS, GUFUNCS, UFUNC_METHODS
 
 _PLAIN = (np.ndarray, np.memmap)
+_LIKE = np.empty_like, np.zeros_like, np.ones_like, np.full_like
+_OBEYING_TOLERANCE = {*_LIKE, np.linalg.matmul, np.linalg.vecdot}  # the last two are ufuncs renamed
 
 
 def _needs_numpy(value: Any) -> bool:
@@ -46,6 +49,10 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any
 def array_function(function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not all(issubclass(kind, CompressedArray | np.ndarray) for kind in types):
         return NotImplemented
+    if current_options().tolerance is not None and function not in _OBEYING_TOLERANCE:
+        # The option would otherwise round each operator and ufunc among the function's steps.
+        with options(tolerance=None):
+            return array_function(function, types, args, kwargs)
     if function in FUNCTIONS and not any(map(_needs_numpy, (*args, *kwargs.values()))):
         result = FUNCTIONS[function].call(*args, **kwargs)
         if result is not NotImplemented:

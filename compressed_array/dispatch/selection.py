@@ -12,7 +12,8 @@ from ..blocks.regions import Region, c_steps, whole
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..core.array import CompressedArray
-from ..core.buffer import Buffer, plan_storage
+from ..core.buffer import Buffer
+from ..core.storage_options import plan_storage
 from ..lazy.elementwise import cast
 from ..lazy.execute import guarded
 from ..lazy.marked import Marked

@@ -1,1 +1,1 @@
-"""Dask, xarray, the array API, IPython display and plots."""
+"""Dask, xarray, IPython display and plots."""

@@ -9,9 +9,9 @@ from typing import Any, Unpack
 from .._extras import require
 from ..blocks.regions import Region, whole
 from ..core.array import CompressedArray
-from ..core.buffer import StorageOptions, plan_storage
 from ..core.flash import MappedFlashArray
 from ..core.inputs import is_dask_array
+from ..core.storage_options import StorageOptions, plan_storage
 from .dask_chunks import chunk_regions, cut, meta_of
 from .dask_tasks import carried
 

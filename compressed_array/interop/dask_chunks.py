@@ -11,12 +11,13 @@ from ..blocks.grid import TileGrid
 from ..blocks.regions import Region, Shape, whole
 from ..blocks.source import Source
 from ..blocks.storage import Storage
+from ..blocks.survey import Uncached
 from ..codecs import Codec, Lossless
 from ..codecs.base import Tag
 from ..codecs.foreign import Foreign
 from ..core.array import CompressedArray, wrap
-from ..core.buffer import Buffer, plan_storage
-from ..core.product_arrays import Uncached
+from ..core.buffer import Buffer
+from ..core.storage_options import plan_storage
 from ..lazy.view import Aligned, view_of
 
 Index = tuple[int, ...]

@@ -15,7 +15,7 @@ from ..blocks.storage import Storage
 from ..codecs import Lossless, Raw
 from ..codecs.base import Array
 from ..core.array import CompressedArray
-from ..core.buffer import check_dtype
+from ..core.storage_options import check_dtype
 from ..lazy.execute import copy_into
 from ..lazy.sources import Dense, Poured, unmasked
 from ..lazy.view import sliced

@@ -15,11 +15,12 @@ from .._options import current_options, options
 from ..blocks.regions import Region, Shape, shape_of
 from ..blocks.source import Source
 from ..core.array import CompressedArray
-from ..core.buffer import Buffer, plan_storage
+from ..core.buffer import Buffer
 from ..core.inputs import is_dask_array
 from ..core.stencil import StencilRun, advance
 from ..core.stencil_job import StencilJob
 from ..core.stencil_tuning import make_problem
+from ..core.storage_options import plan_storage
 from ..lazy.execute import copy_into
 from ..lazy.sources import Dense, unmasked
 from ..lazy.view import sliced

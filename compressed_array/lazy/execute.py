@@ -38,9 +38,9 @@ def read_all(source: Source, out: Array) -> None:
     map_tiles(lambda region: source.read(region, part_of(out, region)), tiles, source)
 
 
-def to_dense(source: Source, what: str = "a dense copy") -> Array:
+def to_dense(source: Source) -> Array:
     """Return all the values in a new ndarray."""
-    check_fits(source.nbytes, what, "work on slices of the array instead")
+    check_fits(source.nbytes, "a dense copy", "work on slices of the array instead")
     out = np.empty(source.shape, source.dtype)
     read_all(source, out)
     return out

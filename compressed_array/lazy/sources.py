@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.regions import Region, Shape, part_of, run_shape, shape_of, whole
+from ..blocks.regions import Region, Shape, part_of, run_shape, shape_of
 from ..blocks.scratch import Scratch
 from ..blocks.source import Source
 from ..codecs.base import Array
@@ -107,11 +107,6 @@ def fetch(source: Source, region: Region, scratch: Scratch | None = None) -> Arr
     if 0 not in shape:
         source.read(region, values)
     return values
-
-
-def fetch_all(source: Source) -> Array:
-    """Return all of a small source, as `fetch` does."""
-    return fetch(source, whole(source.shape))
 
 
 def project(region: Region, shape: Shape) -> Region:

@@ -85,29 +85,20 @@ def common_unit(sources: Sequence[Source]) -> tuple[Shape, Shape]:
 
 def tiles_of(
     *sources: Source,
-    whole_axes: Sequence[int] = (),
     nbytes: int | None = None,
     order: Sequence[int] | None = None,
 ) -> Tiles:
-    """Return tiles of about `nbytes` for sources of one shape, uncut along `whole_axes`."""
+    """Return tiles of about `nbytes` for sources of one shape."""
     shape = sources[0].shape
-    unit, shifts = common_unit(sources)
-    sides, phase = list(unit), list(shifts)
+    unit, phase = common_unit(sources)
+    sides = list(unit)
     width = max(source.width for source in sources)
-    for axis in whole_axes:
-        sides[axis], phase[axis] = max(1, shape[axis]), 0
-    if whole_axes:
-        # Long lanes come before whole blocks.
-        ceiling = current_options().memory // (2 * _TEMPORARIES * width)
-        for axis in range(len(shape)):
-            if axis not in whole_axes and (excess := math.prod(sides) / max(1, ceiling)) > 1:
-                sides[axis], phase[axis] = max(1, int(sides[axis] / excess)), 0
     room = (nbytes or tile_bytes()) // width
     for axis in reversed(range(len(shape))):
         factor = room // max(1, math.prod(map(min, shape, sides)))
         needed = -(-(shape[axis] + phase[axis]) // sides[axis])
         sides[axis] *= max(1, min(factor, needed))
-    return Tiles(shape, tuple(sides), tuple(phase), order)
+    return Tiles(shape, tuple(sides), phase, order)
 
 
 def runs_of(source: Source) -> Tiles:

@@ -1,4 +1,4 @@
-"""Promise 3 on both array classes."""
+"""ZFP and SZ keep their bound through edits, on both array classes."""
 
 import pickle
 from pathlib import Path
@@ -138,3 +138,15 @@ def test_the_product_of_the_stored_pi_matrices_is_as_small_as_they_are():
     c = ca.matmul(a, b, ca.zeros((128, 128), **storage))
     assert c.stats.bytes_written < 300
     assert min(a.compression_ratio, b.compression_ratio) > 450
+
+
+@pytest.mark.parametrize("codec", [ca.ZFP(tolerance=0.01), ca.SZ(tolerance=0.01)], ids=repr)
+def test_resizing_moves_no_value_and_keeps_the_storage_options(codec):
+    x = np.random.default_rng(0).standard_normal((200, 200)).cumsum(0)
+    a = ca.CompressedArray(x, codec=codec, transposed=True, cache_bytes=2**20)
+    expected = np.array(a)
+    for array in (a, expected):
+        array.resize((161, 250), refcheck=False)
+    a.clear_cache()
+    np.testing.assert_array_equal(a, expected)
+    assert (a.codec, a.transposed, a._buffer.storage.cache_bytes) == (codec, True, 2**20)

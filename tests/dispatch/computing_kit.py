@@ -67,7 +67,7 @@ def agree(data, call, *pairs, dense_allowed=False, **closeness):
     """Compare with NumPy under a drawn budget, some too small for a lane."""
     ours, theirs = zip(*pairs, strict=True)
     trivial = any(not array.size or not array.ndim for array in theirs)
-    memory = data.draw(st.sampled_from([None, None, 3000, 300]), "memory")
+    memory = data.draw(st.sampled_from([None, None, 3000, 300]), label="memory")
     with ca.options(memory=memory), never_dense(trivial or dense_allowed):
         return kit.assert_agree(call, ours, theirs, **closeness)
 

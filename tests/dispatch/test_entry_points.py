@@ -1,4 +1,4 @@
-"""NumPy's ways in that don't dispatch are right or loud, and the dense fallback keeps promise 5."""
+"""NumPy's ways in that don't dispatch are right or loud, and so is the dense fallback."""
 
 import operator
 import random
@@ -161,3 +161,34 @@ def test_the_fallback_writes_back_only_what_changed():
     np.apply_along_axis(lambda row: row.fill(1) or 0, 1, a[1:2])
     a.flush()
     assert a.sum(1).tolist() == [0, 4, 0, 0] and a.stats.encodes <= 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.clip(a, 0.1, 0.9),
+        lambda a: a.clip(0.1),
+        lambda a: np.histogram_bin_edges(a, "doane"),
+        lambda a: np.average(a, weights=a * 4 // 1),
+        lambda a: np.dot(a, a),
+        np.gradient,
+        np.diff,
+    ],
+)
+def test_the_tolerance_option_rounds_no_step_of_a_function(function):
+    x = np.random.default_rng(0).exponential(size=50_000)
+    a = ca.CompressedArray(x)
+    with ca.options(tolerance=0.5):
+        result = function(a)
+    np.testing.assert_allclose(result, function(x), 1e-12)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(2, 2), (4, 3), (2, 3, 4), (5,), (0, 2)])
+def test_resize_keeps_the_order_of_memory(shape, order):
+    x = np.arange(12.0).reshape(3, 4)
+    ours, theirs = ca.CompressedArray(x).copy(order), x.copy(order)
+    for array in (ours, theirs):
+        array.resize(shape, refcheck=False)
+    np.testing.assert_array_equal(ours, theirs, strict=True)
+    assert ours.flags.fnc == theirs.flags.fnc

@@ -12,6 +12,7 @@ from compressed_array.outofcore.device import Device
 
 import compressed_array as ca
 from compressed_array.blocks import flash_store
+from compressed_array.core.lifetime import roll_back
 
 Flash = ca.MappedFlashArray
 X = np.random.default_rng(0).standard_normal((140, 180))
@@ -212,7 +213,7 @@ def test_space_is_reused_and_given_back(tmp_path):
         f += 1
         f.flush()
         f += 1
-        f._rollback()
+        roll_back(f._buffer.stored())
         del twin
         assert path.stat().st_size > committed + 0.9 * x.nbytes
     assert path.stat().st_size < committed + 0.1 * x.nbytes
@@ -301,7 +302,7 @@ def test_metadata_is_committed_and_rolled_back_with_the_blocks(path):
         f[...] = 2
         with pytest.raises(TypeError):
             store.set_metadata("other", object())
-        f._rollback()
+        roll_back(f._buffer.stored())
         assert np.array_equal(f[29:31, 0], [1, X[30, 0]])
     with Flash.open(path) as f:
         assert f._store.metadata == {"progress": {"steps": 1}}
@@ -345,3 +346,25 @@ def test_from_array_reads_planar_chunks_as_seldom_as_the_budget_allows(tmp_path,
     with ca.options(memory=memory), ca.MappedFlashArray.from_array(tmp_path / "a", Planes()) as f:
         assert np.array_equal(f, x)
     assert reads.max() <= 2 * most - 1
+
+
+@pytest.mark.parametrize(
+    "name, write",
+    [
+        ("kept.npy", np.save),
+        ("kept.npz", np.savez),
+        ("kept.npz", lambda path, a: np.savez_compressed(path, np.ones(3), last=a)),
+        ("kept.txt", np.savetxt),
+        ("kept.bin", lambda path, a: a.tofile(path)),
+        ("kept.pickle", lambda path, a: a.dump(path)),
+        ("kept.ca", ca.save),
+    ],
+)
+def test_writing_out_a_closed_array_leaves_the_destination_alone(name, write, tmp_path):
+    with ca.MappedFlashArray.from_array(tmp_path / "a.ca", np.arange(10.0**5)) as f:
+        array = f[1:]
+    ca.save(path := tmp_path / name, ca.ones(3))
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="closed"):
+        write(path, array)
+    assert path.read_bytes() == before

@@ -9,6 +9,7 @@ import pytest
 
 import compressed_array as ca
 from compressed_array.blocks import lock
+from compressed_array.codecs import blosc
 
 # Lossless hands such values to Blosc.
 VALUES = np.tile(np.random.default_rng(0).normal(size=8), (64, 4))
@@ -44,13 +45,14 @@ def interrupted(array, calls):
 def test_no_lock_is_left_held_and_no_value_is_garbled(codec, monkeypatch):
     # Importing zarr turns off the threads, and with them the lock.
     monkeypatch.setattr(numcodecs.blosc, "use_threads", None)
+    mutex = blosc._process_lock() or numcodecs.blosc._MUTEX
     for calls in itertools.count():
         array = ca.CompressedArray(VALUES, codec=codec, block_shape=(32, 32), cache_bytes=0)
         if not interrupted(array, calls):
             break
         # Either would hang the next use, so a failure frees them for the other tests.
-        claimed, blosc_was_free = bool(lock._claims), numcodecs.blosc.get_mutex().acquire(False)
-        lock.release_blocks(), numcodecs.blosc.get_mutex().release()
+        claimed, blosc_was_free = bool(lock._claims), mutex.acquire(False)
+        lock.release_blocks(), mutex.release()
         assert blosc_was_free and not claimed, calls
         np.testing.assert_array_equal(abs(np.asarray(array)), abs(VALUES))
         edit(array)

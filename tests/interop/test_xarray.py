@@ -69,7 +69,7 @@ def never_dense(limit):
         return convert(array, *args, **kwargs)
 
     with (
-        mock.patch.object(fallback, "_dense_like", side_effect=AssertionError("dense fallback")),
+        mock.patch.object(fallback, "dense_like", side_effect=AssertionError("dense fallback")),
         mock.patch.object(ca.CompressedArray, "__array__", checked),
     ):
         yield

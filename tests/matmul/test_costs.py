@@ -1,5 +1,6 @@
 """The paper's schedule, and the model of both schedules' compressor calls."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,3 +81,16 @@ def test_rowwise_in_place():
     x = sample((6, 6))
     a = ca.CompressedArray(x, block_shape=(2, 4), cache_bytes=0)
     assert_same(ca.matmul(a, a, out=a, schedule="rowwise"), x @ x)
+
+
+def test_rowwise_products_are_not_taken_for_thrashing():
+    x = np.arange(400.0).reshape(20, 20)
+    a, b = (ca.CompressedArray(x, block_shape=(1, 20), cache_bytes=160) for _ in range(2))
+    np.testing.assert_array_equal(ca.matmul(a, b, schedule="rowwise"), x @ x)
+    assert b.stats.evictions > 1000
+    assert b._buffer.storage.cache.reloads == 0
+
+
+def test_tune_matmul_says_that_it_takes_shapes():
+    with pytest.raises(TypeError, match=r"a\.shape"):
+        ca.tune_matmul(ca.zeros((9, 9)), (9, 9))

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
-from compressed_array.core.product_arrays import Uncached
+from compressed_array.blocks.survey import Uncached
 from tests.kit import assert_same, pairs, sample
 
 MIB = 2**20
