@@ -1,6 +1,7 @@
 """`advise`: try the candidates, and rank them."""
 
 import math
+import os
 import time
 import typing
 from collections.abc import Iterator
@@ -62,6 +63,10 @@ def advise(
     True
     """
     deadline = time.perf_counter() + _SECONDS
+    if isinstance(x, str | os.PathLike):
+        raise TypeError(
+            "advise takes an array: open the file, or run `compressed-array advise FILE`"
+        )
     if not (hasattr(x, "shape") and hasattr(x, "dtype")):
         x = np.asarray(x)
     shape, dtype = tuple(map(int, x.shape)), np.dtype(x.dtype)

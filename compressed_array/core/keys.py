@@ -12,6 +12,7 @@ from ..lazy.layout import Layout
 from ..lazy.sources import Dense
 from .base import ArrayBase
 
+_BOOLS = bool, np.bool_  # the second has __index__ too, before NumPy 2.3
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean "
     "arrays are valid indices"
@@ -101,7 +102,7 @@ def _convert(part: Any) -> Any:
         return part
     if isinstance(part, ArrayBase):
         source = part._snapshot()
-    elif hasattr(part, "__index__") and not hasattr(part, "__len__") and type(part) is not bool:
+    elif hasattr(part, "__index__") and not hasattr(part, "__len__") and type(part) not in _BOOLS:
         return operator.index(part)
     else:
         array = np.asarray(part)

@@ -29,6 +29,7 @@ def overridable():
     found = {}
     for function in get_overridable_numpy_array_functions():
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        name = name.replace("_scimath_impl", "scimath")  # as NumPy 2.1 names it
         # A constructor that takes `like=` is listed twice; handlers get the public one.
         found[name] = function if "." in name else operator.attrgetter(name)(np)
     return dict(sorted(found.items()))

@@ -169,7 +169,7 @@ def test_the_fallback_writes_back_only_what_changed():
         lambda a: np.clip(a, 0.1, 0.9),
         lambda a: a.clip(0.1),
         lambda a: np.histogram_bin_edges(a, "doane"),
-        lambda a: np.average(a, weights=a * 4 // 1),
+        lambda a: np.average(a, weights=a),
         lambda a: np.dot(a, a),
         np.gradient,
         np.diff,

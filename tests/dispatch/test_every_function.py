@@ -105,6 +105,7 @@ SAMPLES = {
     "m, ranks, spd, 1": "put_along_axis",
     "m, u, v": "interp",
     "u, v, 2": "polyfit",
+    "(u, v), m": "polynomial.polynomial.polyvalnd",
     "u, v, m": "polynomial.polynomial.polygrid2d polynomial.polynomial.polyval2d",
     "i, (2, 2)": "unravel_index",
     "(i, i), (4, 4)": "ravel_multi_index",
