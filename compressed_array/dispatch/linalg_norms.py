@@ -82,7 +82,8 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
 def _variables(m: Any, rowvar: bool, is_first: bool) -> Any:
     """Return a matrix with a row for each variable, by NumPy's rule for single rows."""
     rows = m[(None,) * (2 - m.ndim)]
-    turned = m.ndim != 1 if is_first else rows.shape[0] != 1
+    turns_one_row = is_first and np.lib.NumpyVersion(np.__version__) >= "2.2.0"
+    turned = m.ndim != 1 if turns_one_row else rows.shape[0] != 1
     return rows.T if turned and not rowvar else rows
 
 

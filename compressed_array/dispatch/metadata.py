@@ -42,7 +42,7 @@ def min_scalar_type(a: Any) -> Any:
 def _addresses(array: CompressedArray) -> Any:
     """Return what NumPy sees as an array at this layout's addresses. Nothing may read it."""
     offset, shape, strides, dtype = array._layout
-    # Bytes, because NumPy 2.1.0 crashes on a void type with no "descr".
+    # Bytes, because NumPy 2.1 can crash on a void type with no "descr".
     interface = {"shape": shape, "strides": strides, "typestr": f"|S{dtype.itemsize}"}
     return types.SimpleNamespace(
         __array_interface__=interface | {"version": 3, "data": (4096 + offset, True)}

@@ -152,6 +152,7 @@ def test_sz_is_left_out_when_it_is_not_installed(monkeypatch):
         (FIELD, {"memory": "lots"}, ValueError, "memory"),
         (np.zeros((0, 3)), {}, ValueError, "nothing to sample"),
         (2.5, {}, ValueError, "nothing to sample"),
+        ("field.npy", {}, TypeError, "takes an array"),
         ([None, 1], {}, TypeError, "object"),
         (np.ma.array([4.0, 5], mask=[0, 1]), {}, TypeError, r"\.filled\(\)"),
     ],

@@ -97,7 +97,9 @@ def test_the_wrapper_shares_the_blocks(build):
 
 def test_what_needs_a_copy_says_so():
     x = xp.ones(3)
-    assert not np.from_dlpack(x).flags.writeable and np.from_dlpack(x, copy=True).flags.writeable
+    assert not np.from_dlpack(x).flags.writeable
+    ours, numpys = (np.from_dlpack(source, copy=True) for source in (x, np.ones(3)))
+    assert ours.flags.writeable == numpys.flags.writeable  # which is never, in NumPy 2.1
     with pytest.raises(BufferError):
         np.from_dlpack(x, copy=False)
     for call in (
