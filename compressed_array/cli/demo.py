@@ -78,6 +78,10 @@ def _largest_error(ours: Any, theirs: Any) -> float:
     return float(np.abs(ours[differs].astype(wide) - theirs[differs]).max(initial=0))
 
 
+def _magnitude(result: Any) -> float:
+    return float(np.abs(np.nan_to_num(result, posinf=0, neginf=0)).max())
+
+
 def _compare(title: str, field: Array, tolerance: float | None) -> None:
     if tolerance is None and field.dtype.kind in "fc":
         # Fill values, such as 1e20, are no part of the range.
@@ -107,7 +111,8 @@ def _compare(title: str, field: Array, tolerance: float | None) -> None:
     for name, (job, operands) in jobs.items():
         with np.errstate(all="ignore"):
             (ours, mine), (theirs, numpys) = (_timed(functools.partial(job, x)) for x in operands)
-            scale = float(np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max())
+            # A sum that cancels to nearly zero is no measure of the size of its terms.
+            scale = max(_magnitude(theirs), _magnitude(job(np.abs(operands[1]))))
             error = _largest_error(ours, theirs) / (scale or 1)
         print(
             f"  {name:22}{mine * 1e3:10.2f}{numpys * 1e3:11.2f}{numpys / mine:9.2f}x{error:16.2g}"

@@ -26,6 +26,13 @@ def test_the_demo_reports_an_error_within_its_tolerance(field, tmp_path, capsys)
     assert "m @ m" in output
 
 
+def test_a_sum_that_cancels_is_compared_with_its_terms(tmp_path, capsys):
+    np.save(tmp_path / "field.npy", FIELD - FIELD.mean())
+    assert main(["demo", str(tmp_path / "field.npy")]) == 0
+    error = re.search(r"a\.sum\(\).* (\S+)\n", capsys.readouterr().out).group(1)
+    assert 0 < float(error) < 0.002 / np.abs(FIELD).mean()
+
+
 def test_the_demo_names_a_file_that_it_cannot_use(tmp_path, capsys):
     np.save(tmp_path / "words.npy", ["a"])
     for name in ("words.npy", "missing.npy"):
