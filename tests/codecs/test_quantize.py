@@ -75,6 +75,19 @@ def test_any_block_and_layout_gives_rounded_values_and_one_stream(dtype, each_pa
         assert len(found) == 1 or dtype in "gG"  # padding may hide that a block is constant
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("length", [255, 256, 257, 287, 288, 1000])
+def test_a_row_decodes_at_any_address_and_spares_its_neighbours(dtype, length, each_path):
+    codec, values = Quantize(1e-3), np.sin(np.arange(length) / 9).astype(dtype)
+    encoded, expected = codec.encode_blocks([values]), rounded(codec, values).tobytes()
+    assert encoded[0][0] == Tag.QUANTIZE
+    for _ in each_path():
+        for start in range(64, 128):
+            memory = bytearray(b"\xaa" * (values.nbytes + 256))
+            codec.decode_blocks(encoded, [np.frombuffer(memory, dtype, length, start)])
+            assert memory == b"\xaa" * start + expected + b"\xaa" * (256 - start)
+
+
 @pytest.mark.parametrize("dtype", COMPLEX)
 def test_complex_parts_are_rounded_separately(dtype):
     values = np.array([0.3 + 0.6j, complex(np.nan, 0.3), complex(-0.1, np.inf)], dtype)

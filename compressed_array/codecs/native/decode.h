@@ -46,7 +46,7 @@ INLINE void expand_rows(int itemsize, int size, const Header *header, const Scra
                         const Rows *rows) {
     Scale scale = scale_of(header);
     size_t length = rows->length < SHORTEST_ROW ? SHORTEST_ROW : rows->length;
-    size_t whole = length / SHORTEST_ROW * SHORTEST_ROW, last = length - SHORTEST_ROW;
+    size_t last = length - SHORTEST_ROW;
     for (size_t row = 0; row < rows->count; row++) {
         const uint8_t *lanes = scratch->lanes + row * length * size;
         uint8_t *floats = rows->starts[row];
@@ -55,8 +55,12 @@ INLINE void expand_rows(int itemsize, int size, const Header *header, const Scra
             restore_bits(size, lanes, length, header->dropped_bits, floats);
             continue;
         }
-        from_lanes(itemsize, size, lanes, whole, scale, floats);
-        if (whole < length)
+        /* NumPy aligns to 16 bytes, and a store across two cache lines can cost double. */
+        size_t first = length < 8 * SHORTEST_ROW ? 0 : (-(uintptr_t)floats & 63) / itemsize;
+        size_t whole = (length - first) / SHORTEST_ROW * SHORTEST_ROW;
+        if (first) from_lanes(itemsize, size, lanes, SHORTEST_ROW, scale, floats);
+        from_lanes(itemsize, size, lanes + first * size, whole, scale, floats + first * itemsize);
+        if (first + whole < length)
             from_lanes(itemsize, size, lanes + last * size, SHORTEST_ROW, scale,
                        floats + last * itemsize);
         if (header->palette_size)
