@@ -91,7 +91,7 @@ def start_up_rows():
 
     stencil = "ca.stencil(np.ones((32, 32, 32)), lambda u: (u[0, 0, 1] + u[0, 1, 0]) / 2, 1)"
     seconds = race(
-        3,
+        10,
         ours=lambda: launch("import compressed_array"),
         numpy=lambda: launch("import numpy"),
         blosc2=lambda: launch("import blosc2"),
