@@ -23,7 +23,7 @@ Task = Callable[[], None]
 _PADDING = 8  # elements after each row, lest rows a power of two apart share cache sets
 _PARTS_FOR_A_THREAD = 8
 _SMALLEST_PART, _LARGEST_PART = 2**12, 2**18  # elements that one task reads or writes
-_PRODUCTS_IN_A_TASK = {True: 2**33, False: 2**26}  # with BLAS and without: Ctrl-C stays prompt
+_PRODUCTS_IN_A_TASK = {True: 2**32, False: 2**26}  # with BLAS and without: Ctrl-C stays prompt
 
 
 def parts_of(region: Region, blocks: Shape | None, threads: int) -> list[Region]:
