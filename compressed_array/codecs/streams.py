@@ -1,5 +1,6 @@
 """Batches of blocks to and from the C codec, which writes QUANTIZE and SPLIT streams."""
 
+import ctypes
 import enum
 import math
 import os
@@ -33,6 +34,10 @@ _CONSTANT = Tag.CONSTANT
 _TAGS_BY_FIRST_BIT = Tag.QUANTIZE, Tag.SPLIT
 _PATH_VARIABLE = "COMPRESSED_ARRAY_SIMD"
 _PATHS = ("avx512", "avx2", "portable")
+_LONG_STREAM = 2**16
+_new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
 
 
 def supported_paths() -> list[str]:
@@ -136,14 +141,23 @@ def collect_streams(
     lengths = ffi.new("int64_t[]", len(items))
 
     def collect(memory: Any, first: int, end: int) -> None:
-        start = 0
-        for length in ffi.unpack(lengths + first, end - first):
-            stream = memory[start : (start := start + abs(length))]
+        signed = ffi.unpack(lengths + first, end - first)
+        for length, stream in zip(signed, _copy_out(memory, [*map(abs, signed)]), strict=True):
             tag = _TAGS_BY_FIRST_BIT[stream[0] & 1] if length > 0 else _CONSTANT
             encoded.append((tag, stream) if length else None)
 
     run_batch(function, items, *arguments, lengths, collect=collect)
     return encoded
+
+
+def _copy_out(memory: Any, lengths: list[int]) -> Sequence[bytes]:
+    """Return the streams that lie end to end in `memory`. Long ones are copied without the GIL."""
+    if sum(lengths) <= _LONG_STREAM * len(lengths):
+        start = 0
+        return [memory[start : (start := start + length)] for length in lengths]
+    unfilled = tuple([_new_bytes(None, length) for length in lengths])
+    lib.batch_fill(id(unfilled), ffi.from_buffer("uint8_t[]", memory))
+    return unfilled
 
 
 def decode_streams(streams: Sequence[bytes | memoryview], outs: Sequence[Array]) -> None:

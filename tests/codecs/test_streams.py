@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -177,3 +178,25 @@ def test_the_documented_layout_of_split_streams_is_the_real_one():
             assert not reader.unread
             kinds.add(stream[0])
     assert kinds == {0x43, 0x45, 0x83, 0x85, 0x89}
+
+
+@pytest.mark.parametrize("size", [50_000, 1_000_000])
+def test_a_batch_of_long_streams_equals_its_blocks_encoded_alone(size):
+    rng = np.random.default_rng(0)
+    kinds = [
+        rng.standard_normal(size),
+        np.full(size, 0.1),
+        rng.integers(0, 2**64, size, "u8").view("f8"),
+        np.arange(100.0),
+        rng.standard_normal(size + 1),
+    ]
+    blocks, codec = 3 * kinds, Lossless()
+    encoded = codec.encode_blocks(blocks)
+    assert encoded == [codec.encode_blocks([block])[0] for block in blocks]
+    outs = [np.empty_like(block) for block in blocks]
+    codec.decode_blocks(encoded, outs)
+    assert [out.tobytes() for out in outs] == [block.tobytes() for block in blocks]
+
+    stream, unshared = encoded[0][1], bytes(size)
+    del encoded
+    assert sys.getrefcount(stream) == sys.getrefcount(unshared)

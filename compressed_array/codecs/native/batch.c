@@ -3,6 +3,8 @@
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
 #include <numpy/ndarraytypes.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "quantize.h"
 
@@ -78,6 +80,28 @@ size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int mode, i
         used += (size_t)(length < 0 ? -length : length);
     }
     return stop(work, STOP_FINISHED, length_of(blocks));
+}
+
+/* Memory that is new to the process comes far sooner from one call than from a fault a page. */
+static void make_resident(char *start, size_t length) {
+#ifdef MADV_POPULATE_WRITE
+    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+    uintptr_t first = ((uintptr_t)start + page - 1) & -page;
+    uintptr_t end = ((uintptr_t)start + length) & -page;
+    unsigned char last = 1;
+    if (first < end) mincore((void *)(end - page), page, &last);
+    if (!(last & 1)) madvise((void *)first, end - first, MADV_POPULATE_WRITE); /* only a hint */
+#endif
+}
+
+void batch_fill(uintptr_t streams, const uint8_t *from) {
+    for (size_t i = 0; i < length_of(streams); i++) {
+        char *stream = PyBytes_AS_STRING(item(streams, i));
+        size_t length = (size_t)PyBytes_GET_SIZE(item(streams, i));
+        make_resident(stream, length);
+        memcpy(stream, from, length);
+        from += length;
+    }
 }
 
 size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs) {

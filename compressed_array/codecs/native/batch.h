@@ -29,6 +29,8 @@ uintptr_t batch_path_address(void);
  * 0 for a block that was not shrunk, and negated for a CONSTANT stream. */
 size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int mode, int amount,
                     int64_t *lengths);
+/* Fill new, unshared `bytes` objects with the streams that lie end to end at `from`. */
+void batch_fill(uintptr_t streams, const uint8_t *from);
 size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs);
 /* Put the float at `place`, below `count`, of each stream into `elements`. */
 size_t batch_pick(Workspace *work, size_t first, uintptr_t streams, size_t count, int itemsize,
