@@ -3,6 +3,7 @@
 A topic is a module here whose `run()` yields rows, having checked each result's values.
 """
 
+import ctypes
 import dataclasses
 import functools
 import multiprocessing
@@ -73,17 +74,23 @@ def tolerance_of(values):
     return 1e-3 * float(values.max() - values.min())
 
 
-def race(repeats=5, **contenders):
+def race(repeats=5, prepare=lambda: None, **contenders):
     """Warm up each callable, then alternate them; return each one's shortest time by name.
 
     A short job runs twice in a row. A virtual machine may hand memory that was freed during a
     rival's turn back to its host, and NumPy's temporaries would then cost several times as much.
+    `prepare` is called, untimed, before every run.
     """
+
+    def once(contender):
+        prepare()
+        return timed(contender)
+
     seconds = {name: [] for name in contenders}
     for _ in range(repeats + 1):
         for name, contender in contenders.items():
-            taken = timed(contender)
-            seconds[name].append(min(taken, timed(contender)) if taken < SHORT_SECONDS else taken)
+            taken = once(contender)
+            seconds[name].append(min(taken, once(contender)) if taken < SHORT_SECONDS else taken)
     return {name: min(times[1:]) for name, times in seconds.items()}
 
 
@@ -92,6 +99,11 @@ def timed(job):
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
+
+
+def release_heap():
+    """Return the allocator's free memory to the system, so that nobody starts with spare pages."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def resident_bytes(peak=False):

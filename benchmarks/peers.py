@@ -13,7 +13,7 @@ import numpy as np
 import compressed_array as ca
 
 from .contenders import BLOSC2, LOSSLESS, NUMPY, QUANTIZE, contenders
-from .harness import SCRATCH, Row, cube, race, tolerance_of
+from .harness import MIB, SCRATCH, Row, cube, race, release_heap, tolerance_of
 
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "scoreboard.png"
 PLOTTED = ("sum", "std", "2 * a + a * a, stored", "read everything")
@@ -51,7 +51,10 @@ def measure(x, peers, names):
     arrays = {peer.name: peer.store(x) for peer in peers}
     times = {}
     if "compress" in names:
-        times["compress"] = race(2, **{p.name: functools.partial(p.store, x) for p in peers})
+        stores = {p.name: functools.partial(p.store, x) for p in peers}
+        # Page faults outweigh any codec, and the heap's history would decide who pays them.
+        prepare = release_heap if x.nbytes > MIB else lambda: None
+        times["compress"] = race(3, prepare, **stores)
     for name, operation in operations(x.shape).items():
         if name not in names:
             continue
