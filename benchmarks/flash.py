@@ -56,17 +56,6 @@ def dd_write(path, nbytes):
     dd("if=/dev/zero", f"of={path}", f"count={nbytes // (4 * MIB)}", "oflag=direct", "conv=fsync")
 
 
-def race_to_write(path, **writers):
-    """Do as `race`, but without timing the deletion of the last file. The last writer's stays."""
-    seconds = {name: [] for name in writers}
-    for _ in range(4):
-        for name, writer in writers.items():
-            path.unlink(missing_ok=True)
-            os.sync()
-            seconds[name].append(timed(writer))
-    return {name: min(times[1:]) for name, times in seconds.items()}
-
-
 def drop_from_page_cache(*files):
     for file in files:
         descriptor = os.open(file, os.O_RDONLY)
@@ -102,6 +91,10 @@ def sweeps(gib):
     tolerance, total = tolerance_of(values), repeats * values.sum()
     rounded = repeats * np.asarray(ca.CompressedArray(values, tolerance=tolerance)).sum()
 
+    def delete_raw():
+        raw.unlink(missing_ok=True)
+        os.sync()
+
     def cold_mmap():
         drop_from_page_cache(raw)
         check_sum(raw, total, io="mmap")
@@ -116,7 +109,8 @@ def sweeps(gib):
     with ca.options() as options:
         counts = sorted({options.threads, 1}, reverse=True)
     writers = {f"write{n}": ours(write, raw, shape, values, threads=n) for n in counts}
-    seconds = race_to_write(raw, dd_write=lambda: dd_write(raw, nbytes), **writers)
+    # The last writer's file stays, for the readers.
+    seconds = race(3, delete_raw, dd_write=lambda: dd_write(raw, nbytes), **writers)
     write(lossy, shape, values, tolerance=tolerance)
     seconds |= race(
         3,
