@@ -29,7 +29,7 @@ def extension(layer, name, header, *flags):
 # Without traps, the compiler may compute both sides of a choice, which lets it vectorise.
 codec = extension("codecs", "_native", "batch.h", "-fno-trapping-math")
 # Without errno, square roots vectorise.
-loops = extension("blocks", "_loops", "loops.h", "-fno-math-errno")
+loops = extension("engine", "_loops", "loops.h", "-fno-math-errno")
 
 if __name__ == "__main__":
     setuptools.setup(cffi_modules=["setup.py:codec", "setup.py:loops"])

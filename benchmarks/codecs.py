@@ -10,8 +10,8 @@ import numpy as np
 import pysz
 import zfpy
 
-from compressed_array.blocks.grid import make_grid
 from compressed_array.codecs import Lossless, Quantize, streams
+from compressed_array.engine.grid import make_grid
 
 from .harness import Row, field, race, tolerance_of
 

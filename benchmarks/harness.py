@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compressed_array.cli.turbulence import turbulence
+from compressed_array.tools.cli.turbulence import turbulence
 
 MIB = 2**20
 SHORT_SECONDS = 4

@@ -1,26 +1,26 @@
 """Arrays that stay compressed in RAM, or live on flash, behind NumPy's interface."""
 
-from . import dispatch as _dispatch  # noqa: F401
+from . import functions as _dispatch  # noqa: F401
 from ._options import options, set_options
 from ._warnings import PerformanceWarning
-from .advisor import advise
+from .array.array import CompressedArray
+from .array.creation import asarray, empty, fromfunction, full, ones, zeros
+from .array.flash import MappedFlashArray, load, save
 from .codecs import SZ, ZFP, Lossless, Quantize, Raw
-from .core.array import CompressedArray
-from .core.creation import asarray, empty, fromfunction, full, ones, zeros
-from .core.flash import MappedFlashArray, load, save
-from .core.matmul import matmul, tune_matmul
-from .core.matmul_costs import predict_matmul, profile_matmul
-from .core.stencil import stencil
-from .core.stencil_tuning import tune_stencil
-from .interop import dask_registry as _dask_registry  # noqa: F401
-from .interop import notebook as _notebook  # noqa: F401
-from .interop import plot as _plot  # noqa: F401
-from .interop import progress as _progress  # noqa: F401
-from .interop.dask import compress_chunks, to_dask
-from .outofcore.errors import FileFormatError
-from .outofcore.hardware import Hardware
-from .outofcore.stencil_plan import StencilPlan
-from .outofcore.tune_matmul import MatmulPlan
+from .functions.products.costs import predict_matmul, profile_matmul
+from .functions.products.matmul import matmul, tune_matmul
+from .functions.stencil.running import stencil
+from .functions.stencil.tuning import tune_stencil
+from .interop.dask import registry as _dask_registry  # noqa: F401
+from .interop.dask.arrays import compress_chunks, to_dask
+from .interop.display import notebook as _notebook  # noqa: F401
+from .interop.display import plot as _plot  # noqa: F401
+from .interop.display import progress as _progress  # noqa: F401
+from .outofcore.file.errors import FileFormatError
+from .outofcore.tune.hardware import Hardware
+from .outofcore.tune.matmul import MatmulPlan
+from .outofcore.tune.stencil_plan import StencilPlan
+from .tools.advisor import advise
 
 __all__ = [
     "SZ",

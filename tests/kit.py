@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
-from compressed_array.blocks import grid
-from compressed_array.core import buffer
-from compressed_array.lazy import tiles
+from compressed_array.array import buffer
+from compressed_array.engine import grid
+from compressed_array.plan import tiles
 
 
 @contextlib.contextmanager

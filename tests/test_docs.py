@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import compressed_array as ca
-from compressed_array.cli import main
+from compressed_array.tools.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

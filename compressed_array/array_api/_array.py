@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.array import CompressedArray, wrap
-from ..lazy.sources import Dense, unmasked
+from ..array.array import CompressedArray, wrap
+from ..plan.sources import Dense, unmasked
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 

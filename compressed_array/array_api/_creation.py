@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..blocks.regions import Region
-from ..core import creation
-from ..core.array import CompressedArray, initial_values, wrap
-from ..core.results import is_small
-from ..lazy.sources import Supplied
+from ..array import creation
+from ..array.array import CompressedArray, initial_values, wrap
+from ..array.results import is_small
+from ..engine.regions import Region
+from ..plan.sources import Supplied
 from ._array import check_device
 from ._lifting import as_numpy, standard
 

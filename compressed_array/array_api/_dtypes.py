@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..blocks.grid import MAX_RANK
-from ..core.array import CompressedArray
+from ..array.array import CompressedArray
+from ..engine.grid import MAX_RANK
 from ._array import check_device
 from ._lifting import as_numpy, lift, standard
 

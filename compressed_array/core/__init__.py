@@ -1,1 +1,1 @@
-"""The array classes, their views, creation and the tuned kernel calls."""
+"""The module paths that stored pickles name. They never move or change."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._extras import require
 from .._options import positive_number
-from ..blocks.regions import Region
-from ..core.array import CompressedArray
+from ..array.array import CompressedArray
+from ..engine.regions import Region
 
 _xarray = require("xarray", "xarray")
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import compressed_array as ca
-from compressed_array.blocks import cache
+from compressed_array.engine import cache
 from tests.kit import assert_same, sample
 
 DENSE = sample((10, 100))

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from compressed_array.cli import main
+from compressed_array.tools.cli import main
 
 FIELD = np.sin(np.arange(6000) / 50).reshape(60, 100)
 

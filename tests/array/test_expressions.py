@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
-from compressed_array.lazy import execute
+from compressed_array.plan import execute
 from tests.kit import assert_agree, assert_same, pairs, sample
 
 UFUNCS = sorted(

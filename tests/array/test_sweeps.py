@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import compressed_array as ca
-from compressed_array.blocks.storage import Storage
-from compressed_array.lazy import sweeps
+from compressed_array.engine.storage import Storage
+from compressed_array.plan import sweeps
 from tests.kit import assert_same
 
 STEP = 2.0**-6

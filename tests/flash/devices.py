@@ -4,8 +4,8 @@ import errno
 import random
 import types
 
-from compressed_array.outofcore.blockfile import BlockFile
-from compressed_array.outofcore.traffic import Traffic
+from compressed_array.outofcore.file.blockfile import BlockFile
+from compressed_array.outofcore.file.traffic import Traffic
 
 
 def traffic(budget=2**20):

@@ -16,7 +16,7 @@ MAX_BLOCK_BYTES = 2**16
 
 @contextlib.contextmanager
 def forged_checksums():
-    from compressed_array.outofcore import blockfile, layout
+    from compressed_array.outofcore.file import blockfile, layout
 
     forged = {"checksum": lambda data: 0}
     with mock.patch.multiple(layout, **forged), mock.patch.multiple(blockfile, **forged):
@@ -26,9 +26,9 @@ def forged_checksums():
 def seeds():
     """Return small valid inputs. Call it, like `exercise`, with forged checksums."""
     import compressed_array as ca
-    from compressed_array.blocks.flash_store import FlashStore
-    from compressed_array.core.files import copy_blocks
-    from compressed_array.core.schema import Schema
+    from compressed_array.array.files import copy_blocks
+    from compressed_array.array.schema import Schema
+    from compressed_array.engine.flash_store import FlashStore
 
     from .devices import SimulatedDevice, new_file
     from .golden_cases import CASES
@@ -48,11 +48,11 @@ def seeds():
 
 def exercise(data):
     """Open, read and rewrite a file; return False if it is cleanly refused."""
-    from compressed_array.outofcore.blockfile import BlockFile
-    from compressed_array.outofcore.errors import FileFormatError
-    from compressed_array.outofcore.layout import MAX_COUNTER
+    from compressed_array.outofcore.file.blockfile import BlockFile
+    from compressed_array.outofcore.file.errors import FileFormatError
+    from compressed_array.outofcore.file.layout import MAX_COUNTER
 
-    from compressed_array.core.schema import Schema
+    from compressed_array.array.schema import Schema
 
     from .devices import SimulatedDevice, contents, traffic
 
@@ -81,7 +81,7 @@ def exercise(data):
 def _read(file, schema):
     import numpy as np
 
-    from compressed_array.blocks.stats import Stats
+    from compressed_array.engine.stats import Stats
 
     try:
         codec = schema.codec()
@@ -100,7 +100,7 @@ def main():
     import atheris
 
     with atheris.instrument_imports(include=["compressed_array"]):
-        import compressed_array.core.files  # noqa: F401
+        import compressed_array.array.files  # noqa: F401
     with forged_checksums():
         (corpus := Path(sys.argv[1])).mkdir(exist_ok=True)
         for number, seed in enumerate(seeds()):

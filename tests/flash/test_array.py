@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compressed_array.outofcore.device import Device
+from compressed_array.outofcore.file.device import Device
 
 import compressed_array as ca
-from compressed_array.blocks import flash_store
-from compressed_array.core.lifetime import roll_back
+from compressed_array.array.lifetime import roll_back
+from compressed_array.engine import flash_store
 
 Flash = ca.MappedFlashArray
 X = np.random.default_rng(0).standard_normal((140, 180))

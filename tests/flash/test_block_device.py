@@ -7,10 +7,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from compressed_array.outofcore.device import capacity, sector_size
+from compressed_array.outofcore.file.device import capacity, sector_size
 
 import compressed_array as ca
-from compressed_array.cli import main
+from compressed_array.tools.cli import main
 
 SIZE = 8 * 2**20
 X = np.random.default_rng(0).standard_normal((300, 1001))

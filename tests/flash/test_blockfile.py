@@ -5,8 +5,8 @@ import random
 import threading
 
 import pytest
-from compressed_array.outofcore.blockfile import BlockFile
-from compressed_array.outofcore.layout import DATA_START
+from compressed_array.outofcore.file.blockfile import BlockFile
+from compressed_array.outofcore.file.layout import DATA_START
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 

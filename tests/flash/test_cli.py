@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import compressed_array as ca
-from compressed_array.cli import main
-from compressed_array.cli.inputs import open_array
+from compressed_array.tools.cli import main
+from compressed_array.tools.cli.inputs import open_array
 
 X = np.random.default_rng(0).standard_normal((30, 50, 60)).astype("f4")
 

@@ -6,7 +6,7 @@ import struct
 import numcodecs
 import numpy as np
 import pytest
-from compressed_array.outofcore.layout import checksum
+from compressed_array.outofcore.file.layout import checksum
 
 import compressed_array as ca
 

@@ -16,8 +16,8 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import compressed_array as ca
-from compressed_array.blocks.coder import Coder
-from compressed_array.interop import progress
+from compressed_array.engine.coder import Coder
+from compressed_array.interop.display import progress
 from tests.kit import sample
 
 TOUR = Path(__file__).parents[2] / "docs" / "tour.ipynb"

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import compressed_array as ca
-from compressed_array.blocks import lock
 from compressed_array.codecs import blosc
+from compressed_array.engine import lock
 
 # Lossless hands such values to Blosc.
 VALUES = np.tile(np.random.default_rng(0).normal(size=8), (64, 4))

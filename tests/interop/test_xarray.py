@@ -15,7 +15,7 @@ import xarray as xr
 
 import compressed_array as ca
 import compressed_array.interop.xarray
-from compressed_array.dispatch import fallback
+from compressed_array.functions import fallback
 from tests.kit import sample
 
 SHAPE = (24, 6, 8)
@@ -78,7 +78,7 @@ def never_dense(limit):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("text", split(COMPRESSED) + split(REDUCED))
 def test_data_stay_compressed(text, monkeypatch):
-    monkeypatch.setattr("compressed_array.core.buffer.SMALL_BYTES", 0)
+    monkeypatch.setattr("compressed_array.array.buffer.SMALL_BYTES", 0)
     dense = sample(SHAPE)
     dense[2, 1:3, 4] = np.nan
     names = {"np": np, "xr": xr, "points": xr.DataArray([0, 5, 3], dims="point")}

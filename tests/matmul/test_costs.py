@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import compressed_array as ca
-from compressed_array.core import products
+from compressed_array.functions.products import contracting as products
 from tests.kit import assert_same, pairs, sample
 from tests.matmul.test_matmul import plans
 

@@ -4,8 +4,8 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from compressed_array.kernels import blas
-from compressed_array.kernels.matmul import matmul
+from compressed_array.kernels.matmul import blas
+from compressed_array.kernels.matmul.product import matmul
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
-from compressed_array.dispatch import protocols
+from compressed_array.functions import protocols
 from tests.kit import assert_agree, assert_same, pairs, sample, tiny_units
 
 DTYPES = ("f8", "f4", ">f8", "i2", "u1", "c16", "?")
@@ -35,7 +35,7 @@ def agree(data, call, *shapes, dtypes=DTYPES, dense=False, **closeness):
         with (
             ca.options(memory=data.draw(budgets)),
             mock.patch.object(protocols, "run_dense", fallback),
-            mock.patch("compressed_array.outofcore.tune_stream._SMALLEST_SIDE", 2),
+            mock.patch("compressed_array.outofcore.tune.stream._SMALLEST_SIDE", 2),
         ):
             return assert_agree(call, mixed, theirs, **closeness)
 

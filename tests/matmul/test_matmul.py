@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 import pytest
 import threadpoolctl
-from compressed_array.kernels import panels
+from compressed_array.kernels.matmul import panels
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
-from compressed_array.blocks.survey import Uncached
+from compressed_array.engine.survey import Uncached
 from tests.kit import assert_same, pairs, sample
 
 MIB = 2**20
@@ -149,7 +149,7 @@ def test_threads_limit_blas(monkeypatch):
 
 @pytest.mark.parametrize("brief", [0, 2**33])
 def test_codecs_run_while_another_thread_multiplies(brief, monkeypatch):
-    monkeypatch.setattr("compressed_array.core.matmul._BRIEF_PRODUCTS", brief)
+    monkeypatch.setattr("compressed_array.functions.products.matmul._BRIEF_PRODUCTS", brief)
     add_product, read, multiplying = panels.add_product, Uncached.read, threading.Event()
     overlapped, reads = threading.Event(), itertools.count(1)
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 import compressed_array as ca
-from compressed_array.cli import main, stencil
+from compressed_array.tools.cli import main, stencil
 
 
 def command(text, *paths):

@@ -15,7 +15,7 @@ import zarr
 from compressed_array.kernels.stencil import sweep
 
 import compressed_array as ca
-from compressed_array.core import stencil_storage
+from compressed_array.functions.stencil import storage as stencil_storage
 
 from .oracle import heat, noise, sweeps
 
@@ -186,7 +186,7 @@ def test_a_finished_run_is_not_mistaken_for_the_interrupted_one(tmp_path, monkey
 KILLED = """
 import os, signal, sys
 import compressed_array as ca
-from compressed_array.core.stencil_storage import Blocks
+from compressed_array.functions.stencil.storage import Blocks
 from tests.stencil.oracle import heat
 write, u = Blocks.__setitem__, ca.MappedFlashArray.open(sys.argv[1], "r+")
 def dying(self, region, values):

@@ -1,0 +1,1 @@
+"""The array classes, their views, creation and the tuned kernel calls."""

@@ -1,0 +1,105 @@
+"""Reading and writing through integer arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._options import current_options
+from ..codecs.base import Array
+from ..engine.regions import Region, run_shape, shape_of
+from ..engine.source import Source
+from ..plan.points import gather, scatter
+from ..plan.sources import Derived, broadcast, fetch
+from ..plan.tiles import Tiles, tiles_of
+from ..plan.view import rearranged
+from .base import ArrayBase
+from .buffer import Buffer
+from .inputs import assignable
+from .keys import Fancy
+from .results import is_small, result_buffer
+from .storage_options import plan_storage
+
+
+def batch_size(itemsize: int) -> int:
+    """Return how many elements to place at once: each batch may visit every block."""
+    options = current_options()
+    return max(1, min(2**21, options.memory // (options.threads * (96 + 4 * itemsize))))
+
+
+def _in_bounds(index: Array, length: int, axis: int) -> Array:
+    """Return the indices counted from the start."""
+    index = index.astype(np.intp, copy=False)
+    if index.size:
+        low, high = int(index.min()), int(index.max())
+        if low < -length or high >= length:
+            bad = high if high >= length else low
+            raise IndexError(f"index {bad} is out of bounds for axis {axis} with size {length}")
+        if low < 0:
+            return np.where(index < 0, index + length, index)
+    return index
+
+
+def check_bounds(key: Fancy) -> None:
+    if 0 not in key.points:
+        for index, length, axis in zip(key.indices, key.layout.shape, key.axes, strict=False):
+            for region in tiles_of(index):
+                _in_bounds(fetch(index, region), length, axis)
+
+
+def points_in(key: Fancy, region: Region) -> list[Array]:
+    """Return flat indices along each indexed axis, for a region of `key.points`."""
+    return [
+        _in_bounds(fetch(broadcast(index, key.points), region).ravel(), length, axis)
+        for index, length, axis in zip(key.indices, key.layout.shape, key.axes, strict=False)
+    ]
+
+
+def result_order(key: Fancy) -> list[int]:
+    """Return the result's axes among those of the points followed by the rest."""
+    rank = len(key.points)
+    rest = list(range(rank, len(key.shape)))
+    return [*rest[: key.position], *range(rank), *rest[key.position :]]
+
+
+class _Gathered(Derived):
+    """The selected values, with the points' axes first."""
+
+    def __init__(self, base: Source, key: Fancy) -> None:
+        count = len(key.indices)
+        super().__init__(key.points + base.shape[count:], base.dtype, [base])
+        self._base, self._key = base, key
+        self.block_shape = (1,) * len(key.points) + base.block_shape[count:]
+
+    def read(self, region: Region, out: Array) -> None:
+        rank = len(self._key.points)
+        points, rest = points_in(self._key, region[:rank]), region[rank:]
+        shape = (points[0].size, *shape_of(rest))
+        if out.flags.c_contiguous:
+            gather(self._base, points, rest, out.reshape(shape))
+        else:
+            gather(self._base, points, rest, values := np.empty(shape, self.dtype))
+            out[...] = values.reshape(out.shape)
+
+
+def take_fancy(array: ArrayBase, key: Fancy) -> Buffer:
+    if 0 in key.shape or 0 in key.layout.shape:
+        check_bounds(key)
+    values = rearranged(_Gathered(array._view(key.layout)._source(), key), result_order(key))
+    if is_small(values.shape, values.width):
+        return result_buffer(values)
+    blocks = plan_storage(values.shape, values.dtype, {}).in_ram()
+    tiles = tiles_of(blocks, values, nbytes=batch_size(array.itemsize) * values.width)
+    return result_buffer(values, now=True, tiles=tiles)
+
+
+def put_fancy(array: ArrayBase, key: Fancy, value: Any) -> None:
+    values = assignable(value, array, key.shape)
+    check_bounds(key)
+    values = rearranged(values, np.argsort(result_order(key)).tolist())
+    target, rank = array._view(key.layout)._target(), len(key.points)
+    # In C order, one batch after another, so that the last of equal points wins.
+    for region in Tiles(values.shape, run_shape(values.shape, batch_size(array.itemsize))):
+        tile, rest = fetch(values, region), region[rank:]
+        flat = tile.reshape(math.prod(tile.shape[:rank]), *tile.shape[rank:])
+        scatter(target, points_in(key, region[:rank]), rest, flat)

@@ -1,0 +1,300 @@
+"""`MappedFlashArray`, `save` and `load`."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any, Literal, NoReturn, Self, Unpack
+
+from ..codecs import Codec, Lossless, Raw
+from ..engine.flash_store import FlashStore
+from ..engine.storage import Storage
+from ..engine.store import RamStore
+from ..outofcore.file.device import PathLike
+from ..plan.execute import check_fits, fill_storage
+from ..plan.layout import Layout
+from ..plan.sources import Supplied
+from . import files, lifetime
+from .array import CompressedArray, initial_values
+from .buffer import Buffer
+from .creation import shape_and_dtype
+from .inputs import finite_range
+from .rechunking import covering_tiles
+from .storage_options import StorageOptions, plan_storage
+
+IO = Literal["direct", "mmap"] | None
+
+
+class MappedFlashArray(CompressedArray):
+    """A `CompressedArray` whose blocks lie in a file or on a raw block device.
+
+    Make one with `create`, `from_array` or `open`. Each `flush` is an atomic, durable commit, as is
+    `close`. A file admits one writer or many readers.
+
+    Examples
+    --------
+    >>> with ca.MappedFlashArray.create("large.ca", (10**6, 10**6), "f8") as f:
+    ...     f[5, :3] = 1
+    >>> with ca.MappedFlashArray.open("large.ca") as f:
+    ...     float(f[:10, :10].sum())
+    3.0
+    """
+
+    __module__ = "compressed_array"
+
+    def __init__(self, *arguments: NoReturn, **keywords: NoReturn) -> None:
+        raise TypeError("make a MappedFlashArray with its create, from_array or open")
+
+    @classmethod
+    def create(
+        cls,
+        path: PathLike,
+        shape: Any,
+        dtype: Any = float,
+        *,
+        overwrite: bool = False,
+        io: IO = None,
+        **storage: Unpack[StorageOptions],
+    ) -> Self:
+        """Return a new, writable array of zeros, at once whatever its size.
+
+        Parameters
+        ----------
+        path : path-like
+            A regular file or a block device.
+        shape : int or tuple of int
+        dtype : data-type, optional
+        overwrite : bool, optional
+            Replace an existing file, or erase a device that isn't blank. A mounted device, and a
+            file that is open, are refused even so.
+        io : {"direct", "mmap"}, optional
+            By default direct I/O wherever the system offers it. "mmap" uses the page cache.
+        **storage
+            As for `CompressedArray`, but the default codec is `Raw`.
+
+        Examples
+        --------
+        >>> with ca.MappedFlashArray.create("zeros.ca", 3, "i4") as f:
+        ...     f.tolist()
+        [0, 0, 0]
+        """
+        with cls._creating(path, shape, dtype, overwrite, io, storage) as array:
+            return array
+
+    @classmethod
+    @contextlib.contextmanager
+    def _creating(
+        cls,
+        path: PathLike,
+        shape: Any,
+        dtype: Any,
+        overwrite: bool,
+        io: IO,
+        storage: StorageOptions,
+    ) -> Iterator[Self]:
+        """Yield the array of `create`, whose file gets its name only if the block succeeds."""
+        plan = plan_storage(*shape_and_dtype(shape, dtype), storage, default_codec=Raw)
+        with files.creating(path, plan.in_ram(), overwrite, io) as blocks:
+            yield cls._from_buffer(Buffer(blocks))
+
+    @classmethod
+    def from_array(
+        cls,
+        path: PathLike,
+        data: Any,
+        dtype: Any = None,
+        *,
+        overwrite: bool = False,
+        io: IO = None,
+        **storage: Unpack[StorageOptions],
+    ) -> Self:
+        """Return a new, writable array of these values, already committed.
+
+        Parameters
+        ----------
+        path : path-like
+        data : array_like
+            A compressed array, a memmap or an h5py, zarr or netCDF array is read a part at a time.
+        dtype : data-type, optional
+            By default that of `data`.
+        overwrite, io, **storage
+            As for `create`. If this fails, an existing file stays as it was.
+
+        Examples
+        --------
+        >>> with ca.MappedFlashArray.from_array("rounded.ca", [0.3, 1.2], tolerance=0.25) as f:
+        ...     f.tolist()
+        [0.5, 1.0]
+        """
+        values = initial_values(data, dtype)
+        plan = plan_storage(values.shape, values.dtype, storage, lambda: finite_range(values), Raw)
+        with files.creating(path, plan.in_ram(), overwrite, io) as blocks:
+            tiles = None
+            if isinstance(values, Supplied) and math.prod(values.block_shape) > 1:
+                tiles = covering_tiles(blocks, values.block_shape, values.width)
+            fill_storage(blocks, values, tiles)
+        return cls._from_buffer(Buffer(blocks))
+
+    @classmethod
+    def open(
+        cls,
+        path: PathLike,
+        mode: Literal["r", "r+"] = "r",
+        *,
+        cache_bytes: int | str | None = None,
+        codec: Any = None,
+        io: IO = None,
+    ) -> Self:
+        """Return the array in a file, as of its last commit.
+
+        Parameters
+        ----------
+        path : path-like
+        mode : {"r", "r+"}, optional
+            Read-only, or writable.
+        cache_bytes : int or str, optional
+            As for `CompressedArray`.
+        codec : numcodecs codec, optional
+            The file's own codec. It is needed only if it isn't known to be safe, such as `Pickle`.
+        io : {"direct", "mmap"}, optional
+            As for `create`.
+
+        Examples
+        --------
+        >>> ca.save("counts.ca", [1, 2])
+        >>> with ca.MappedFlashArray.open("counts.ca", "r+") as f:
+        ...     f += 1
+        >>> ca.load("counts.ca").tolist()
+        [2, 3]
+        """
+        if mode not in ("r", "r+"):
+            raise ValueError(f"mode must be 'r' or 'r+', not {mode!r}; `create` makes a new file")
+        blocks = files.open_storage(path, mode == "r+", io, codec, cache_bytes)
+        return cls._from_buffer(Buffer(blocks), writeable=mode == "r+")
+
+    @property
+    def _store(self) -> FlashStore:
+        store = self._buffer.stored().store
+        assert isinstance(store, FlashStore)
+        return store
+
+    @property
+    def path(self) -> str:
+        """The absolute path of the file or device.
+
+        Examples
+        --------
+        >>> with ca.MappedFlashArray.create("named.ca", 3) as f:
+        ...     f.path.endswith("/named.ca")
+        True
+        """
+        return self._store.file.device.path
+
+    def close(self) -> None:
+        """Commit, bring live copies and deferred results into RAM, and release the file.
+
+        The array and all its views are then unusable. Closing again does nothing.
+
+        Examples
+        --------
+        >>> f = ca.MappedFlashArray.from_array("closed.ca", [1, 2])
+        >>> doubled = f * 2
+        >>> f.close()
+        >>> doubled.tolist()
+        [2, 4]
+        """
+        lifetime.close(self._store)
+
+    def __enter__(self) -> Self:
+        self._store.check_usable(writing=False)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file, storage = self._store.file, self._buffer.stored()
+        file.check_usable(writing=False)
+        if file.device.writable:
+            return super().__reduce__()
+        io = "mmap" if file.device.io == "mmap" else None
+        options = {"cache_bytes": storage.cache_bytes, "codec": storage.codec, "io": io}
+        return reopen_v1, (self.path, file.header.commit_id, options, tuple(self._layout))
+
+    def __repr__(self) -> str:
+        if self._store.file.unusable is None:
+            return super().__repr__()
+        return f"<closed MappedFlashArray {self.path!r}, shape={self.shape}, dtype={self.dtype}>"
+
+
+def reopen_v1(path: str, commit_id: bytes, options: Any, layout: Any) -> MappedFlashArray:
+    """Unpickle a read-only array. Pickles name this function, so it never moves or changes."""
+    array = MappedFlashArray.open(path, **options)
+    if array._store.file.header.commit_id != commit_id:
+        array.close()
+        raise ValueError(f"{path} has changed since this read-only array was pickled")
+    return array if array._layout == layout else array._view(Layout(*layout))
+
+
+def codec_to_keep(array: CompressedArray) -> Codec:
+    """Return the array's codec, unless a second pass through it could change the values."""
+    codec, dtype = array._buffer.codec, array.dtype
+    repeatable = not codec.loses_when_encoding(dtype)
+    return codec if repeatable and dtype == array._buffer.dtype else Lossless()
+
+
+def save(path: PathLike, array: Any) -> None:
+    """Write an array to a file that `load` and `MappedFlashArray.open` read.
+
+    A stored array's blocks are written as they are, with no re-encoding. Anything else, such as a
+    view or an ndarray, is stored exactly.
+
+    Parameters
+    ----------
+    path : path-like
+        An existing file is replaced, but only by a complete one. A device must be blank.
+    array : array_like
+
+    Examples
+    --------
+    >>> ca.save("saved.ca", ca.CompressedArray([0.3, 1.2], tolerance=0.25))
+    >>> ca.load("saved.ca").tolerance
+    0.25
+    """
+    if not isinstance(array, CompressedArray):
+        values, codec = initial_values(array), None
+    elif (stored := array._buffer.storage) is not None and array._is_whole():
+        frozen = stored.snapshot()
+        with files.saving(path, frozen) as blocks:
+            files.copy_blocks(frozen.store, blocks.store)
+        return
+    else:
+        values, codec = array._snapshot(), codec_to_keep(array)
+    plan = plan_storage(values.shape, values.dtype, {"codec": codec})
+    with files.saving(path, plan.in_ram()) as blocks:
+        fill_storage(blocks, values)
+
+
+def load(
+    path: PathLike, *, cache_bytes: int | str | None = None, codec: Any = None
+) -> CompressedArray:
+    """Return the array in a file as a `CompressedArray` in RAM, checked but not re-encoded.
+
+    Parameters
+    ----------
+    path : path-like
+    cache_bytes, codec
+        As for `MappedFlashArray.open`.
+
+    Examples
+    --------
+    >>> ca.save("loaded.ca", np.arange(3))
+    >>> ca.load("loaded.ca").tolist()
+    [0, 1, 2]
+    """
+    with MappedFlashArray.open(path, cache_bytes=cache_bytes, codec=codec) as f:
+        check_fits(f._store.nbytes, f"loading {f.path}", "use MappedFlashArray.open instead")
+        on_file, store = f._buffer.stored(), RamStore()
+        files.copy_blocks(on_file.store, store)
+    settings = on_file.grid, on_file.dtype, on_file.codec
+    blocks = Storage(*settings, store, on_file.fill, on_file.cache_bytes)
+    return CompressedArray._from_buffer(Buffer(blocks))

@@ -1,0 +1,84 @@
+"""The keywords that say how an array is stored, and their checking."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+import numpy as np
+
+from ..codecs import Codec, Lossless, Quantize, as_codec
+from ..engine.grid import Grid, make_grid
+from ..engine.regions import Shape
+from ..engine.stats import Stats
+from ..engine.storage import Storage
+from ..engine.store import RamStore
+from ..outofcore.sizes import parse_size
+
+
+class StorageOptions(TypedDict, total=False):
+    """The keywords that every constructor takes."""
+
+    tolerance: float | None
+    codec: Any
+    block_shape: Any
+    block_length: int | None
+    transposed: bool
+    cache_bytes: int | str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class StoragePlan:
+    """Storage options that have been checked against a shape and a dtype."""
+
+    grid: Grid
+    dtype: np.dtype[Any]
+    codec: Codec
+    cache_bytes: int | None
+
+    def in_ram(self, fill: bytes | None = None, stats: Stats | None = None) -> Storage:
+        return Storage(self.grid, self.dtype, self.codec, RamStore(), fill, self.cache_bytes, stats)
+
+    def for_stored_values(self, stats: Stats | None = None) -> Storage:
+        """Return blocks for values that have had their loss, which ZFP and SZ would repeat."""
+        moves = self.codec.loses_when_encoding(self.dtype)
+        return (dataclasses.replace(self, codec=Lossless()) if moves else self).in_ram(stats=stats)
+
+    def adopt(self, filled: Storage) -> Storage:
+        """Return the blocks of `for_stored_values` with this plan's codec for later writes."""
+        if filled.codec is self.codec:
+            return filled
+        filled.write_back()
+        return Storage(self.grid, self.dtype, self.codec, filled.store, None, self.cache_bytes)
+
+
+def check_dtype(dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject:
+        raise TypeError(f"dtype {dtype} holds references, not values: use a fixed-size dtype")
+
+
+def plan_storage(
+    shape: Shape,
+    dtype: np.dtype[Any],
+    options: StorageOptions,
+    value_range: Callable[[], tuple[float, float]] | None = None,
+    default_codec: Callable[[], Codec] = Lossless,
+) -> StoragePlan:
+    """Check a user's storage options; an error names the one at fault."""
+    if unknown := sorted(options.keys() - StorageOptions.__annotations__.keys()):
+        known = ", ".join(StorageOptions.__annotations__)
+        raise TypeError(f"unexpected argument {unknown[0]!r}; the storage options are {known}")
+    check_dtype(dtype)
+    tolerance, given = options.get("tolerance"), options.get("codec")
+    if tolerance is None:
+        codec = default_codec() if given is None else as_codec(given)
+    elif given is None:
+        codec = Quantize(tolerance=tolerance)
+    else:
+        raise ValueError("give tolerance or codec, not both: a codec takes its own tolerance")
+    layout = options.get("block_shape"), options.get("block_length")
+    grid = make_grid(shape, dtype.itemsize, *layout, options.get("transposed", False))
+    if grid.count:
+        codec.check_block(grid.stored_shape(0), dtype)
+    limit = options.get("cache_bytes")
+    cache_bytes = None if limit is None else parse_size(limit, "cache_bytes")
+    return StoragePlan(grid, dtype, codec.resolve(value_range), cache_bytes)

@@ -1,0 +1,1 @@
+"""`stencil` and `tune_stencil`: the kernel on each kind of array."""

@@ -1,0 +1,1 @@
+"""Dask arrays of compressed chunks. Importing these modules doesn't import Dask."""

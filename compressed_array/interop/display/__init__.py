@@ -1,0 +1,1 @@
+"""Notebooks, plots and progress bars."""

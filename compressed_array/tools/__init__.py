@@ -1,0 +1,1 @@
+"""The command line, the advisor and the demo."""

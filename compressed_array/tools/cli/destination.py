@@ -1,0 +1,111 @@
+"""The options that say where and how a command stores its result."""
+
+import argparse
+import os
+import threading
+from typing import Any
+
+from ...array.array import CompressedArray
+from ...array.flash import codec_to_keep
+from ...array.rechunking import covering_tiles
+from ...array.storage_options import StorageOptions
+from ...codecs import SZ, ZFP, Lossless, Quantize, Raw
+from ...engine.grid import automatic_block_shape
+from ...engine.regions import Region
+from ...engine.source import Source
+from ...plan.sources import fetch
+from ...plan.tiles import map_tiles
+from .flat import FlatFile
+from .inputs import parse_shape
+from .outputs import FORMATS, create_array, format_for
+
+_STORAGE_FLAGS = ("tolerance", "codec", "block_shape", "transposed")
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the output's path, and the options that the other functions here read."""
+    add = parser.add_argument
+    add("output", help="its suffix picks the format: .npy, .raw, .zarr, .h5, .nc, or else ours")
+    add("--to", type=str.lower, choices=FORMATS, help="the format, whatever the suffix")
+    add("--overwrite", action="store_true", help="replace an existing output")
+    add("--tolerance", type=float, help="the largest error in a stored float")
+    codecs = ("raw", "lossless", "quantize", "zfp", "sz")
+    add("--codec", type=str.lower, choices=codecs, help="default: raw; with a tolerance, quantize")
+    add("--block-shape", type=parse_shape, help="such as 16,32,64")
+    add("--transposed", action="store_true", default=None, help="store with the axes reversed")
+    add("--order", type=str.upper, choices=("C", "F"), help="of raw input, or .npy or raw output")
+    add(
+        "--byte-order",
+        type=str.lower,
+        choices=("little", "big"),
+        help="of .npy, raw or HDF5 output",
+    )
+    add("--memory", help="the memory budget, such as 256MiB")
+    add("--threads", type=int)
+
+
+def output_format(arguments: argparse.Namespace, raw_input: bool = False) -> str:
+    """Return the output's format, having refused the options that it would ignore."""
+    kind = arguments.to or format_for(arguments.output)
+    applies = dict.fromkeys(_STORAGE_FLAGS, kind == "ca")
+    applies["order"] = raw_input or kind in ("npy", "raw")
+    applies["byte_order"] = kind in ("npy", "raw", "hdf5")
+    for name, useful in applies.items():
+        if not useful and getattr(arguments, name) is not None:
+            raise ValueError(f"--{name.replace('_', '-')} doesn't apply to output in {kind} format")
+    return str(kind)
+
+
+def storage_options(arguments: argparse.Namespace, like: Any = None) -> StorageOptions:
+    """Return the storage options given, over those of `like` if that is one of our arrays."""
+    storage: StorageOptions = {}
+    if isinstance(like, CompressedArray):
+        storage["transposed"] = like.transposed
+        if like.block_length and not arguments.block_shape:
+            storage["block_length"] = like.block_length
+        else:
+            storage["block_shape"] = like.block_shape
+        storage["codec"] = codec_to_keep(like)
+    if arguments.codec or arguments.tolerance is not None:
+        storage["codec"] = _codec(arguments.codec or "quantize", arguments.tolerance)
+    if arguments.block_shape:
+        storage["block_shape"] = arguments.block_shape
+    if arguments.transposed:
+        storage["transposed"] = True
+    return storage
+
+
+def _codec(name: str, tolerance: float | None) -> Any:
+    if exact := {"raw": Raw, "lossless": Lossless}.get(name):
+        if tolerance is not None:
+            raise ValueError(f"--codec {name} is exact, so it takes no --tolerance")
+        return exact()
+    if tolerance is None:
+        raise ValueError(f"--codec {name} needs a --tolerance")
+    return {"quantize": Quantize, "zfp": ZFP, "sz": SZ}[name](tolerance=tolerance)
+
+
+def export(values: Source, kind: str, arguments: argparse.Namespace) -> None:
+    """Write `values` to the output, in a format other than ours."""
+    dtype = values.dtype.newbyteorder(arguments.byte_order or "|")
+    chunks = automatic_block_shape(values.shape, dtype.itemsize)
+    turn = threading.Lock()
+    with create_array(
+        os.path.expanduser(arguments.output),
+        kind,
+        values.shape,
+        dtype,
+        chunks=chunks,
+        variable=arguments.variable or "data",
+        order=arguments.order or "C",
+        overwrite=arguments.overwrite,
+    ) as target:
+
+        def copy(region: Region) -> None:
+            tile = fetch(values, region)
+            with turn:
+                target[region] = tile
+
+        if isinstance(target, FlatFile):
+            chunks = target.in_runs().chunks or ()
+        map_tiles(copy, covering_tiles(values, chunks, values.width), values)

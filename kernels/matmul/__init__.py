@@ -1,0 +1,1 @@
+"""Matrix products and other sums of products, in tiles."""

@@ -1,0 +1,1 @@
+"""Devices, and the file format on them."""

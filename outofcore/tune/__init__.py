@@ -1,0 +1,1 @@
+"""Hardware discovery and Blk-Tune."""
