@@ -31,6 +31,20 @@ class Tag(enum.IntEnum):
     SPLIT = 8
 
 
+class Method(enum.IntEnum):
+    """A way for the C code to encode a block: `Method` of native/block.h."""
+
+    RAW = 0
+    LOSSLESS = 1
+    MULTIPLES = 2
+    STEPS = 3
+    MANTISSAS = 4
+    MULTILEVEL = 5
+
+
+Encoding = tuple[int, int, float]
+"""A `Method`, its amount and its tolerance."""
+
 Decoder = Callable[[Sequence[bytes | memoryview], Sequence[Array]], None]
 """Decodes streams of one tag into arrays of one dtype; a malformed stream raises ValueError."""
 
@@ -75,6 +89,10 @@ class Codec(abc.ABC):
 
     def rounding_step(self) -> float | None:
         """Return the power of two whose multiples `round` picks, if that is what it does."""
+        return None
+
+    def native_encoding(self, dtype: np.dtype[Any]) -> Encoding | None:
+        """Return how native/block.h writes what `encode_blocks` would, or None if it can't."""
         return None
 
     @abc.abstractmethod

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .base import MAX_BLOCK_BYTES, Array, Codec, Encoded, Statistic
+from .base import MAX_BLOCK_BYTES, Array, Codec, Encoded, Encoding, Method, Statistic
 from .blosc import encode_blosc
-from .raw import encode_constant
-from .streams import NATIVE_DTYPES, Mode, encode_streams, summarize_streams
+from .streams import Mode, encode_streams, summarize_streams
+
+_EXACTLY = Method.LOSSLESS, 0, 0.0
 
 
 class Lossless(Codec):
@@ -39,14 +40,15 @@ class Lossless(Codec):
                 "larger: choose a smaller block_shape"
             )
 
+    def native_encoding(self, dtype: np.dtype[Any]) -> Encoding:
+        return _EXACTLY
+
     def encode_blocks(
         self, blocks: Sequence[Array], previous: Sequence[Encoded | None] | None = None
     ) -> list[Encoded]:
-        if not blocks or blocks[0].dtype not in NATIVE_DTYPES:
-            return [encode_constant(block) or encode_blosc(block) for block in blocks]
         return [
-            encoded or encode_constant(block) or encode_blosc(block)
-            for encoded, block in zip(encode_streams(blocks, self._rounding), blocks, strict=True)
+            encoded or encode_blosc(block)
+            for encoded, block in zip(encode_streams(blocks, _EXACTLY), blocks, strict=True)
         ]
 
     def summarize_blocks(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .base import Array, Codec, Encoded, Tag
+from .base import Array, Codec, Encoded, Encoding, Method, Tag
 from .frames import decode_frame, encode_frame
 from .lossless import Lossless
 from .raw import encode_constant
@@ -115,6 +115,16 @@ class Quantize(Codec):
                 nearest = _nearest(part, self._rounding).astype(part.dtype)
             np.copyto(part, nearest, where=np.isfinite(nearest))
 
+    def native_encoding(self, dtype: np.dtype[Any]) -> Encoding | None:
+        if dtype.kind not in "fc":
+            return Lossless().native_encoding(dtype)
+        return self._encoding if dtype in NATIVE_DTYPES else None
+
+    @property
+    def _encoding(self) -> Encoding:
+        mode, amount = self._rounding
+        return Method.STEPS if mode is Mode.TO_STEP else Method.MANTISSAS, amount, 0.0
+
     def encode_blocks(
         self, blocks: Sequence[Array], previous: Sequence[Encoded | None] | None = None
     ) -> list[Encoded]:
@@ -124,7 +134,7 @@ class Quantize(Codec):
             return [self._encode_carried(block) for block in blocks]
         return [
             encoded or Lossless().encode_blocks([self._rounded(block)])[0]
-            for encoded, block in zip(encode_streams(blocks, self._rounding), blocks, strict=True)
+            for encoded, block in zip(encode_streams(blocks, self._encoding), blocks, strict=True)
         ]
 
     def _rounded(self, block: Array) -> Array:
@@ -141,8 +151,8 @@ class Quantize(Codec):
             carried = rounded.astype(carrier_of(block.dtype))
             fits = carried.itemsize >= block.itemsize or _same_parts(carried, rounded)
         # A value that was left alone, lest it overflow float16, must not be rounded now.
-        rounding = (Mode.EXACT, 0) if block.itemsize == 2 else self._rounding
-        encoded = encode_streams([carried], rounding)[0] if fits else None
+        encoding = (Method.LOSSLESS, 0, 0.0) if block.itemsize == 2 else self._encoding
+        encoded = encode_streams([carried], encoding)[0] if fits else None
         if encoded and encoded[0] == Tag.QUANTIZE and len(encoded[1]) < block.nbytes:
             return encoded
         return Lossless().encode_blocks([rounded])[0]

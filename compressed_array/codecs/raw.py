@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .base import Array, Codec, Encoded, Tag
+from .base import Array, Codec, Encoded, Encoding, Method, Tag
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -69,6 +69,9 @@ class Raw(Codec):
     """
 
     codec_id = "compressed_array.raw"
+
+    def native_encoding(self, dtype: np.dtype[Any]) -> Encoding:
+        return Method.RAW, 0, 0.0
 
     def encode_blocks(
         self, blocks: Sequence[Array], previous: Sequence[Encoded | None] | None = None

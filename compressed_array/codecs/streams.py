@@ -1,4 +1,4 @@
-"""Batches of blocks to and from the C codec, which writes QUANTIZE and SPLIT streams."""
+"""Batches of blocks to and from the C codec."""
 
 import ctypes
 import enum
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._native import ffi, lib
-from .base import MAX_BLOCK_BYTES, Array, Encoded, Statistic, Tag
+from .base import MAX_BLOCK_BYTES, Array, Encoded, Encoding, Statistic, Tag
 
 
 class Mode(enum.IntEnum):
@@ -31,6 +31,7 @@ NATIVE_TAGS = frozenset([Tag.QUANTIZE, Tag.SPLIT])
 _CARRIERS = {"e": "f", "f": "f", "d": "d", "g": "d", "F": "F", "D": "D", "G": "D"}
 _STATISTICS = {"sum": 0, "min": 1, "max": 2, "moments": 3}
 _CONSTANT = Tag.CONSTANT
+_TAGS = {int(tag): tag for tag in Tag}
 _TAGS_BY_FIRST_BIT = Tag.QUANTIZE, Tag.SPLIT
 _PATH_VARIABLE = "COMPRESSED_ARRAY_SIMD"
 _PATHS = ("avx512", "avx2", "portable")
@@ -64,6 +65,11 @@ def path_address() -> int:
     return int(lib.batch_path_address())
 
 
+def block_codec_address() -> int:
+    """Return the address of the `BlockCodec` of native/block.h. It follows `use_path`."""
+    return int(lib.batch_codec_address())
+
+
 DECODE_ADDRESS = int(ffi.cast("uintptr_t", ffi.addressof(lib, "batch_decode")))
 """For native loops that decode as they go."""
 
@@ -76,7 +82,7 @@ class _Workspace:
 
     _allocate = ffi.new_allocator(should_clear_after_alloc=False)
 
-    def __init__(self, size: int = 4 * 2**20) -> None:
+    def __init__(self, size: int = 16 * 2**20) -> None:
         memory = self._memory = type(self)._allocate("uint8_t[]", size)
         self.bytes = ffi.buffer(memory)
         self.state = ffi.new("Workspace *", {"memory": memory, "size": size})
@@ -128,15 +134,24 @@ def carrier_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(_CARRIERS[dtype.char])
 
 
-def encode_streams(blocks: Sequence[Array], rounding: Rounding) -> list[Encoded | None]:
-    """Encode blocks of a native dtype; None stands for one that the format wouldn't shrink."""
-    return collect_streams(lib.batch_encode, tuple(blocks), *rounding)
+def encode_streams(blocks: Sequence[Array], encoding: Encoding) -> list[Encoded | None]:
+    """Encode blocks in C; None stands for one that is left to the codec."""
+    encoded: list[Encoded | None] = []
+    tags, lengths = ffi.new("int[]", len(blocks)), ffi.new("int64_t[]", len(blocks))
+
+    def collect(memory: Any, first: int, end: int) -> None:
+        streams = _copy_out(memory, ffi.unpack(lengths + first, end - first))
+        for tag, stream in zip(ffi.unpack(tags + first, end - first), streams, strict=True):
+            encoded.append((_TAGS[tag], stream) if tag else None)
+
+    run_batch(lib.batch_encode, tuple(blocks), *encoding, tags, lengths, collect=collect)
+    return encoded
 
 
 def collect_streams(
     function: Callable[..., int], items: tuple[Any, ...], *arguments: Any
 ) -> list[Encoded | None]:
-    """Run a batch function that gives streams and lengths as `batch_encode` does."""
+    """Run a batch function whose lengths are 0 for no stream, and negated for a CONSTANT one."""
     encoded: list[Encoded | None] = []
     lengths = ffi.new("int64_t[]", len(items))
 
@@ -160,13 +175,18 @@ def _copy_out(memory: Any, lengths: list[int]) -> Sequence[bytes]:
     return unfilled
 
 
-def decode_streams(streams: Sequence[bytes | memoryview], outs: Sequence[Array]) -> None:
-    """Decode streams of the `NATIVE_TAGS`."""
+def decode_tagged(tag: int, streams: Sequence[bytes | memoryview], outs: Sequence[Array]) -> None:
+    """Decode in C streams of one tag."""
     if len(streams) != len(outs):
         raise ValueError(f"{len(streams)} streams can't fill {len(outs)} blocks")
+    targets = tuple(outs)
+    run_batch(lib.batch_decode_tagged, tuple(streams), id(targets), tag)
+
+
+def decode_streams(streams: Sequence[bytes | memoryview], outs: Sequence[Array]) -> None:
+    """Decode streams of the `NATIVE_TAGS`, which tell their own tag, into floats of any dtype."""
     if not outs or outs[0].dtype in NATIVE_DTYPES:
-        targets = tuple(outs)
-        return run_batch(lib.batch_decode, tuple(streams), id(targets))
+        return decode_tagged(0, streams, outs)
     for stream, out in zip(streams, outs, strict=True):
         carried = np.empty(out.shape, carrier_of(out.dtype))
         decode_streams([stream], [carried])

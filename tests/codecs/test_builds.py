@@ -31,8 +31,8 @@ def packed_blocks(count):
         mode = rng.choice(3, p=[0.5, 0.2, 0.3])
         amount = rng.integers(1, 20) if mode else rng.integers(-25, 2)
         rounding = streams.Mode(mode), int(amount)
-        [encoded] = streams.encode_streams([values], rounding)
-        if encoded and encoded[0] in streams.NATIVE_TAGS:
+        [encoded] = streams.encode_streams([values], ([3, 4, 1][mode], int(amount), 0.0))
+        if encoded and encoded[0] in (Tag.QUANTIZE, Tag.SPLIT)[: 1 + (mode == 2)]:
             yield values, rounding, encoded[1]
 
 

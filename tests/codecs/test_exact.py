@@ -9,6 +9,7 @@ import pytest
 
 from compressed_array.codecs import Lossless, Raw, Tag, as_codec, codec_from_config
 from compressed_array.codecs.blosc import encode_blosc
+from compressed_array.codecs.streams import decode_tagged, encode_streams
 from tests.codecs.cases import assert_same, random_block, random_window, round_trip, smooth
 
 CODECS = [Lossless(), Raw(), as_codec(numcodecs.Zstd()), as_codec(numcodecs.Blosc())]
@@ -143,3 +144,17 @@ def test_a_file_may_not_name_a_codec_that_runs_code():
     with pytest.raises(ValueError, match="'pickle'"):
         codec_from_config({"id": "pickle"}, trusted=False)
     assert codec_from_config({"id": "zlib", "level": 1}, False) == as_codec(numcodecs.Zlib(1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_the_c_code_reads_and_writes_what_raw_does(dtype):
+    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
+    for shape, variety in [((1,), 256), ((9, 700), 1), ((4, 5, 6), 256)] * 6:
+        data = rng.integers(variety, size=(*shape, dtype.itemsize), dtype="u1")
+        data += rng.integers(256, size=dtype.itemsize, dtype="u1")
+        source, out = (random_window(rng, shape, f"V{dtype.itemsize}")[0] for _ in range(2))
+        source[...] = data.view(source.dtype)[..., 0]
+        [(tag, stream)] = encode_streams([source.view(dtype)], Raw().native_encoding(dtype))
+        assert [(tag, stream)] == Raw().encode_blocks([source.view(dtype)])
+        decode_tagged(tag, [stream], [out.view(dtype)])
+        assert out.tobytes() == data.tobytes()

@@ -6,12 +6,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "block.h"
 #include "quantize.h"
 
 #include "batch.h"
 
 static PyTypeObject *ndarray;
-static const Path *path;
 
 void batch_setup(uintptr_t ndarray_type) { ndarray = (PyTypeObject *)ndarray_type; }
 
@@ -19,9 +19,11 @@ const char *batch_path_name(int index) {
     return supported_path(index) ? supported_path(index)->name : NULL;
 }
 
-void batch_use_path(int index) { path = supported_path(index); }
+void batch_use_path(int index) { current_path = supported_path(index); }
 
-uintptr_t batch_path_address(void) { return (uintptr_t)path; }
+uintptr_t batch_path_address(void) { return (uintptr_t)current_path; }
+
+uintptr_t batch_codec_address(void) { return (uintptr_t)&block_codec; }
 
 static size_t length_of(uintptr_t tuple) { return (size_t)PyTuple_GET_SIZE((PyObject *)tuple); }
 static PyObject *item(uintptr_t tuple, size_t i) { return PyTuple_GET_ITEM((PyObject *)tuple, i); }
@@ -47,6 +49,27 @@ static int describe(PyObject *object, int writing, Window *window) {
     return window->count > 0;
 }
 
+/* Describe an array, less its axes of length 1. Return its size, or 0 if it is unsupported. */
+static size_t describe_block(PyObject *object, int writing, Block *block) {
+    if (!PyObject_TypeCheck(object, ndarray)) return 0;
+    PyArrayObject *array = (PyArrayObject *)object;
+    PyArray_Descr *dtype = PyArray_DESCR(array);
+    if (writing && !(PyArray_FLAGS(array) & NPY_ARRAY_WRITEABLE)) return 0;
+    if (dtype->flags & NPY_ITEM_REFCOUNT) return 0;
+    block->data = PyArray_DATA(array), block->itemsize = (size_t)dtype->elsize;
+    block->kind = PyArray_ISNBO(dtype->byteorder) ? dtype->kind : 0;
+    block->rank = 0, block->shape[0] = 1, block->strides[0] = dtype->elsize;
+    size_t count = 1;
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++) {
+        if (PyArray_DIM(array, axis) == 1) continue;
+        if (block->rank == MAX_BLOCK_RANK) return 0;
+        count *= block->shape[block->rank] = (size_t)PyArray_DIM(array, axis);
+        block->strides[block->rank++] = PyArray_STRIDE(array, axis);
+    }
+    block->rank += !block->rank;
+    return count;
+}
+
 static const uint8_t *contents(PyObject *stream, size_t *length) {
     if (PyBytes_Check(stream)) {
         *length = (size_t)PyBytes_GET_SIZE(stream);
@@ -64,20 +87,23 @@ static size_t stop(Workspace *work, Stop reason, size_t place) {
     return place;
 }
 
-size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int mode, int amount,
-                    int64_t *lengths) {
+size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int method, int amount,
+                    double tolerance, int *tags, int64_t *lengths) {
+    enum { CACHED_BYTES = 2 << 20 }; /* streams are collected before they outgrow the cache */
+    Encoding encoding = {(Method)method, amount, tolerance};
     size_t used = 0;
     for (size_t i = first; i < length_of(blocks); i++) {
-        Window block;
-        if (!describe(item(blocks, i), 0, &block)) return stop(work, STOP_UNSUPPORTED, i);
-        work->needed = stream_bytes(block.count) + scratch_bytes(block.count);
-        if (used + work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
-        uint8_t *stream = work->memory + used;
-        uint8_t *scratch = work->memory + work->size - scratch_bytes(block.count);
-        ptrdiff_t length = path->encode(&block, (Rounding){mode, amount}, stream, scratch);
-        if (length == CONSTANT) length = -block.parts * block.itemsize;
-        lengths[i] = length;
-        used += (size_t)(length < 0 ? -length : length);
+        Block block;
+        size_t length, count = describe_block(item(blocks, i), 0, &block);
+        if (!count) return stop(work, STOP_UNSUPPORTED, i);
+        size_t scratch_room = block_codec.scratch_room(count, block.itemsize);
+        work->needed = block_codec.stream_room(count, block.itemsize) + scratch_room;
+        if (used > CACHED_BYTES || used + work->needed > work->size)
+            return stop(work, STOP_NO_ROOM, i);
+        uint8_t *stream = work->memory + used, *scratch = work->memory + work->size - scratch_room;
+        if (block_codec.encode(&block, encoding, tags + i, stream, &length, scratch) != BLOCK_DONE)
+            tags[i] = 0, length = 0;
+        lengths[i] = (int64_t)length, used += length;
     }
     return stop(work, STOP_FINISHED, length_of(blocks));
 }
@@ -104,18 +130,25 @@ void batch_fill(uintptr_t streams, const uint8_t *from) {
     }
 }
 
-size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs) {
+size_t batch_decode_tagged(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs,
+                           int tag) {
     for (size_t i = first; i < length_of(outs); i++) {
-        Window out;
-        size_t length;
+        Block out;
+        size_t length, count = describe_block(item(outs, i), 1, &out);
         const uint8_t *stream = contents(item(streams, i), &length);
         if (!stream) return stop(work, STOP_MALFORMED, i);
-        if (!describe(item(outs, i), 1, &out)) return stop(work, STOP_UNSUPPORTED, i);
-        work->needed = scratch_bytes(out.count);
+        if (!count) return stop(work, STOP_UNSUPPORTED, i);
+        work->needed = block_codec.scratch_room(count, out.itemsize);
         if (work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
-        if (!path->decode(stream, length, &out, work->memory)) return stop(work, STOP_MALFORMED, i);
+        int known = tag ? tag : length && is_split(stream) ? SPLIT_TAG : QUANTIZE_TAG;
+        if (block_codec.decode(known, stream, length, &out, work->memory) != BLOCK_DONE)
+            return stop(work, STOP_MALFORMED, i);
     }
     return stop(work, STOP_FINISHED, length_of(outs));
+}
+
+size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs) {
+    return batch_decode_tagged(work, first, streams, outs, 0);
 }
 
 size_t batch_pick(Workspace *work, size_t first, uintptr_t streams, size_t count, int itemsize,
@@ -127,7 +160,7 @@ size_t batch_pick(Workspace *work, size_t first, uintptr_t streams, size_t count
         const uint8_t *stream = contents(item(streams, i), &length);
         uint8_t *element = elements + i * (size_t)itemsize;
         if (!stream || place >= count ||
-            !path->pick(stream, length, count, itemsize, place, element, work->memory))
+            !current_path->pick(stream, length, count, itemsize, place, element, work->memory))
             return stop(work, STOP_MALFORMED, i);
     }
     return stop(work, STOP_FINISHED, length_of(streams));
@@ -156,7 +189,7 @@ size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const i
         }
         work->needed = scratch_bytes(count);
         if (work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
-        if (!path->summarize(stream, length, count, itemsize, statistic, result, work->memory))
+        if (!current_path->summarize(stream, length, count, itemsize, statistic, result, work->memory))
             return stop(work, STOP_MALFORMED, i);
     }
     return stop(work, STOP_FINISHED, length_of(streams));
@@ -176,7 +209,7 @@ size_t batch_multiply(Workspace *work, size_t first, uintptr_t streams, const si
                            sums + start[!axis]};
         work->needed = scratch_bytes(product.rows * product.columns);
         if (work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
-        if (!path->multiply(stream, length, itemsize, &product, work->memory))
+        if (!current_path->multiply(stream, length, itemsize, &product, work->memory))
             return stop(work, STOP_MALFORMED, i);
     }
     return stop(work, STOP_FINISHED, length_of(streams));
@@ -185,6 +218,6 @@ size_t batch_multiply(Workspace *work, size_t first, uintptr_t streams, const si
 int batch_round(uintptr_t array, int mode, int amount) {
     Window values;
     if (!describe((PyObject *)array, 1, &values)) return 0;
-    path->round(&values, (Rounding){mode, amount});
+    current_path->round(&values, (Rounding){mode, amount});
     return 1;
 }

@@ -9,7 +9,7 @@
 typedef enum {
     STOP_FINISHED,
     STOP_NO_ROOM,     /* `needed` bytes of memory would do for that item */
-    STOP_UNSUPPORTED, /* not an ndarray of native float32, float64, complex64 or complex128 */
+    STOP_UNSUPPORTED, /* not a non-empty ndarray, or an output that is read-only */
     STOP_MALFORMED
 } Stop;
 
@@ -24,13 +24,16 @@ void batch_setup(uintptr_t ndarray_type);
 const char *batch_path_name(int index);
 void batch_use_path(int index);
 uintptr_t batch_path_address(void);
+uintptr_t batch_codec_address(void);
 
-/* Streams are put end to end at the start of the memory, with their lengths in `lengths`:
- * 0 for a block that was not shrunk, and negated for a CONSTANT stream. */
-size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int mode, int amount,
-                    int64_t *lengths);
+/* Streams are put end to end at the start of the memory. A declined block gets the tag 0. */
+size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int method, int amount,
+                    double tolerance, int *tags, int64_t *lengths);
 /* Fill new, unshared `bytes` objects with the streams that lie end to end at `from`. */
 void batch_fill(uintptr_t streams, const uint8_t *from);
+size_t batch_decode_tagged(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs,
+                           int tag);
+/* For QUANTIZE and SPLIT streams, which tell their own tag. */
 size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs);
 /* Put the float at `place`, below `count`, of each stream into `elements`. */
 size_t batch_pick(Workspace *work, size_t first, uintptr_t streams, size_t count, int itemsize,

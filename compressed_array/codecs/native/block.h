@@ -1,5 +1,6 @@
 /* One block of any dtype to and from its stream, for callers that don't hold the GIL.
- * `codecs.streams.block_codec_address()` gives the one `BlockCodec`. */
+ * `codecs.streams.block_codec_address()` gives the one `BlockCodec`.
+ * Its functions may raise floating-point flags, which mean nothing. */
 #ifndef BLOCK_H
 #define BLOCK_H
 
@@ -17,6 +18,9 @@ typedef struct {
     size_t shape[MAX_BLOCK_RANK];
     ptrdiff_t strides[MAX_BLOCK_RANK];
 } Block;
+
+/* Those of `Tag` in base.py that the C code reads and writes. */
+enum { CONSTANT_TAG = 1, RAW_TAG = 2, QUANTIZE_TAG = 4, SPLIT_TAG = 8 };
 
 typedef enum {
     AS_RAW,
@@ -48,5 +52,7 @@ typedef struct {
     Outcome (*decode)(int tag, const uint8_t *stream, size_t length, const Block *out,
                       uint8_t *scratch);
 } BlockCodec;
+
+extern const BlockCodec block_codec; /* in the codec's own extension only */
 
 #endif

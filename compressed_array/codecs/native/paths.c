@@ -3,6 +3,8 @@
 
 extern const Path avx512_path, avx2_path, portable_path;
 
+const Path *current_path;
+
 const Path *supported_path(int index) {
     const Path *paths[3];
     int count = 0;

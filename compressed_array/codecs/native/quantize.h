@@ -71,5 +71,6 @@ static inline size_t scratch_bytes(size_t count) { return 35 * count + 8192; }
 
 /* Return the paths that this processor can run, fastest first; NULL past the last. */
 const Path *supported_path(int index);
+extern const Path *current_path;
 
 #endif
