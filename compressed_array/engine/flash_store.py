@@ -15,10 +15,13 @@ from ..outofcore.file.errors import DamagedBlockError, FileFormatError
 from ..outofcore.file.layout import Entry
 from ..outofcore.limits import available_memory
 from ..outofcore.sizes import format_size
-from .store import RamStore
+from .store import RamStore, Store
 
 _RESCUE_BATCH = 16
 _WORTH_COLLECTING = 2**26
+
+_Refusals = dict[int, tuple[int | None, str | None]]
+"""The error number and cause of each block whose last write failed."""
 
 
 class FlashStore:
@@ -27,7 +30,7 @@ class FlashStore:
     def __init__(self, file: BlockFile, locate: Callable[[int], str]) -> None:
         self.file, self._locate = file, locate
         self._snapshots: weakref.WeakValueDictionary[int, _Snapshot] = weakref.WeakValueDictionary()
-        self._refused: dict[int, tuple[int | None, str | None]] = {}
+        self._refused: _Refusals = {}
         self._closing = threading.RLock()
 
     @property
@@ -78,7 +81,16 @@ class FlashStore:
         version = self.file.version()
         # A snapshot keeps its root alive, so the same id means the same blocks.
         snapshot = self._snapshots.setdefault(id(version.root), _Snapshot(self, version))
-        return FlashCopy(snapshot, RamStore())
+        return FlashCopy(snapshot, RamStore(), self._refused.copy())
+
+    def restore(self, copy: "Store") -> None:
+        """Have the blocks of an earlier, unwritten `copy()` again, even on a full device.
+
+        Nothing is committed, and the metadata stays as it is.
+        """
+        assert isinstance(copy, FlashCopy)
+        self.file.restore(copy.version_of(self))
+        self._refused = copy.refused.copy()
 
     def check_usable(self, writing: bool) -> None:
         self.file.check_usable(writing)
@@ -200,8 +212,17 @@ class _Snapshot:
 class FlashCopy:
     """A snapshot of a `FlashStore`, under the copy's own writes in RAM."""
 
-    def __init__(self, snapshot: _Snapshot, changes: RamStore) -> None:
-        self._snapshot, self._changes = snapshot, changes
+    def __init__(self, snapshot: _Snapshot, changes: RamStore, refused: _Refusals) -> None:
+        self._snapshot, self._changes, self.refused = snapshot, changes, refused
+
+    def version_of(self, store: FlashStore) -> Version:
+        """Return the version of the store's file that has just these blocks."""
+        store.check_usable(writing=False)
+        if self._snapshot.store is not store or any(self._changes.sizes()):
+            raise ValueError(f"this is not an unchanged copy of {store.file.name}")
+        version = self._snapshot.place()
+        assert isinstance(version, Version)
+        return version
 
     @property
     def nbytes(self) -> int:
@@ -234,7 +255,7 @@ class FlashCopy:
         return [old if new is None else new for new, old in pairs]
 
     def copy(self) -> "FlashCopy":
-        return FlashCopy(self._snapshot, self._changes.copy())
+        return FlashCopy(self._snapshot, self._changes.copy(), self.refused)
 
     def check_usable(self, writing: bool) -> None:
         self._snapshot.place()

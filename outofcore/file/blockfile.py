@@ -317,13 +317,17 @@ class BlockFile:
     def rollback(self) -> None:
         """Forget every change since the last commit."""
         with self._lock:
+            self.restore(self._committed[0])
+            self._description = self._committed[1]
+
+    def restore(self, version: Version) -> None:
+        """Make an earlier version's blocks the present ones. It needs no space, and no commit."""
+        with self._lock:
             self.check_usable(writing=False)
             self._writer.settle()
-            version, description = self._committed
             newer = [entry for _, entry in self._pages.walk(self._table.root, version.pin.epoch)]
             self._space.revive(version.pin)
             self._table.reset(version.root, version.stored_bytes)
-            self._description = description
             for entry in newer:
                 self._space.retire(entry)
 

@@ -5,6 +5,7 @@ import random
 import threading
 
 import pytest
+from compressed_array.engine.flash_store import FlashStore
 from compressed_array.outofcore.file.blockfile import BlockFile
 from compressed_array.outofcore.file.layout import DATA_START
 from hypothesis import strategies as st
@@ -54,6 +55,17 @@ class FileAgainstDictionary(RuleBasedStateMachine):
     def rollback(self):
         self.file.rollback()
         self.present = self.committed.copy()
+
+    @rule(seed=st.integers(0, 999), spill=st.booleans(), watched=st.booleans())
+    def write_and_undo(self, seed, spill, watched):
+        version, before = self.file.version(), self.present.copy()
+        self.write(seed, 8)
+        if spill:
+            self.spill_table()
+        if watched:
+            self.take_version()
+        self.file.restore(version)
+        self.present = before
 
     @rule()
     def prefetch(self):
@@ -236,6 +248,25 @@ def test_running_out_of_space_keeps_the_last_commit(kind):
     committed |= put(file, random_blocks(rng, [3], [20_000]))
     file.commit()
     assert contents(file) == contents(reopened(device.data)) == committed
+
+
+@pytest.mark.parametrize("kind", ["device", "disk"])
+def test_a_write_that_fills_the_device_can_be_undone_and_the_earlier_ones_committed(kind):
+    rng = random.Random(4)
+    device = SimulatedDevice(capacity=300_000 if kind == "device" else None)
+    device.quota = 300_000
+    store = FlashStore(new_file(device, 40), str)
+    earlier = put(store, random_blocks(rng, range(10), [20_000]))
+    copy = store.copy()
+    with pytest.raises(OSError, match="No space"):
+        for index in range(40):
+            put(store, random_blocks(rng, [index], [20_000]))
+    store.restore(copy)
+    assert contents(store.file) == earlier
+    assert contents(reopened(device.data)) == {}
+    store.check_whole()
+    store.commit()
+    assert contents(reopened(device.data)) == earlier
 
 
 def test_writes_that_failed_are_readable_and_land_once_there_is_room():
