@@ -82,12 +82,12 @@ class Schema:
         if given is None:
             return codec_from_config(self.codec_config, trusted=False)
         codec = as_codec(given)
-        if _config_as_stored(codec) != self.codec_config:
+        if _config_as_stored(codec) | {"kept": None} != self.codec_config | {"kept": None}:
             raise ValueError(
                 f"the file was written with {self.codec_config}, not with codec={codec!r}; "
                 "to change codecs, copy it with from_array"
             )
-        return codec
+        return codec.keeping(self.codec_config.get("kept", ()))
 
     def region_of(self, index: int) -> str:
         """Return a block's region as an index, such as "[0:16, 32:64]"."""

@@ -2,8 +2,9 @@
 
 import abc
 import enum
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ Statistic = Literal["sum", "min", "max", "moments"]
 
 MAX_BLOCK_BYTES = 2**30
 """The largest block that a compressing codec takes."""
+
+MOST_KEPT = 4
+"""The most values in `Codec.kept`."""
 
 
 class Tag(enum.IntEnum):
@@ -64,6 +68,19 @@ class Codec(abc.ABC):
 
     needs_previous = False
     """Whether `encode_blocks` must see the stream that a partly rewritten block came from."""
+
+    kept: tuple[float, ...] = ()
+    """Fill values, which are stored exactly, as the block's dtype spells them."""
+
+    def keeping(self, values: Iterable[float]) -> Self:
+        """Return an equal codec that keeps these values too, as far as `MOST_KEPT` allows."""
+        finite = [value for value in map(float, values) if math.isfinite(value)]
+        kept = tuple(dict.fromkeys([*self.kept, *finite]))[:MOST_KEPT]
+        if kept == self.kept or not self.is_lossy(np.dtype(float)):
+            return self
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), kept=kept)
+        return twin
 
     def resolve(self, value_range: Callable[[], tuple[float, float]] | None) -> "Codec":
         """Return the codec to store with, given the finite range of the array's first data."""
@@ -136,14 +153,22 @@ class Codec(abc.ABC):
     def get_config(self) -> dict[str, Any]:
         """Return JSON-compatible settings, with an "id", that `codec_from_config` restores."""
 
+    def _with_kept(self, config: dict[str, Any]) -> dict[str, Any]:
+        """Return a lossy codec's whole config."""
+        return config | {"kept": list(self.kept)} if self.kept else config
+
+    def _chosen(self) -> dict[str, Any]:
+        """Return the config without what was learned from the data."""
+        return {key: value for key, value in self.get_config().items() if key != "kept"}
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Codec) and self.get_config() == other.get_config()
+        return isinstance(other, Codec) and self._chosen() == other._chosen()
 
     def __hash__(self) -> int:
         return hash(self.get_config()["id"])
 
     def __repr__(self) -> str:
-        settings = (f"{key}={value!r}" for key, value in self.get_config().items() if key != "id")
+        settings = (f"{key}={value!r}" for key, value in self._chosen().items() if key != "id")
         return f"{type(self).__name__}({', '.join(settings)})"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .base import Array, Codec, Encoded, Tag
+from .fills import holds
 from .lossless import Lossless
 from .patch import apply_patch, encode_patch, seal, unseal
 from .quantize import Quantize
@@ -65,9 +66,9 @@ class Patched(Codec):
     def _rounder(self, dtype: np.dtype[Any]) -> Codec:
         """Return a codec that keeps the same bound, and whose rounding can be repeated."""
         if tolerance := self._part_tolerance(dtype):
-            return Quantize(tolerance=tolerance)
+            return Quantize(tolerance=tolerance).keeping(self.kept)
         if self.pointwise_relative:
-            return Quantize(pointwise_relative=self.pointwise_relative)
+            return Quantize(pointwise_relative=self.pointwise_relative).keeping(self.kept)
         return Lossless()
 
     def _encode(self, block: Array) -> Encoded:
@@ -90,6 +91,8 @@ class Patched(Codec):
         """Return the library's stream, and where it can't be relied on."""
         working = values.astype(_working_type(values.dtype))
         aside = self._set_aside(working, tolerance)
+        if self.kept:
+            aside |= holds(values, self.kept)
         base = b"" if aside.all() else self._compress(_bridge(working, aside), tolerance)
         if not base:
             return b"", np.ones_like(aside)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .base import Array, Codec, Encoded, Encoding, Method, Tag
+from .fills import real_parts
 from .frames import decode_frame, encode_frame
 from .lossless import Lossless
 from .raw import encode_constant
@@ -94,7 +95,7 @@ class Quantize(Codec):
         if not refers_to_range(self._settings):
             return self
         tolerance = tolerance_from_range(self._settings, value_range)
-        return Quantize(tolerance) if tolerance else Lossless()
+        return Quantize(tolerance).keeping(self.kept) if tolerance else Lossless()
 
     def is_lossy(self, dtype: np.dtype[Any]) -> bool:
         return dtype.kind in "fc"
@@ -108,9 +109,26 @@ class Quantize(Codec):
         return 2.0**exponent if mode is Mode.TO_STEP and exponent < 1024 else None
 
     def round(self, values: Array) -> None:
+        moved = self._moved_fills(values.dtype)
+        parts = real_parts(values) if moved else ()
+        places = [(part, fill, part == fill) for part in parts for fill in moved]
+        self._round_all(values)
+        for part, fill, place in places:
+            np.copyto(part, fill, where=place)
+
+    def _moved_fills(self, dtype: np.dtype[Any]) -> list[Any]:
+        """Return the kept values, as real scalars of this dtype, that rounding would change."""
+        if not self.kept or dtype.kind not in "fc":
+            return []
+        with np.errstate(over="ignore"):
+            fills = np.array(self.kept).astype(np.finfo(dtype).dtype)
+        self._round_all(rounded := fills.copy())
+        return list(fills[fills != rounded])
+
+    def _round_all(self, values: Array) -> None:
         if values.dtype.kind not in "fc" or round_natively(values, self._rounding):
             return
-        for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
+        for part in real_parts(values):
             with np.errstate(all="ignore"):
                 nearest = _nearest(part, self._rounding).astype(part.dtype)
             np.copyto(part, nearest, where=np.isfinite(nearest))
@@ -118,7 +136,7 @@ class Quantize(Codec):
     def native_encoding(self, dtype: np.dtype[Any]) -> Encoding | None:
         if dtype.kind not in "fc":
             return Lossless().native_encoding(dtype)
-        return self._encoding if dtype in NATIVE_DTYPES else None
+        return self._encoding if dtype in NATIVE_DTYPES and not self._moved_fills(dtype) else None
 
     @property
     def _encoding(self) -> Encoding:
@@ -130,6 +148,16 @@ class Quantize(Codec):
     ) -> list[Encoded]:
         if not blocks or blocks[0].dtype.kind not in "fc":
             return Lossless().encode_blocks(blocks)
+        if moved := self._moved_fills(blocks[0].dtype):
+            return [self._encode_keeping(block, moved) for block in blocks]
+        return self._encode_rounding(blocks)
+
+    def _encode_keeping(self, block: Array, fills: Sequence[Any]) -> Encoded:
+        if any((part == fill).any() for part in real_parts(block) for fill in fills):
+            return Lossless().encode_blocks([self._rounded(block)])[0]
+        return self._encode_rounding([block])[0]
+
+    def _encode_rounding(self, blocks: Sequence[Array]) -> list[Encoded]:
         if blocks[0].dtype not in NATIVE_DTYPES:
             return [self._encode_carried(block) for block in blocks]
         return [
@@ -158,12 +186,13 @@ class Quantize(Codec):
         return Lossless().encode_blocks([rounded])[0]
 
     def get_config(self) -> dict[str, Any]:
-        return {"id": self.codec_id, **self._settings}
+        return self._with_kept({"id": self.codec_id, **self._settings})
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Quantize":
         """Return the codec that `get_config` describes, as numcodecs asks."""
-        return cls(**{name: value for name, value in config.items() if name != "id"})
+        settings = {name: value for name, value in config.items() if name not in ("id", "kept")}
+        return cls(**settings).keeping(config.get("kept", ()))
 
     def encode(self, buf: Any) -> bytes:
         """Return an array as bytes that also hold its shape and dtype, as numcodecs asks."""

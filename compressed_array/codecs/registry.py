@@ -67,9 +67,10 @@ def codec_from_config(config: Mapping[str, Any], trusted: bool) -> Codec:
                 )
     try:
         if name in CLASSES:
-            return CLASSES[name](**{key: value for key, value in config.items() if key != "id"})
+            settings = {key: value for key, value in config.items() if key not in ("id", "kept")}
+            return CLASSES[name](**settings).keeping(config.get("kept", ()))
         return Foreign(numcodecs().get_codec(dict(config)))
-    except TypeError as error:
+    except (TypeError, OverflowError) as error:
         raise ValueError(f"the stored codec {config!r} has invalid settings: {error}") from error
 
 

@@ -76,7 +76,7 @@ class SZ(Patched):
         if not refers_to_range(self._settings):
             return self
         tolerance = tolerance_from_range(self._settings, value_range)
-        return SZ(tolerance=tolerance) if tolerance else Lossless()
+        return SZ(tolerance=tolerance).keeping(self.kept) if tolerance else Lossless()
 
     def _compress(self, values: Array, tolerance: float | None) -> bytes:
         if tolerance is not None:
@@ -114,7 +114,7 @@ class SZ(Patched):
         return values
 
     def get_config(self) -> dict[str, Any]:
-        return {"id": self.codec_id, **self._settings}
+        return self._with_kept({"id": self.codec_id, **self._settings})
 
 
 def _extended(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -90,7 +90,7 @@ class ZFP(Patched):
         return np.asarray(zfpy.decompress_numpy(base))
 
     def get_config(self) -> dict[str, Any]:
-        return {"id": self.codec_id, **self._settings}
+        return self._with_kept({"id": self.codec_id, **self._settings})
 
     def __str__(self) -> str:
         is_unbounded = self._settings and self.tolerance is None
