@@ -10,6 +10,8 @@ TOPICS = (
     "codecs",
     "reductions",
     "arrays",
+    "programs",
+    "statements",
     "matmul",
     "flash",
     "stencil",
@@ -22,17 +24,10 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 HEADER = "| topic | measurement | threads | result | target | detail |\n|---|---|---|---|---|---|\n"
 
 
-def figure(value):
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
 def table_line(topic, row):
-    bounds = {"≥": row.at_least, "≤": row.at_most}
-    target = ", ".join(f"{sign} {bound:.4g}" for sign, bound in bounds.items() if bound is not None)
-    verdict = target if row.met else f"**missed:** {target}"
+    verdict = row.target if row.met else f"**missed:** {row.target}"
     name, detail = (text.replace("*", r"\*") for text in (row.name, row.detail))
-    result = f"{figure(row.value)} {row.unit}"
-    return f"| {topic} | {name} | {row.threads or ''} | {result} | {verdict} | {detail} |\n"
+    return f"| {topic} | {name} | {row.threads or ''} | {row.result} | {verdict} | {detail} |\n"
 
 
 def measure(topic):

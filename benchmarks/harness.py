@@ -7,6 +7,7 @@ import ctypes
 import dataclasses
 import functools
 import multiprocessing
+import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -38,6 +39,59 @@ class Row:
         too_low = self.at_least is not None and self.value < self.at_least
         too_high = self.at_most is not None and self.value > self.at_most
         return not (too_low or too_high)
+
+    @property
+    def result(self):
+        figure = f"{self.value:,.0f}" if abs(self.value) >= 100 else f"{self.value:.3g}"
+        return f"{figure} {self.unit}"
+
+    @property
+    def target(self):
+        bounds = {"≥": self.at_least, "≤": self.at_most}
+        return ", ".join(f"{sign} {at:.4g}" for sign, at in bounds.items() if at is not None)
+
+    def __str__(self):
+        verdict = self.target and f" [{'met' if self.met else 'MISSED'}: {self.target}]"
+        return f"{self.name}: {self.result}{verdict}  {self.detail}"
+
+
+@dataclasses.dataclass
+class Comparison:
+    """One job's seconds and peak resident bytes, ours and NumPy's."""
+
+    name: str
+    our_seconds: float
+    their_seconds: float
+    our_peak: int
+    their_peak: int
+    finished: bool = True  # if not, we ran out of time, and `speed` is an upper bound
+
+    @property
+    def speed(self):
+        return self.their_seconds / self.our_seconds
+
+    @property
+    def peaks(self):
+        return f"{self.our_peak / MIB:.0f} MiB against {self.their_peak / MIB:.0f}"
+
+    def __str__(self):
+        times = f"{self.our_seconds * 1e3:.1f} ms against {self.their_seconds * 1e3:.1f}"
+        note = "" if self.finished else "  TIMED OUT, values unchecked"
+        return f"{self.name:24}{self.speed:7.3f} x NumPy{times:>30}{self.peaks:>24}{note}"
+
+
+def speed_rows(title, comparisons, mean, worst, threads):
+    """Yield the geometric mean of the speeds and the worst, with their memory and targets."""
+    ours = statistics.fmean(each.our_peak for each in comparisons) / MIB
+    theirs = statistics.fmean(each.their_peak for each in comparisons) / MIB
+    detail = f"of {len(comparisons)}; mean peak {ours:.0f} MiB against {theirs:.0f}"
+    if unfinished := sum(not each.finished for each in comparisons):
+        detail += f"; an upper bound, since {unfinished} timed out"
+    speed = statistics.geometric_mean(each.speed for each in comparisons)
+    yield Row(f"{title}: geometric mean", speed, "x NumPy", mean, None, threads, detail)
+    slowest = min(comparisons, key=lambda each: each.speed)
+    detail = f"{slowest.name}, {slowest.peaks}{'' if slowest.finished else ', timed out'}"
+    yield Row(f"{title}: worst", slowest.speed, "x NumPy", worst, None, threads, detail)
 
 
 @functools.cache
@@ -74,7 +128,7 @@ def tolerance_of(values):
     return 1e-3 * float(values.max() - values.min())
 
 
-def race(repeats=5, prepare=lambda: None, **contenders):
+def race(repeats=5, prepare=lambda: None, clock=time.perf_counter, **contenders):
     """Warm up each callable, then alternate them; return each one's shortest time by name.
 
     A short job runs twice in a row. A virtual machine may hand memory that was freed during a
@@ -84,7 +138,7 @@ def race(repeats=5, prepare=lambda: None, **contenders):
 
     def once(contender):
         prepare()
-        return timed(contender)
+        return timed(contender, clock)
 
     seconds = {name: [] for name in contenders}
     for _ in range(repeats + 1):
@@ -94,11 +148,11 @@ def race(repeats=5, prepare=lambda: None, **contenders):
     return {name: min(times[1:]) for name, times in seconds.items()}
 
 
-def timed(job):
+def timed(job, clock=time.perf_counter):
     """Return the seconds that one call takes."""
-    start = time.perf_counter()
+    start = clock()
     job()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def release_heap():
