@@ -8,11 +8,11 @@ import time
 import zlib
 
 import numpy as np
-from compressed_array.outofcore.sizes import format_size
-from compressed_array.outofcore.tune.paper_preset import paper_cost
 
 import compressed_array as ca
 from compressed_array.functions.stencil.tuning import make_problem
+from compressed_array.outofcore.sizes import format_size
+from compressed_array.outofcore.tune.paper_preset import paper_cost
 
 from .harness import MIB, SCRATCH, Row, cube, field, race, tolerance_of
 

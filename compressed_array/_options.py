@@ -9,7 +9,7 @@ import numbers
 from collections.abc import Iterator
 from typing import Any
 
-from .outofcore.limits import usable_cores, usable_memory
+from .outofcore.limits import default_threads, usable_memory
 from .outofcore.sizes import parse_size
 
 
@@ -55,7 +55,7 @@ def _validated(**given: Any) -> dict[str, Any]:
         elif name == "threads":
             if value is not None and not isinstance(value, numbers.Integral):
                 raise TypeError(f"threads must be an integer, not {value!r}")
-            given[name] = usable_cores() if value is None else int(positive_number(value, name))
+            given[name] = default_threads() if value is None else int(positive_number(value, name))
         else:
             raise TypeError(f"unknown option {name!r}; choose from threads, memory and tolerance")
     return given
@@ -68,7 +68,8 @@ def options(**settings: Any) -> Iterator[Options]:
     Parameters
     ----------
     threads : int, optional
-        The most threads that an operation uses, BLAS included. By default, the usable cores.
+        The most threads that an operation uses, BLAS included, whose own limit it never raises.
+        By default, the usable cores, or ``OMP_NUM_THREADS`` if that is less.
     memory : int or str, optional
         The ceiling for decoded data and scratch, such as ``"2GiB"``. By default, a quarter of the
         memory that the process may use.

@@ -27,7 +27,7 @@ _workers: list[threading.Thread] = []
 _progress: Progress | None = None
 _blas_lock = threading.Lock()
 _blas_users = 0
-_blas_first_limit: Any = None
+_blas_own_limits: list[tuple[Any, int]] = []
 
 
 def _forget_pool() -> None:
@@ -106,13 +106,14 @@ def parallel_map(
     if _in_task.get() or len(items) < 2:
         return [task(item) for item in items]
     helpers = min(threads or current_options().threads, len(items)) - 1
-    while len(_workers) < helpers:
-        _workers.append(threading.Thread(target=_serve, args=(_jobs,), daemon=True))
-        _workers[-1].start()
+    with contextlib.suppress(RuntimeError):  # the system allows no more threads
+        while len(_workers) < helpers:
+            (worker := threading.Thread(target=_serve, args=(_jobs,), daemon=True)).start()
+            _workers.append(worker)
     run = _Run(task, items)
     token = _in_task.set(True)
     try:
-        for _ in range(helpers):
+        for _ in range(min(helpers, len(_workers))):
             _jobs.put(functools.partial(contextvars.copy_context().run, run.help))
         with _progress(len(items)) if _progress else contextlib.nullcontext() as report:
             run.take_items(report)
@@ -128,23 +129,24 @@ def parallel_map(
 
 
 @functools.cache
-def _blas_controller() -> Any:
-    return threadpoolctl.ThreadpoolController()
+def _blas_libraries() -> list[Any]:
+    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextlib.contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    """Limit BLAS, process-wide, to `count` threads, until the last overlapping user leaves."""
-    global _blas_users, _blas_first_limit
+    """Hold BLAS, process-wide, to at most `count` threads until the last user leaves."""
+    global _blas_users
     with _blas_lock:
-        limit = _blas_controller().limit(limits=count, user_api="blas")
         if not _blas_users:
-            _blas_first_limit = limit
+            _blas_own_limits[:] = [(library, library.num_threads) for library in _blas_libraries()]
+        for library, own in _blas_own_limits:
+            library.set_num_threads(min(count, own))
         _blas_users += 1
     try:
         yield
     finally:
         with _blas_lock:
             _blas_users -= 1
-            if not _blas_users:
-                _blas_first_limit.restore_original_limits()
+            for library, own in () if _blas_users else _blas_own_limits:
+                library.set_num_threads(own)

@@ -38,6 +38,8 @@ def opening(path: PathLike, writable: bool, io: str | None, stats: Stats) -> Ite
     """Yield the file at `path`, which stays open unless the block fails."""
     device = open_device(_vacated(path), writable, io)
     try:
+        if writable:
+            device.check_sole_writer()
         yield BlockFile(device, _traffic(stats))
     except BaseException:
         device.close()

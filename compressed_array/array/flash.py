@@ -17,6 +17,7 @@ from . import files, lifetime
 from .array import CompressedArray, initial_values
 from .buffer import Buffer
 from .creation import shape_and_dtype
+from .detached import detach_v1, this_process
 from .inputs import finite_range
 from .rechunking import covering_tiles
 from .storage_options import StorageOptions, plan_storage
@@ -215,7 +216,7 @@ class MappedFlashArray(CompressedArray):
         file, storage = self._store.file, self._buffer.stored()
         file.check_usable(writing=False)
         if file.device.writable:
-            return super().__reduce__()
+            return detach_v1, (*super().__reduce__(), self.path, this_process())
         io = "mmap" if file.device.io == "mmap" else None
         options = {"cache_bytes": storage.cache_bytes, "codec": storage.codec, "io": io}
         return reopen_v1, (self.path, file.header.commit_id, options, tuple(self._layout))

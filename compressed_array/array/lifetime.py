@@ -5,8 +5,11 @@ import contextlib
 import functools
 import gc
 import os
+import sys
 import threading
+import traceback
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from .._extras import numcodecs
@@ -21,6 +24,8 @@ _caches: dict[FlashStore, Cache] = {}  # of the arrays in use
 _deferred: list[Job[None]] = []  # releases that the garbage collector has asked for
 _serving_copies: weakref.WeakSet[FlashStore] = weakref.WeakSet()  # of dropped arrays
 _collecting: set[int] = set()  # the thread in which the garbage collector is running
+_lost_writes = threading.Event()  # a flush has failed where no caller could be told
+_LAST_OF_ALL = -(2**30)
 
 
 def watch(storage: Storage) -> None:
@@ -30,6 +35,8 @@ def watch(storage: Storage) -> None:
         numcodecs()  # a flush at exit or after the collector is no time to import
     if _note_collection not in gc.callbacks:
         gc.callbacks.append(_note_collection)
+    if "multiprocessing.util" in sys.modules:
+        _watch_worker(os.getpid())
     _caches[storage.store] = storage.cache
     weakref.finalize(storage, _on_drop, storage.store).atexit = False
 
@@ -93,6 +100,9 @@ def _on_drop(store: FlashStore) -> None:
 def _release(store: FlashStore) -> None:
     try:
         _flush(store)
+    except Exception:
+        _lost_writes.set()
+        raise
     finally:
         _empty_cache(store)
         if store.has_copies:  # such as `open(path) * 2`, which may be too large for RAM
@@ -110,13 +120,70 @@ def _finish_deferred() -> None:
                 _deferred.remove(job)
 
 
+def _flush_all() -> bool:
+    """Flush every open array, report each failure, and return whether no write has been lost."""
+    steps: list[Callable[[], None]] = [functools.partial(_flush, store) for store in list(_caches)]
+    for step in (_finish_deferred, *steps):
+        try:
+            step()
+        except Exception:
+            _lost_writes.set()
+            traceback.print_exc()
+    return not _lost_writes.is_set()
+
+
+class _FailsLastFlush:
+    """Stands in for `sys.stderr`, so that Python exits with status 120, as when output is lost.
+
+    An exit handler has no other way to set the status without cutting the other handlers short.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._is_finalizing = stream, sys.is_finalizing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def flush(self) -> None:
+        self._stream.flush()
+        if self._is_finalizing():
+            raise OSError("an array was not flushed")
+
+
 @atexit.register
-def _flush_all() -> None:
-    with contextlib.ExitStack() as each:  # so that one failure doesn't stop the others
-        for store in list(_caches):
-            each.callback(_flush, store)
-        each.callback(_finish_deferred)
+def _at_exit() -> None:
+    if not _flush_all():
+        sys.stderr = _FailsLastFlush(sys.stderr)
+
+
+@functools.cache
+def _watch_worker(process: int) -> None:
+    """Flush at the end of a `multiprocessing.Process` too, which runs no exit handlers."""
+    from multiprocessing import util
+
+    def register(_: object = None) -> None:
+        util.Finalize(None, _at_end_of_worker, exitpriority=_LAST_OF_ALL)
+
+    register()
+    # A worker drops its finalizers after importing the main module, which may have opened a file.
+    util.register_after_fork(_watch_worker, register)
+
+
+def _at_end_of_worker() -> None:
+    import multiprocessing
+
+    if multiprocessing.parent_process() is not None and not _flush_all():
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(1)
+
+
+def _after_fork() -> None:
+    global _lost_writes
+    _lost_writes = threading.Event()
+    _deferred.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_deferred.clear)
+    os.register_at_fork(after_in_child=_after_fork)

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import xxhash
+
 from ..codecs.base import Encoded
 from ..outofcore.file.blockfile import BlockFile, Version
 from ..outofcore.file.errors import DamagedBlockError, FileFormatError
@@ -18,7 +20,7 @@ from ..outofcore.sizes import format_size
 from .store import RamStore, Store
 
 _RESCUE_BATCH = 16
-_WORTH_COLLECTING = 2**26
+_WORTH_A_GLANCE, _WORTH_COLLECTING = 2**16, 2**26
 
 _Refusals = dict[int, tuple[int | None, str | None]]
 """The error number and cause of each block whose last write failed."""
@@ -50,6 +52,8 @@ class FlashStore:
             raise self._with_region(error) from None
 
     def _with_region(self, error: DamagedBlockError) -> FileFormatError:
+        if self.file.is_outdated():
+            return FileFormatError(f"{self.file.name} has been rewritten since it was opened")
         return FileFormatError(
             f"{self.file.name} is damaged in block {error.index}, "
             f"region {self._locate(error.index)}: {error.cause}"
@@ -79,6 +83,8 @@ class FlashStore:
 
     def copy(self) -> "FlashCopy":
         version = self.file.version()
+        if self.nbytes > _WORTH_A_GLANCE and set(self._snapshots) - {id(version.root)}:
+            gc.collect(1)  # the collector can't see that young garbage holds room in the file
         # A snapshot keeps its root alive, so the same id means the same blocks.
         snapshot = self._snapshots.setdefault(id(version.root), _Snapshot(self, version))
         return FlashCopy(snapshot, RamStore(), self._refused.copy())
@@ -115,6 +121,13 @@ class FlashStore:
         if value is None:
             del metadata[key]
         self.file.description |= {"metadata": metadata}
+
+    def digest(self) -> str:
+        """Return a name for the present blocks, from their checksums and without reading them."""
+        digest = xxhash.xxh3_128()
+        for index, entry in self.file.entries():
+            digest.update(b"%d %d %d," % (index, entry.tag, entry.checksum))
+        return digest.hexdigest()
 
     @property
     def has_copies(self) -> bool:

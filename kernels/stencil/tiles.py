@@ -1,5 +1,6 @@
 """The native loop that takes a piece of a block through several steps, a cache tile at a time."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -67,16 +68,22 @@ def _list_hints(
             hints[2 + k * parts + part] = address + part * part_bytes
 
 
-def _compiled(function: Callable[..., None]) -> Any:
-    """Compile `advance_piece`, which takes seconds, or load it from Numba's cache."""
-    signature = "void(i8[::1], i8[:, :, ::1], i8[:, ::1], i8)"
+def compiled(function: Callable[..., None], signature: str) -> Any:
+    """Compile a function, which takes seconds, or load it from Numba's cache."""
     try:
-        return numba.njit(signature, nogil=True, cache=True)(function)
+        native = numba.njit(nogil=True, cache=True)(function)
+        try:
+            native.compile(signature)
+        except Exception:  # unpickling a damaged cache can raise anything
+            native.recompile()  # which empties it
+            native.compile(signature)
     except (RuntimeError, OSError):  # there is nowhere to write the cache
         return numba.njit(signature, nogil=True)(function)
+    native.disable_compile()
+    return native
 
 
-@_compiled
+@functools.partial(compiled, signature="void(i8[::1], i8[:, :, ::1], i8[:, ::1], i8)")
 def advance_piece(addresses: Table, wedges: Table, tiling: Table, steps: int) -> None:
     """Compute, at each step, the cells inside all the `wedges` of each axis.
 

@@ -79,6 +79,15 @@ class BlockFile:
         self._headers_stale = headers[0] != headers[1]
         return newest
 
+    def is_outdated(self) -> bool:
+        """Return whether another process has committed since this one read the headers."""
+        try:
+            start = bytes(read_range(self.device, 0, DATA_START))
+            headers = layout.parse_headers(start, self.device.size(), self.name)
+        except (OSError, ValueError):
+            return False
+        return any(header and header.generation > self.header.generation for header in headers)
+
     def _load(self) -> None:
         header = self.header
         try:
@@ -365,9 +374,9 @@ class BlockFile:
             self.unusable = OSError(
                 errno.EBUSY,
                 f"{self.name} is open for writing in the parent process, so a forked child can't "
-                "use it; a file admits one writer or many readers",
+                "use it; return the values and assign them in the parent, or use threads",
             )
-            self.device.close(unlock=False)
+            self.device.close()
 
 
 def _blank(block_count: int) -> Header:

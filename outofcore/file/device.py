@@ -1,12 +1,14 @@
 """A block device or regular file, locked, and read and written in whole sectors."""
 
 import errno
+import functools
 import mmap
 import os
 import shutil
 import stat
 import time
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,6 +18,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_SECTOR = 4096
 _UDEV_PATIENCE_SECONDS = 1.0
+_KERNEL_ENOTSUPP = 524  # Linux's internal code, which some network file systems let out
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, _KERNEL_ENOTSUPP)
+_SOLE_WRITER = "COMPRESSED_ARRAY_SOLE_WRITER"
 
 
 def _nearest_existing(path: PathLike) -> Path:
@@ -37,13 +42,33 @@ def sector_size(path: PathLike) -> int:
 
     Where the system doesn't tell, that is 4096, which suits 512-byte sectors too.
     """
+    return min(_block_size(path, "physical"), MAX_SECTOR)
+
+
+def _block_size(path: PathLike, kind: str) -> int:
     status = _nearest_existing(path).stat()
     number = status.st_rdev if stat.S_ISBLK(status.st_mode) else status.st_dev
     entry = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
     for disk in (entry, entry.parent):  # a partition has no queue of its own
-        if (size := disk / "queue/physical_block_size").exists():
-            return min(int(size.read_text()), MAX_SECTOR)
+        if (size := disk / f"queue/{kind}_block_size").exists():
+            return int(size.read_text())
     return MAX_SECTOR
+
+
+def sync(descriptor: int) -> None:
+    """Make a file's or a folder's writes as durable as its file system can."""
+    import fcntl
+
+    ways: list[Callable[[], object]] = [functools.partial(os.fsync, descriptor)]
+    if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
+        ways.insert(0, functools.partial(fcntl.fcntl, descriptor, fcntl.F_FULLFSYNC))
+    for way in ways:
+        try:
+            way()
+            return
+        except OSError as error:
+            if error.errno not in (*_UNSUPPORTED, errno.ENOTTY):
+                raise
 
 
 class Device:
@@ -68,6 +93,7 @@ class Device:
         self._descriptor = self._open(path)
         self._close = weakref.finalize(self, os.close, self._descriptor)
         self._close.atexit = False  # open arrays are flushed at exit
+        self._locker: int | None = None  # the process that took the lock
         try:
             self._lock(path)
         except BaseException:
@@ -96,6 +122,7 @@ class Device:
         while True:
             try:
                 fcntl.flock(self._descriptor, kind | fcntl.LOCK_NB)
+                self._locker = os.getpid()
                 break
             except BlockingIOError:
                 if time.monotonic() >= deadline:
@@ -105,8 +132,22 @@ class Device:
                         "in this process or another; its lock admits one writer or many readers",
                     ) from None
                 time.sleep(0.02)
+            except OSError as error:
+                if error.errno not in (*_UNSUPPORTED, errno.ENOLCK):
+                    raise
+                break
         if not self.is_at(path):
             raise BlockingIOError(errno.EAGAIN, f"another writer has just replaced {self.name}")
+
+    def check_sole_writer(self) -> None:
+        """Raise unless the lock, or else the user, vouches that nobody else will write."""
+        if self._locker is None and os.environ.get(_SOLE_WRITER) != "1":
+            raise OSError(
+                errno.ENOLCK,
+                f"the file system of {self.name} has no locks, and two writers would ruin it; if "
+                f"this is the only one, set {_SOLE_WRITER}=1 in the environment. Or mount it with "
+                "locks (Lustre: -o flock), or write to a local disk",
+            )
 
     def is_at(self, path: PathLike) -> bool:
         """Return whether `path` leads to this very file."""
@@ -139,24 +180,19 @@ class Device:
 
     def sync(self) -> None:
         """Make every finished write durable."""
-        import fcntl
-
-        if hasattr(fcntl, "F_FULLFSYNC"):  # on macOS, fsync stops at the drive's cache
-            fcntl.fcntl(self._descriptor, fcntl.F_FULLFSYNC)
-        else:
-            os.fsync(self._descriptor)
+        sync(self._descriptor)
 
     def trim(self, size: int) -> None:
         """Give a regular file's bytes past `size` back to its file system."""
         if not self.is_block_device and self.size() > size:
             os.ftruncate(self._descriptor, size)
 
-    def close(self, unlock: bool = True) -> None:
-        """Close it. A forked child doesn't `unlock`, since it shares its parent's lock."""
+    def close(self) -> None:
+        """Close it. Forked children share the lock, but only the process that took it ends it."""
         import fcntl
 
         descriptor, self._descriptor = self._descriptor, -1
-        if descriptor >= 0 and unlock and self.writable:  # a new child may not have closed it yet
+        if descriptor >= 0 and self._locker == os.getpid():
             fcntl.flock(descriptor, fcntl.LOCK_UN)
         self._close()
 
@@ -188,7 +224,7 @@ def open_device(path: str, writable: bool, io: str | None, name: str | None = No
     if io not in (None, "direct", "mmap"):
         raise ValueError(f"io must be 'direct' or 'mmap', not {io!r}")
     name = name or path
-    if io != "mmap" and hasattr(os, "O_DIRECT"):
+    if io != "mmap" and hasattr(os, "O_DIRECT") and _block_size(path, "logical") <= MAX_SECTOR:
         try:
             return Device(path, writable, name)
         except OSError as error:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .buffers import borrow
-from .device import Device, open_device
+from .device import Device, open_device, sync
 from .reader import read_range
 
 _PROBE_BYTES = 2**20
@@ -48,7 +48,8 @@ def staged(path: str, overwrite: bool) -> Iterator[str]:
             _replace(draft, target)
         else:
             _add(draft, target, path)
-        _sync(target.parent)
+        with contextlib.suppress(PermissionError):  # a folder that can be written but not listed
+            _sync(target.parent)
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)
@@ -58,7 +59,7 @@ def staged(path: str, overwrite: bool) -> Iterator[str]:
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -95,6 +96,7 @@ def new_device(path: str, overwrite: bool, io: str | None) -> Iterator[Device]:
             if Path(path).is_block_device():
                 device = open_device(path, True, io)
                 on_failure.callback(device.close)
+                device.check_sole_writer()
                 _erase(device, overwrite)
             else:
                 if overwrite and os.path.exists(path):

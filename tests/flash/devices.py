@@ -60,7 +60,7 @@ class SimulatedDevice:
     def trim(self, size):
         del self.data[size:]
 
-    def close(self, unlock=True):
+    def close(self):
         pass
 
     def after_power_loss(self, moment, seed, before=b""):

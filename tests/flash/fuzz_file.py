@@ -48,11 +48,10 @@ def seeds():
 
 def exercise(data):
     """Open, read and rewrite a file; return False if it is cleanly refused."""
+    from compressed_array.array.schema import Schema
     from compressed_array.outofcore.file.blockfile import BlockFile
     from compressed_array.outofcore.file.errors import FileFormatError
     from compressed_array.outofcore.file.layout import MAX_COUNTER
-
-    from compressed_array.array.schema import Schema
 
     from .devices import SimulatedDevice, contents, traffic
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compressed_array.outofcore.file.device import Device
 
 import compressed_array as ca
 from compressed_array.array.lifetime import roll_back
 from compressed_array.engine import flash_store
+from compressed_array.outofcore.file.device import Device
 
 Flash = ca.MappedFlashArray
 X = np.random.default_rng(0).standard_normal((140, 180))
@@ -226,6 +226,18 @@ def test_updating_in_place_without_flushing_needs_twice_the_stored_size(tmp_path
             f += f
         assert path.stat().st_size < 2.4 * x.nbytes
         assert np.array_equal(f, 16 * x)
+
+
+@pytest.mark.parametrize(("flush", "most"), [(True, 2.3), (False, 3.4)])
+def test_assigning_an_expression_of_itself_does_not_grow_the_file(tmp_path, flush, most):
+    x = np.tile(X, (8, 4))
+    with Flash.from_array(path := tmp_path / "a", x) as f:
+        for _ in range(16):
+            f[...] = 2 * f
+            if flush:
+                f.flush()
+            assert path.stat().st_size < most * x.nbytes
+        assert np.array_equal(f, 2**16 * x)
 
 
 def test_stores_list_their_blocks_without_reading_them(tmp_path):

@@ -7,9 +7,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from compressed_array.outofcore.file.device import capacity, sector_size
 
 import compressed_array as ca
+from compressed_array.outofcore.file.device import capacity, sector_size
 from compressed_array.tools.cli import main
 
 SIZE = 8 * 2**20
@@ -31,7 +31,7 @@ def device(request, tmp_path):
     os.truncate(backing, SIZE)
     path = run_or_skip("losetup", "--find", "--show", f"--sector-size={request.param}", backing)
     try:
-        assert (capacity(path), sector_size(path)) == (SIZE, request.param)
+        assert (capacity(path), sector_size(path)) == (SIZE, min(request.param, 4096))
         yield path
     finally:
         subprocess.run(["losetup", "--detach", path], check=True)
@@ -60,6 +60,15 @@ def test_a_full_device_keeps_the_last_commit(device):
         f.close()
     a = ca.load(device)
     assert np.array_equal(a[:300], X) and not a[300:].any()
+
+
+@pytest.mark.parametrize("device", [8192], indirect=True)
+def test_sectors_larger_than_a_header(device):
+    with ca.MappedFlashArray.from_array(device, X) as f:
+        f[5] = 1
+    assert np.array_equal(ca.load(device)[4:6], [X[4], np.ones(1001)])
+    with pytest.raises(OSError, match="io='mmap'"):
+        ca.MappedFlashArray.open(device, io="direct")
 
 
 @pytest.mark.parametrize("offset", [0, 70_000, SIZE // 2 + 1, SIZE - 1])

@@ -5,11 +5,12 @@ import random
 import threading
 
 import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+
 from compressed_array.engine.flash_store import FlashStore
 from compressed_array.outofcore.file.blockfile import BlockFile
 from compressed_array.outofcore.file.layout import DATA_START
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from .devices import SimulatedDevice, contents, new_file, traffic
 

@@ -6,9 +6,9 @@ import struct
 import numcodecs
 import numpy as np
 import pytest
-from compressed_array.outofcore.file.layout import checksum
 
 import compressed_array as ca
+from compressed_array.outofcore.file.layout import checksum
 
 X = np.random.default_rng(0).standard_normal((12, 40))
 

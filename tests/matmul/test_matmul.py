@@ -249,3 +249,9 @@ def test_bad_input_is_named_and_changes_nothing(arguments, error, message):
     with pytest.raises(error, match=message):
         ca.matmul(**{"a": a, "b": a, "out": out} | arguments)
     assert_same(out, np.zeros((3, 3)))
+
+
+def test_the_tuner_takes_arrays_for_their_shapes_and_dtype():
+    a, vector = ca.zeros((900, 700), "f4"), np.zeros(700, "f4")
+    for b in (a.T, np.zeros((700, 5), "f4"), vector, ca.asarray(vector)):
+        assert ca.tune_matmul(a, b) == ca.tune_matmul(a.shape, np.array(b.shape), dtype="f4")

@@ -7,14 +7,14 @@ import threading
 
 import numpy as np
 import pytest
-from compressed_array.kernels.stencil import run as kernel
-from compressed_array.kernels.stencil.sweep import Task
-from compressed_array.outofcore import limits
-from compressed_array.outofcore.tune import hardware, numa, topology
 
 import compressed_array as ca
 from compressed_array._threads import parallel_map
 from compressed_array.functions.stencil import tuning as stencil_tuning
+from compressed_array.kernels.stencil import run as kernel
+from compressed_array.kernels.stencil.sweep import Task
+from compressed_array.outofcore import limits
+from compressed_array.outofcore.tune import hardware, numa, topology
 
 from .oracle import heat, noise, sweeps
 

@@ -7,11 +7,11 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.ndimage
-from compressed_array.kernels.stencil import sweep
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import compressed_array as ca
+from compressed_array.kernels.stencil import sweep
 
 from .oracle import PAD_MODES, heat, noise, sweeps
 

@@ -7,9 +7,10 @@ from math import sqrt
 import numba
 import numpy as np
 import pytest
-from compressed_array.kernels.stencil.codegen import compile_box
 
 import compressed_array as ca
+from compressed_array.kernels.stencil.codegen import compile_box
+from compressed_array.kernels.stencil.tiles import compiled
 
 from .oracle import heat, noise, sweeps
 
@@ -152,3 +153,15 @@ def test_a_coefficient_cannot_alias_the_field():
     u = noise((8, 8))
     with pytest.raises(ValueError, match="shares memory"):
         ca.stencil(u, lambda u, k: k[0, 0], 1, coefficients=[u.T])
+
+
+def test_a_damaged_numba_cache_is_compiled_again(tmp_path, monkeypatch):
+    def double(values):
+        values *= 2
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    compiled(double, "void(i8[::1])")
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    compiled(double, "void(i8[::1])")(values := np.arange(3))
+    assert values.tolist() == [0, 2, 4] and index.stat().st_size

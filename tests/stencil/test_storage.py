@@ -12,10 +12,10 @@ import tracemalloc
 import numpy as np
 import pytest
 import zarr
-from compressed_array.kernels.stencil import sweep
 
 import compressed_array as ca
 from compressed_array.functions.stencil import storage as stencil_storage
+from compressed_array.kernels.stencil import sweep
 
 from .oracle import heat, noise, sweeps
 
@@ -224,3 +224,27 @@ def test_a_full_device_and_a_read_only_file_are_refused_unwritten(tmp_path, monk
     ):
         ca.stencil(u, HEAT, 2)
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("changed", ["field", "coefficient"])
+def test_a_change_makes_a_finished_run_new_and_an_unfinished_one_refuse(
+    tmp_path, monkeypatch, changed
+):
+    def rule(u, k):
+        return k[0, 0, 0] * (u[-1, 0, 0] + u[0, 1, 0] + u[0, 0, 1])
+
+    k = FIELD / 3
+    with ca.MappedFlashArray.from_array(tmp_path / "u.ca", FIELD, block_shape=BLOCKS) as u:
+        target, arguments = u if changed == "field" else k, {"coefficients": [k], "resume": True}
+        ca.stencil(u, rule, 6, **arguments)
+        assert ca.stencil(u, rule, 6, **arguments).steps == 0
+        target[5, 5, 5] = 0.25
+        wanted = sweeps(u, rule, 6, radius=(1, 1, 1), coefficients=[k])
+        assert ca.stencil(u, rule, 6, **arguments).steps == 6
+        assert np.array_equal(u, wanted)
+        interrupt_write(monkeypatch, 8)
+        with pytest.raises(KeyboardInterrupt):
+            ca.stencil(u, rule, 6, coefficients=[k], plan=PLAN)
+        target[5, 5, 5] = 0.125
+        with pytest.raises(ValueError, match=r"3 of 6 steps.*(written to|other coefficients)"):
+            ca.stencil(u, rule, 6, **arguments)

@@ -7,11 +7,11 @@ import re
 
 import numpy as np
 import pytest
-from compressed_array.outofcore.tune.paper_preset import paper_cost
-from compressed_array.outofcore.tune.stencil_model import SKEWED_AXES, predict
 
 import compressed_array as ca
 from compressed_array.functions.stencil.tuning import make_problem
+from compressed_array.outofcore.tune.paper_preset import paper_cost
+from compressed_array.outofcore.tune.stencil_model import SKEWED_AXES, predict
 
 from .oracle import heat, noise, sweeps
 

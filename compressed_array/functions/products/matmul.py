@@ -30,6 +30,7 @@ Schedule = Literal["tiled", "rowwise"]
 Size = int | str | None
 
 _BRIEF_PRODUCTS = 2**33  # for each thread
+_MOST_AXES = 64
 
 
 def matmul(
@@ -169,11 +170,18 @@ def multiply(product: Product, plan: MatmulPlan | None = None) -> Any:
     return product.out if given is not None or product.nest.result else product.out[()]
 
 
+def _is_operand(given: Any) -> bool:
+    """Tell an array from a shape, which may be a short ndarray of integers."""
+    if isinstance(given, np.ndarray | np.generic) and given.dtype.kind in "iu":
+        return given.ndim > 1 or given.size > _MOST_AXES
+    return hasattr(given, "shape") and hasattr(given, "dtype")
+
+
 def tune_matmul(
     a_shape: Any,
     b_shape: Any,
     *,
-    dtype: Any = "f8",
+    dtype: Any = None,
     memory: Size = None,
     hardware: HardwareLike = None,
 ) -> MatmulPlan:
@@ -181,10 +189,10 @@ def tune_matmul(
 
     Parameters
     ----------
-    a_shape, b_shape : tuple of int
-        The shapes of the operands.
+    a_shape, b_shape : tuple of int, or array
+        The shapes of the operands, or the operands themselves.
     dtype : data-type, optional
-        The dtype of the product.
+        The dtype of the product: by default that of the operands given, or float64.
     memory : int or str, optional
         The budget: by default the ``memory`` option, or a quarter of the memory of `hardware`.
         One that is too small raises a ValueError with the smallest that would do.
@@ -203,11 +211,14 @@ def tune_matmul(
     >>> plan.block_shape, plan.time_block, plan.storage_block_shape
     ((4096, 4096), 256, (128, 256))
     """
-    if any(getattr(shape, "ndim", 0) > 1 for shape in (a_shape, b_shape)):
-        raise TypeError("tune_matmul takes shapes, not arrays: pass a.shape and b.shape")
-    shapes = as_shape(a_shape), as_shape(b_shape)
+    arrays = [given for given in (a_shape, b_shape) if _is_operand(given)]
+    shapes = [
+        as_shape(given.shape if _is_operand(given) else given) for given in (a_shape, b_shape)
+    ]
     if min((*shapes[0], *shapes[1]), default=0) < 0:
         raise ValueError(f"shapes can't have negative sides: {a_shape} and {b_shape}")
+    if dtype is None:
+        dtype = np.result_type(*[array.dtype for array in arrays] or ["f8"])
     nest, machine = matmul_nest(*shapes), resolve_hardware(hardware)
     itemsize = accumulator_dtype(kernel.product_dtype(np.dtype(dtype), np.dtype(dtype))).itemsize
     ceiling = current_options().memory if hardware is None else machine.memory // 4

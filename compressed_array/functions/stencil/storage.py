@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from ...array.array import CompressedArray
 from ...array.inputs import converted
@@ -13,6 +14,7 @@ from ...array.lifetime import roll_back
 from ...codecs import Raw
 from ...codecs.base import Array
 from ...engine.flash_store import FlashStore
+from ...engine.grid import automatic_block_shape
 from ...engine.regions import Region
 from ...engine.source import Source
 from ...kernels.protocol import Sliceable, block_shape_of
@@ -20,6 +22,7 @@ from ...outofcore.file.device import capacity
 from ...outofcore.tune.stencil import check_device
 from ...outofcore.tune.stencil_plan import StencilPlan
 from ...plan.sources import Dense
+from ...plan.tiles import Tiles
 from ...plan.view import view_of
 from .job import StencilJob
 
@@ -78,6 +81,14 @@ def for_reading(array: Any) -> Sliceable:
     if isinstance(array, CompressedArray):
         return Blocks(array._snapshot())
     return np.asarray(array) if isinstance(array, np.ndarray) else array
+
+
+def _digest(array: Any) -> str:
+    """Return a name for an array's values."""
+    digest, values = xxhash.xxh3_128(), for_reading(array)
+    for region in Tiles(values.shape, automatic_block_shape(values.shape, values.dtype.itemsize)):
+        digest.update(np.ascontiguousarray(values[region]).data)
+    return digest.hexdigest()
 
 
 class PlainField:
@@ -149,6 +160,7 @@ class FlashField(CompressedField):
         self._record: dict[str, Any] = {
             "problem": hashlib.sha256(what.encode()).hexdigest(),
             "steps": job.steps,
+            "inputs": [_digest(coefficient) for coefficient in job.coefficients],
         }
         self._begun = False
         if job.resume and (record := self._store.metadata.get(_RECORD)):
@@ -159,10 +171,19 @@ class FlashField(CompressedField):
     def _resume(self, record: dict[str, Any], job: StencilJob) -> None:
         name, advice = self._store.file.name, "without resume=True, a new run starts from there"
         state = f"{name} has had {record['steps_done']} of {record['steps']} steps"
-        if record["problem"] != self._record["problem"]:
-            raise ValueError(f"{state} with another rule, boundary or view; {advice}")
-        if record["steps"] != job.steps:
-            raise ValueError(f"{state}, so it can't resume a run of {job.steps}; {advice}")
+        self._storage.write_back()
+        now = self._record | {"blocks": self._store.digest()}
+        differences = {
+            "problem": f"{state} with another rule, boundary or view",
+            "steps": f"{state}, so it can't resume a run of {job.steps}",
+            "inputs": f"{state} with other coefficients",
+            "blocks": f"{state}, and has been written to since",
+        }
+        for key, difference in differences.items():
+            if record.get(key, now[key]) != now[key]:
+                if record["steps_done"] == record["steps"]:
+                    return
+                raise ValueError(f"{difference}; {advice}")
         self.done, self.recorded_plan = record["steps_done"], StencilPlan(**record["plan"])
         lossy, pinned = (
             self._storage.codec.is_lossy(self._storage.dtype),
@@ -190,7 +211,9 @@ class FlashField(CompressedField):
 
     def end_pass(self, done: int) -> None:
         self._start_of_pass = None
-        self._store.set_metadata(_RECORD, self._record | {"steps_done": done})
+        self._storage.write_back()
+        progress = {"steps_done": done, "blocks": self._store.digest()}
+        self._store.set_metadata(_RECORD, self._record | progress)
         self._storage.flush()
         self.done = done
 
