@@ -3,8 +3,10 @@
 import argparse
 import functools
 import math
+import random
 import resource
 import statistics
+import sys
 import threading
 import time
 import timeit
@@ -25,11 +27,11 @@ from .harness import (
     reset_peak,
     resident_bytes,
     speed_rows,
-    timed,
     tolerance_of,
 )
 
 BUDGET = 32 * MIB
+TICK_SECONDS = 5e-4
 # Each is one operation on whole arrays, which threads can share.
 WHOLE = {
     "polynomial": "out[...] = (u * u - 3) * u + v / 2",
@@ -148,7 +150,7 @@ class Operands:
             "v": store(v),
             "out": store(u),
             "narrow": store(v, "f4"),
-            "columns": store(v, block_shape=(256, 16, 8)),
+            "columns": store(v, block_shape=(len(v), 16, 8)),
             "classes": ca.CompressedArray(np.floor(3 * v), "i2"),
         }
         shared = {
@@ -156,7 +158,7 @@ class Operands:
             "plain": v,
             "surface": v[7].copy(),
             "profile": u[:, 0, 0].copy(),
-            "points": tuple(np.random.default_rng(0).integers(0, len(u), (3, 10**6))),
+            "points": tuple(np.random.default_rng(0).integers(0, len(u), (3, u.size // 16))),
         }
         self.ours = stored | shared
         self.theirs = {name: np.array(array) for name, array in stored.items()} | shared
@@ -184,6 +186,7 @@ def execute(statement, names):
 
 def peak_of(statement, names):
     """Return the bytes that the statement's arrays hold, and the most that running it adds."""
+    names.pop("result", None)
     arrays = [names.get(name) for name in compile(statement, "", "exec").co_names]
     arrays = [array for array in arrays if isinstance(array, np.ndarray | ca.CompressedArray)]
     for array in names.values():
@@ -230,10 +233,10 @@ def large_rows(clock, lossy, names=LARGE, threads=(1, 2)):
 def gil_share(job):
     """Return the share of `job`'s time during which another thread finds the GIL taken.
 
-    That thread naps over and over. A nap is one voluntary context switch, and more only if it
-    ends in a wait for the GIL; unlike the nap's length, this doesn't depend on the machine's load.
+    That thread naps for a tick at a time. A nap is one voluntary context switch, and each tick of
+    waiting for the GIL is one more. A busy machine moves counts less than it does times.
     """
-    done, spans = threading.Event(), {False: 0.0, True: 0.0}
+    done, waits = threading.Event(), []
 
     def switches():
         return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
@@ -241,17 +244,20 @@ def gil_share(job):
     def probe():
         while not done.is_set():
             before = switches()
-            seconds = timed(lambda: time.sleep(5e-4))
-            spans[switches() - before > 1] += seconds
+            time.sleep(TICK_SECONDS * random.uniform(0.5, 1.5))
+            waits.append(max(switches() - before - 1, 0))
 
-    thread = threading.Thread(target=probe)
+    interval, thread = sys.getswitchinterval(), threading.Thread(target=probe)
+    sys.setswitchinterval(TICK_SECONDS)
     thread.start()
     try:
         job()
     finally:
         done.set()
         thread.join()
-    return spans[True] / sum(spans.values())
+        sys.setswitchinterval(interval)
+    held = sum(max(ticks - 1, 1) for ticks in waits if ticks)  # the handover is a switch too
+    return held / (held + waits.count(0))
 
 
 def gil_rows(names=WHOLE):

@@ -45,26 +45,24 @@ def azimuthal_integration(make, count, n):
     return (np.array(profiles) / np.maximum(pixels, 1),)
 
 
-@program(tiny=(5,), small=(700,), large=(8200,), smooth=True)
+@program(tiny=(5,), small=(700,), large=(5800,), smooth=True)
 def blur_and_edges(make, n):
     picture = make(waves(n, n).astype("f4"))
+    blurred = make(np.zeros((n, n), "f4"))
     yield
     weights = np.outer([1, 2, 1], [1, 2, 1]).astype("f4") / 16
     padded = np.pad(picture, 1, mode="edge")
-    blurred = np.zeros_like(picture)
     for (i, j), weight in np.ndenumerate(weights):
         blurred += weight * padded[i : i + n, j : j + n]
     return blurred, np.hypot(*np.gradient(blurred)).mean()
 
 
-@program(tiny=(4,), small=(800,), large=(9500,))
+@program(tiny=(4,), small=(800,), large=(6700,))
 def equalize_colours(make, n):
-    channels = [(128 + 127 * waves(n, n, seed=seed)).astype("u1") for seed in range(3)]
-    picture = make(np.stack(channels, axis=-1))
-    del channels
+    picture = make(np.moveaxis(exposures(3, n), 0, -1).copy())
     yield
     for channel in range(3):
         plane = picture[..., channel]
-        cumulative = np.bincount(plane.ravel(), minlength=256).cumsum()
-        picture[..., channel] = (255 * cumulative // cumulative[-1]).astype(np.uint8)[plane]
+        cumulative = np.bincount(plane.ravel()).cumsum()
+        picture[..., channel] = (4095 * cumulative // cumulative[-1]).astype(np.uint16)[plane]
     return (picture,)

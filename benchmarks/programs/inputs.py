@@ -45,8 +45,8 @@ def exposures(count, n):
     rng = np.random.default_rng(0)
     scene = (900 + 800 * waves(n, n)).astype("f4")
     spread = np.sqrt(scene)
-    grain = rng.standard_normal(2 * n * n, "f4")
+    grain = rng.standard_normal(n * n + 2**16, "f4")
     frames = np.empty((count, n, n), "u2")
-    for frame, start in zip(frames, rng.integers(0, n * n, count), strict=True):
+    for frame, start in zip(frames, rng.integers(0, 2**16, count), strict=True):
         frame[...] = 100 + scene + spread * grain[start : start + n * n].reshape(n, n)
     return frames

@@ -67,7 +67,7 @@ def mlp_training(make, samples, features, batch, steps):
     return (softmax(np.tanh(images @ w1) @ w2),)
 
 
-@program(tiny=(1, 4, 2), small=(8, 48, 16), large=(130, 128, 32))
+@program(tiny=(1, 4, 2), small=(24, 48, 16), large=(130, 128, 32))
 def convolution_layer(make, batch, n, channels):
     x = make(noise(batch, n, n, channels, dtype="f4"))
     weights = noise(3, 3, channels, 8, seed=1, dtype="f4") - 0.5

@@ -6,7 +6,7 @@ from .catalogue import program
 from .inputs import noise
 
 
-@program(tiny=(5, 5, 1), small=(200, 200, 25), large=(4_800_000, 4, 1))
+@program(tiny=(5, 5, 1), small=(200, 200, 25), large=(4_800_000, 3, 1))
 def nbody(make, n, movers, steps):
     position = make(noise(n, 3))
     velocity = make(noise(n, 3, seed=1) - 0.5)

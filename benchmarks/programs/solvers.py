@@ -99,12 +99,12 @@ def conjugate_gradients(apply, b, steps):
     return x
 
 
-@program(tiny=(6, 2), small=(600, 10), large=(5800, 12))
-def cg_dense(make, n, steps):
+@program(tiny=(6, 1, 2), small=(600, 12, 8), large=(5800, 4, 8))
+def cg_dense(make, n, sides, steps):
     a = make(kernel_matrix(n))
-    b = make(noise(n))
+    loads = make(noise(sides, n))
     yield
-    return (conjugate_gradients(lambda p: a @ p, b, steps),)
+    return tuple(conjugate_gradients(lambda p: a @ p, b, steps) for b in loads)
 
 
 @program(tiny=(5, 2), small=(128, 100), large=(4100, 3), smooth=True)

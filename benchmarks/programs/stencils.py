@@ -174,9 +174,9 @@ def vertical_advection(make, n, levels, steps):
     return (tracer,)
 
 
-@program(tiny=(8, 2), small=(256, 150), large=(16400, 1))
+@program(tiny=(8, 2), small=(256, 150), large=(11600, 1))
 def game_of_life(make, n, steps):
-    board = make(np.random.default_rng(0).integers(0, 2, (n, n), "u1"))
+    board = make(np.random.default_rng(0).integers(0, 2, (n, n), "i2"))
     yield
     for _ in range(steps):
         rows = board[:-2] + board[1:-1] + board[2:]

@@ -6,7 +6,7 @@ from .catalogue import program
 from .inputs import noise, waves
 
 
-@program(tiny=(6, 5, 1), small=(900, 700, 30), large=(8000, 4200, 8))
+@program(tiny=(6, 5, 1), small=(900, 700, 30), large=(8000, 4200, 14))
 def atax(make, m, n, repeats):
     a = make(np.add.outer(np.arange(m), 3 * np.arange(n)) % 97 / (97 * n))
     x = make(1 + np.arange(n) / n)
@@ -16,7 +16,7 @@ def atax(make, m, n, repeats):
     return (x,)
 
 
-@program(tiny=(6, 2), small=(400, 6), large=(5800, 6))
+@program(tiny=(6, 2), small=(1000, 15), large=(5800, 15))
 def bicg(make, n, steps):
     a = make(noise(n, n) - 0.5 + np.sqrt(n) * np.eye(n))
     r = make(noise(n, seed=1))
@@ -46,7 +46,7 @@ def gemver(make, n, updates):
     return a, w
 
 
-@program(tiny=(6, 2), small=(300, 400), large=(5800, 15), smooth=True)
+@program(tiny=(6, 2), small=(300, 400), large=(5800, 30), smooth=True)
 def power_iteration(make, n, steps):
     a = make(1 + waves(n, n))
     yield
