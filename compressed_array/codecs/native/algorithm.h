@@ -1,4 +1,4 @@
-/* The codec, written once and compiled for each path. Before including this, a path defines:
+/* The codec, written once and compiled for each path. A path's header, such as avx2.h, defines:
  *
  *   running_sum(size, v)            each lane plus all lanes before it
  *   spread_last(size, v)            the last lane in every lane
@@ -12,6 +12,7 @@
 #include "rows.h"
 #include "rounding.h"
 #include "packing.h"
+#include "differences.h"
 #include "prediction.h"
 #include "header.h"
 #include "multiples.h"

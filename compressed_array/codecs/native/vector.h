@@ -18,6 +18,8 @@
     ((size) == 2   ? function(2, __VA_ARGS__) \
      : (size) == 4 ? function(4, __VA_ARGS__) \
                    : function(8, __VA_ARGS__))
+#define BY_SIZE(size, function, ...) \
+    ((size) == 1 ? function(1, __VA_ARGS__) : BY_LANE(size, function, __VA_ARGS__))
 #define BY_FLOAT(size, function, ...) \
     ((size) == 4 ? function(4, __VA_ARGS__) : function(8, __VA_ARGS__))
 
@@ -40,7 +42,8 @@ INLINE Vector load(const uint8_t *from) { return *(const AnyVector *)from; }
 INLINE void store(uint8_t *to, Vector v) { *(AnyVector *)to = v; }
 
 #define LANEWISE(size, operation)                  \
-    ((size) == 2   ? (Vector)(operation(Vector16)) \
+    ((size) == 1   ? (Vector)(operation(Vector8))  \
+     : (size) == 2 ? (Vector)(operation(Vector16)) \
      : (size) == 4 ? (Vector)(operation(Vector32)) \
                    : (Vector)(operation(Vector)))
 
@@ -59,21 +62,25 @@ INLINE Vector unzigzag(int size, Vector v) { return LANEWISE(size, UNZIGZAG); }
 
 /* The byte shuffle that spreads the last lane of each 16 bytes. */
 INLINE int64_t last_lane_bytes(int size) {
+    if (size == 1) return 0x0F0F0F0F0F0F0F0F;
     return size == 2 ? 0x0F0E0F0E0F0E0F0E : size == 4 ? 0x0F0E0D0C0F0E0D0C : 0x0F0E0D0C0B0A0908;
 }
 
 INLINE uint64_t get(int size, const uint8_t *values, size_t i) {
-    return size == 2   ? ((const any_u16 *)values)[i]
+    return size == 1   ? values[i]
+           : size == 2 ? ((const any_u16 *)values)[i]
            : size == 4 ? ((const any_u32 *)values)[i]
                        : ((const any_u64 *)values)[i];
 }
 
 INLINE int64_t get_signed(int size, const uint8_t *values, size_t i) {
     uint64_t value = get(size, values, i);
+    if (size == 1) return (int8_t)value;
     return size == 2 ? (int16_t)value : size == 4 ? (int32_t)value : (int64_t)value;
 }
 
 INLINE void set(int size, uint8_t *values, size_t i, uint64_t value) {
+    if (size == 1) values[i] = (uint8_t)value;
     if (size == 2) ((any_u16 *)values)[i] = (uint16_t)value;
     if (size == 4) ((any_u32 *)values)[i] = (uint32_t)value;
     if (size == 8) ((any_u64 *)values)[i] = value;
@@ -102,3 +109,8 @@ INLINE double power_of_two(int exponent) { return value_of(8, (uint64_t)(1023 + 
 
 INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 INLINE size_t round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
+
+/* Return a place below `count`. Successive places spread evenly, and in step with no axis. */
+INLINE size_t scattered(size_t turn, size_t count) {
+    return (size_t)((uint64_t)(uint32_t)(turn * 2654435769u) * count >> 32);
+}
