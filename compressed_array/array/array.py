@@ -11,18 +11,19 @@ from ..codecs.foreign import Foreign
 from ..engine.regions import Shape
 from ..engine.source import Source
 from ..engine.stats import Stats
-from ..plan.execute import copy_into, fill_storage
+from ..plan.execute import copy_into
 from ..plan.sources import Dense
 from ..plan.view import sliced
 from .buffer import Buffer
 from .display import Display
 from .hooks import HOOKS
-from .inputs import as_source, converted, finite_range
+from .inputs import as_source, converted
+from .intake import Intake
 from .methods import Methods
 from .operators import Operators
 from .pickling import reduce_storage
 from .results import result_buffer
-from .storage_options import StorageOptions, check_dtype, plan_storage
+from .storage_options import StorageOptions, check_dtype
 
 
 def initial_values(data: Any, dtype: Any = None) -> Source:
@@ -51,6 +52,7 @@ class CompressedArray(Methods, Operators, Display):
         The largest error in a stored float: short for ``codec=Quantize(tolerance=...)``.
     codec : optional
         `Quantize`, `Lossless` (the default), `Raw`, `ZFP`, `SZ`, or a numcodecs codec.
+        A compressed array that is only given another layout or cache keeps its codec.
     block_shape : tuple of int, optional
         The shape of a block, in the array's own axes. By default about 256 KiB, nearly cubic.
     block_length : int, optional
@@ -72,11 +74,7 @@ class CompressedArray(Methods, Operators, Display):
     __array_priority__ = 0.0  # an ndarray's; Dask's tensordot reads it
 
     def __init__(self, data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> None:
-        values = initial_values(data, dtype)
-        plan = plan_storage(values.shape, values.dtype, storage, lambda: finite_range(values))
-        blocks = plan.in_ram()
-        fill_storage(blocks, values)
-        self._attach(Buffer(blocks))
+        self._attach(Buffer(Intake(data, initial_values(data, dtype), storage).in_ram()))
 
     @property
     def codec(self) -> Any:

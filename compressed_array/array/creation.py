@@ -5,15 +5,17 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ..codecs.fills import fills_in
 from ..engine.regions import Region, Shape, shape_of
-from ..plan.execute import fill_storage
 from ..plan.layout import as_shape
 from ..plan.sources import Supplied, unmasked
 from .array import CompressedArray
 from .buffer import Buffer
+from .foreign import unwrapped
 from .hooks import HOOKS
-from .inputs import finite_range, is_dask_array
-from .storage_options import StorageOptions, StoragePlan, plan_storage
+from .inputs import is_dask_array
+from .intake import Intake
+from .storage_options import StorageOptions, plan_storage
 
 
 def shape_and_dtype(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
@@ -22,14 +24,6 @@ def shape_and_dtype(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
     if any(n < 0 for n in sides):
         raise ValueError(f"negative dimensions are not allowed: shape is {sides}")
     return sides + sample.shape[1:], sample.dtype
-
-
-def fill_bytes(plan: StoragePlan, value: Any) -> bytes:
-    """Return the element that storing a scalar leaves."""
-    cell = np.zeros(1, plan.dtype)
-    np.copyto(cell, value, casting="unsafe")
-    plan.codec.round(cell)
-    return cell.tobytes()
 
 
 def zeros(shape: Any, dtype: Any = float, **storage: Unpack[StorageOptions]) -> CompressedArray:
@@ -96,8 +90,12 @@ def full(
     sides, dtype = shape_and_dtype(shape, values.dtype if dtype is None else dtype)
     if values.ndim:
         return CompressedArray(np.broadcast_to(values, sides), dtype, **storage)
+    cell = np.zeros(1, dtype)
     plan = plan_storage(sides, dtype, storage)
-    return CompressedArray._from_buffer(Buffer(plan.in_ram(fill_bytes(plan, fill_value))))
+    np.copyto(cell, fill_value, casting="unsafe")
+    plan = plan.keeping(fills_in(cell))
+    plan.codec.round(cell)
+    return CompressedArray._from_buffer(Buffer(plan.in_ram(cell.tobytes())))
 
 
 def fromfunction(
@@ -135,9 +133,7 @@ def fromfunction(
         return values
 
     values = Supplied(supply, sides, supply(tuple(slice(0, min(n, 1)) for n in sides)).dtype)
-    blocks = plan_storage(sides, values.dtype, storage, lambda: finite_range(values)).in_ram()
-    fill_storage(blocks, values)
-    return CompressedArray._from_buffer(Buffer(blocks))
+    return CompressedArray._from_buffer(Buffer(Intake(None, values, storage).in_ram()))
 
 
 def asarray(data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> CompressedArray:
@@ -149,7 +145,8 @@ def asarray(data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> 
         A Dask array is computed, and keeps the codec of its chunks.
     dtype : data-type, optional
     **storage
-        As for `CompressedArray`. With any of them, the result is a new array.
+        As for `CompressedArray`. With any of them, the result is a new array, which keeps the
+        codec of a compressed one unless another is given.
 
     Examples
     --------
@@ -157,6 +154,8 @@ def asarray(data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> 
     >>> ca.asarray(a) is a
     True
     """
+    if isinstance(inner := unwrapped(data), CompressedArray):
+        data = inner
     if is_dask_array(data) and not storage and (dtype is None or dtype == data.dtype):
         data = HOOKS["dask_gather"](data)
     as_asked = isinstance(data, CompressedArray) and (dtype is None or dtype == data.dtype)

@@ -1,25 +1,22 @@
 """`MappedFlashArray`, `save` and `load`."""
 
 import contextlib
-import math
 from collections.abc import Iterator
 from typing import Any, Literal, NoReturn, Self, Unpack
 
-from ..codecs import Codec, Lossless, Raw
+from ..codecs import Raw
 from ..engine.flash_store import FlashStore
 from ..engine.storage import Storage
 from ..engine.store import RamStore
 from ..outofcore.file.device import PathLike
-from ..plan.execute import check_fits, fill_storage
+from ..plan.execute import check_fits
 from ..plan.layout import Layout
-from ..plan.sources import Supplied
 from . import files, lifetime
 from .array import CompressedArray, initial_values
 from .buffer import Buffer
 from .creation import shape_and_dtype
 from .detached import detach_v1, this_process
-from .inputs import finite_range
-from .rechunking import covering_tiles
+from .intake import Intake
 from .storage_options import StorageOptions, plan_storage
 
 IO = Literal["direct", "mmap"] | None
@@ -118,7 +115,8 @@ class MappedFlashArray(CompressedArray):
         dtype : data-type, optional
             By default that of `data`.
         overwrite, io, **storage
-            As for `create`. If this fails, an existing file stays as it was.
+            As for `create`, but values from a compressed array keep its codec and blocks unless
+            others are given. If this fails, an existing file stays as it was.
 
         Examples
         --------
@@ -126,13 +124,9 @@ class MappedFlashArray(CompressedArray):
         ...     f.tolist()
         [0.5, 1.0]
         """
-        values = initial_values(data, dtype)
-        plan = plan_storage(values.shape, values.dtype, storage, lambda: finite_range(values), Raw)
-        with files.creating(path, plan.in_ram(), overwrite, io) as blocks:
-            tiles = None
-            if isinstance(values, Supplied) and math.prod(values.block_shape) > 1:
-                tiles = covering_tiles(blocks, values.block_shape, values.width)
-            fill_storage(blocks, values, tiles)
+        intake = Intake(data, initial_values(data, dtype), storage, Raw, in_ram=False)
+        with files.creating(path, intake.empty(), overwrite, io) as blocks:
+            intake.fill(blocks)
         return cls._from_buffer(Buffer(blocks))
 
     @classmethod
@@ -236,18 +230,11 @@ def reopen_v1(path: str, commit_id: bytes, options: Any, layout: Any) -> MappedF
     return array if array._layout == layout else array._view(Layout(*layout))
 
 
-def codec_to_keep(array: CompressedArray) -> Codec:
-    """Return the array's codec, unless a second pass through it could change the values."""
-    codec, dtype = array._buffer.codec, array.dtype
-    repeatable = not codec.loses_when_encoding(dtype)
-    return codec if repeatable and dtype == array._buffer.dtype else Lossless()
-
-
 def save(path: PathLike, array: Any) -> None:
     """Write an array to a file that `load` and `MappedFlashArray.open` read.
 
-    A stored array's blocks are written as they are, with no re-encoding. Anything else, such as a
-    view or an ndarray, is stored exactly.
+    A stored array's blocks are written as they are, with no re-encoding. Anything else is stored
+    exactly, and a view or an xarray variable keeps the codec of its array.
 
     Parameters
     ----------
@@ -261,18 +248,9 @@ def save(path: PathLike, array: Any) -> None:
     >>> ca.load("saved.ca").tolerance
     0.25
     """
-    if not isinstance(array, CompressedArray):
-        values, codec = initial_values(array), None
-    elif (stored := array._buffer.storage) is not None and array._is_whole():
-        frozen = stored.snapshot()
-        with files.saving(path, frozen) as blocks:
-            files.copy_blocks(frozen.store, blocks.store)
-        return
-    else:
-        values, codec = array._snapshot(), codec_to_keep(array)
-    plan = plan_storage(values.shape, values.dtype, {"codec": codec})
-    with files.saving(path, plan.in_ram()) as blocks:
-        fill_storage(blocks, values)
+    intake = Intake(array, initial_values(array), {}, in_ram=False)
+    with files.saving(path, intake.empty()) as blocks:
+        intake.fill(blocks)
 
 
 def load(

@@ -1,34 +1,22 @@
 """Turning what users pass into sources."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from ..engine.regions import Shape
 from ..engine.source import Source
-from ..kernels.protocol import block_shape_of
 from ..plan.elementwise import cast
 from ..plan.execute import to_dense
-from ..plan.sources import Dense, Poured, Supplied, broadcast, fetch, unmasked
+from ..plan.sources import Dense, Poured, broadcast, fetch, unmasked
 from ..plan.tiles import map_tiles, tiles_of
 from ..plan.view import sliced
 from .base import ArrayBase
 from .buffer import store
+from .foreign import is_reader, reader_source, unwrapped
 from .hooks import HOOKS
 
 _LARGEST_COPIED = 2**20
-
-
-def is_sliceable(values: Any) -> bool:
-    """Return whether `values` is another library's array that is worth reading in parts."""
-    return (
-        not isinstance(values, np.ndarray | np.generic | ArrayBase)
-        and all(hasattr(values, name) for name in ("shape", "dtype", "__getitem__"))
-        and not hasattr(values, "iloc")  # pandas slices by label
-        and all(isinstance(n, int | np.integer) for n in values.shape or ())
-        and math.prod(values.shape or ()) > 2**16
-    )
 
 
 def is_dask_array(values: Any) -> bool:
@@ -40,15 +28,12 @@ def as_source(values: Any, dtype: np.dtype[Any] | None = None) -> Source:
 
     `dtype` guides how Python objects are read; arrays keep their own.
     """
-    if isinstance(values, ArrayBase):
+    if isinstance(values := unwrapped(values), ArrayBase):
         return values._source()
     if is_dask_array(values):
         return HOOKS["dask_source"](values)  # type: ignore[no-any-return]
-    if is_sliceable(values):
-        shape = tuple(map(int, values.shape))
-        # A netCDF variable's own dtype is that of its packed values.
-        sample = np.asanyarray(values[(slice(0, 1),) * len(shape)])
-        return Supplied(values.__getitem__, shape, sample.dtype, block_shape_of(values))
+    if is_reader(values):
+        return reader_source(values)
     if isinstance(values, list | tuple):
         for part in values:
             if isinstance(part, np.ndarray):
@@ -104,7 +89,7 @@ def fitted(source: Source, shape: Shape, squeezable: bool = True) -> Source:
 
 def unshaped(value: Any, target: ArrayBase) -> Source:
     """Return `value` in the target's dtype, safe from writes to the target."""
-    if isinstance(value, ArrayBase) and value._buffer is target._buffer:
+    if isinstance(value := unwrapped(value), ArrayBase) and value._buffer is target._buffer:
         return converted(value._snapshot(), target.dtype)
     return converted(as_source(value, target.dtype), target.dtype)
 
@@ -133,7 +118,7 @@ class Operands:
         """Sources, and scalars as given, which keeps Python's weak under NEP 50."""
 
     def _take(self, value: Any) -> Any:
-        if isinstance(value, ArrayBase):
+        if isinstance(value := unwrapped(value), ArrayBase):
             return value._snapshot()
         if value is None or isinstance(value, int | float | complex | str | bytes):
             return value

@@ -11,7 +11,9 @@ _LEAST_BYTES = 2**21
 _MOST_BYTES = 2**29
 
 
-def covering_tiles(followed: Source, covered: Shape, width: int) -> Tiles:
+def covering_tiles(
+    followed: Source, covered: Shape, width: int, least_bytes: int = _LEAST_BYTES
+) -> Tiles:
     """Return tiles of whole blocks of `followed` that cut few of the other array's chunks.
 
     A compressed chunk is decoded again for each tile that touches it, so this is worth a quarter
@@ -26,7 +28,7 @@ def covering_tiles(followed: Source, covered: Shape, width: int) -> Tiles:
 
     while size() > room and (most := max(counts, default=1)) > 1:
         counts[counts.index(most)] = -(-most // 2)
-    least = min(_LEAST_BYTES // width, room // 8)
+    least = min(least_bytes // width, room // 8)
     for axis in reversed(range(len(shape))):
         counts[axis] *= max(1, least // max(1, size()))
     return Tiles(shape, tuple(c * u for c, u in zip(counts, unit, strict=True)), followed.phase)

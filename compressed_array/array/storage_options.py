@@ -1,7 +1,7 @@
 """The keywords that say how an array is stored, and their checking."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypedDict
 
 import numpy as np
@@ -35,6 +35,10 @@ class StoragePlan:
     codec: Codec
     cache_bytes: int | None
 
+    def keeping(self, fills: Iterable[float]) -> "StoragePlan":
+        """Return the plan with a codec that stores these values exactly."""
+        return dataclasses.replace(self, codec=self.codec.keeping(fills))
+
     def in_ram(self, fill: bytes | None = None, stats: Stats | None = None) -> Storage:
         return Storage(self.grid, self.dtype, self.codec, RamStore(), fill, self.cache_bytes, stats)
 
@@ -49,6 +53,11 @@ class StoragePlan:
             return filled
         filled.write_back()
         return Storage(self.grid, self.dtype, self.codec, filled.store, None, self.cache_bytes)
+
+
+def names_codec(options: StorageOptions) -> bool:
+    """Return whether the user chose a codec, perhaps by a tolerance."""
+    return options.get("codec") is not None or options.get("tolerance") is not None
 
 
 def check_dtype(dtype: np.dtype[Any]) -> None:

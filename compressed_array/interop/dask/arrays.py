@@ -10,7 +10,7 @@ from ..._extras import require
 from ...array.array import CompressedArray
 from ...array.flash import MappedFlashArray
 from ...array.inputs import is_dask_array
-from ...array.storage_options import StorageOptions, plan_storage
+from ...array.storage_options import StorageOptions, names_codec, plan_storage
 from ...engine.regions import Region, whole
 from .chunks import chunk_regions, cut, meta_of
 from .tasks import carried
@@ -94,8 +94,8 @@ def compress_chunks(x: Any, **storage: Unpack[StorageOptions]) -> Any:
     ----------
     x : dask.array.Array
     **storage
-        As for `CompressedArray`, for each chunk. With none, compressed chunks keep their codec,
-        and the others become lossless.
+        As for `CompressedArray`, for each chunk. With no codec or tolerance, compressed chunks
+        keep their codec, and the others become lossless.
 
     Examples
     --------
@@ -113,7 +113,7 @@ def compress_chunks(x: Any, **storage: Unpack[StorageOptions]) -> Any:
     # Refuse bad options now, not in every task.
     largest = tuple([1 if math.isnan(side) else side for side in x.chunksize])
     codec = plan_storage(largest, x.dtype, storage, lambda: (0.0, 1.0)).codec
-    if not storage and isinstance(x._meta, CompressedArray):
+    if not names_codec(storage) and isinstance(x._meta, CompressedArray):
         codec = x._meta._buffer.codec
     return x.map_blocks(
         functools.partial(carried(_compress), storage),

@@ -131,6 +131,7 @@ def concatenate(arrays: Sequence[Any], axis: Any = 0) -> Any:
     first, codec = arrays[0], codec_of(arrays[0])
     if axis is None or any(codec_of(a) != codec or a.ndim != first.ndim for a in arrays):
         return np.concatenate(arrays, axis)
+    codec = codec.keeping(fill for a in arrays for fill in codec_of(a).kept)
     axis = normalize_axis_index(axis, first.ndim)
     if len({(*a.shape[:axis], *a.shape[axis + 1 :]) for a in arrays}) == 1:
         sides = [[n] for n in first.shape]

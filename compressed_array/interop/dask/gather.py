@@ -9,9 +9,11 @@ import numpy as np
 
 from ..._extras import require
 from ...array.array import CompressedArray
+from ...array.fills import change_codec
 from ...array.storage_options import check_dtype
 from ...codecs import Lossless, Raw
 from ...codecs.base import Array
+from ...codecs.fills import fills_in
 from ...engine.grid import TileGrid
 from ...engine.regions import Region
 from ...engine.source import Source
@@ -20,7 +22,7 @@ from ...plan.execute import copy_into
 from ...plan.sources import Dense, Poured, unmasked
 from ...plan.view import sliced
 from .arrays import compress_chunks
-from .chunks import Index, chunk_regions, concatenate, splice, values_of
+from .chunks import Index, chunk_regions, codec_of, concatenate, splice, values_of
 from .tasks import carried
 
 
@@ -102,6 +104,8 @@ class DaskSource(Poured):
             target.forget()
             x = _encoded_for(target, x)
 
+        keeping = threading.Lock()
+
         def take(index: Index, chunk: Any) -> None:
             region, ours = regions[index], isinstance(chunk, CompressedArray)
             place = sliced(target, region)
@@ -111,6 +115,11 @@ class DaskSource(Poured):
                     f"{place.shape}"
                 )
             chunk = (chunk if ours else unmasked(chunk)).astype(self.dtype, copy=False)
+            if isinstance(target, Storage) and target.codec.is_lossy(self.dtype):
+                was_surveyed = ours and codec_of(chunk).is_lossy(self.dtype)
+                fills = codec_of(chunk).kept if was_surveyed else fills_in(np.asarray(chunk))
+                with keeping:
+                    change_codec(target, target.codec.keeping(fills))
             if not (ours and isinstance(target, Storage) and splice(chunk, target, region)):
                 copy_into(place, values_of(chunk) if ours else Dense(chunk))
 

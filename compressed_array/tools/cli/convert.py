@@ -36,7 +36,7 @@ def _convert(arguments: argparse.Namespace) -> None:
                 arguments.output,
                 array,
                 overwrite=arguments.overwrite,
-                **storage_options(arguments, array),
+                **storage_options(arguments),
             ).close()
         else:
             export(initial_values(array), kind, arguments)

@@ -5,8 +5,6 @@ import os
 import threading
 from typing import Any
 
-from ...array.array import CompressedArray
-from ...array.flash import codec_to_keep
 from ...array.rechunking import covering_tiles
 from ...array.storage_options import StorageOptions
 from ...codecs import SZ, ZFP, Lossless, Quantize, Raw
@@ -56,16 +54,9 @@ def output_format(arguments: argparse.Namespace, raw_input: bool = False) -> str
     return str(kind)
 
 
-def storage_options(arguments: argparse.Namespace, like: Any = None) -> StorageOptions:
-    """Return the storage options given, over those of `like` if that is one of our arrays."""
+def storage_options(arguments: argparse.Namespace) -> StorageOptions:
+    """Return the storage options given."""
     storage: StorageOptions = {}
-    if isinstance(like, CompressedArray):
-        storage["transposed"] = like.transposed
-        if like.block_length and not arguments.block_shape:
-            storage["block_length"] = like.block_length
-        else:
-            storage["block_shape"] = like.block_shape
-        storage["codec"] = codec_to_keep(like)
     if arguments.codec or arguments.tolerance is not None:
         storage["codec"] = _codec(arguments.codec or "quantize", arguments.tolerance)
     if arguments.block_shape:
