@@ -15,7 +15,7 @@ import zfpy
 
 import compressed_array as ca
 from compressed_array._options import current_options
-from compressed_array.tools.cli.inputs import open_array
+from compressed_array.interop.formats import open_array
 
 from .codecs import REAL_FIELDS, _windows
 from .edit_trials import MODES, count_violations

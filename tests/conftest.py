@@ -1,10 +1,12 @@
 import functools
+import os
 
 import numcodecs
 import pytest
 from hypothesis import HealthCheck, settings
 
 import compressed_array as ca
+from compressed_array.tools.cli import main
 from tests import kit
 
 settings.register_profile(
@@ -56,3 +58,21 @@ def make(request, build):
     maker = functools.partial(build, codec=CODECS[request.param])
     maker.atol = 0.25 if request.param in ("zfp", "sz") else 0
     return maker
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command that must succeed, or with `fails` give that one-line error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, fails=None):
+        before = sorted(os.listdir())
+        status, (out, err) = main(line.split()), capsys.readouterr()
+        if fails is None:
+            assert (status, err) == (0, "")
+        else:
+            assert status == 1 and err.count("\n") == 1 and fails in err
+            assert sorted(os.listdir()) == before
+        return out
+
+    return run

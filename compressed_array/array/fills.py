@@ -43,13 +43,14 @@ def find_fills(source: Source, declared: Iterable[float] = ()) -> Survey:
     return found
 
 
-def fill_keeping(storage: Storage, values: Source) -> None:
-    """Write all of a new array, reading `values` once, and keep their fills."""
-    target = guarded(storage)
-    slabs = _slabs(storage, values)
-    for region, slab, found in _surveyed(values, slabs, Survey(storage.codec.kept, None)):
-        change_codec(storage, storage.codec.keeping(found.fills))
+def fill_keeping(storage: Storage, values: Source) -> Survey:
+    """Do as `find_fills` while writing all of a new array, which keeps them."""
+    target, slabs = guarded(storage), _slabs(storage, values)
+    found = Survey(storage.codec.kept, None)
+    for region, slab, so_far in _surveyed(values, slabs, found):
+        change_codec(storage, storage.codec.keeping((found := so_far).fills))
         copy_into(target if len(slabs) == 1 else sliced(target, region), Dense(slab))
+    return found
 
 
 def _slabs(followed: Source, values: Source) -> Tiles:

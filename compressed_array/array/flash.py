@@ -18,6 +18,7 @@ from .creation import shape_and_dtype
 from .detached import detach_v1, this_process
 from .intake import Intake
 from .storage_options import StorageOptions, plan_storage
+from .suffixes import warn_of_name
 
 IO = Literal["direct", "mmap"] | None
 
@@ -90,6 +91,7 @@ class MappedFlashArray(CompressedArray):
         storage: StorageOptions,
     ) -> Iterator[Self]:
         """Yield the array of `create`, whose file gets its name only if the block succeeds."""
+        warn_of_name(path)
         plan = plan_storage(*shape_and_dtype(shape, dtype), storage, default_codec=Raw)
         with files.creating(path, plan.in_ram(), overwrite, io) as blocks:
             yield cls._from_buffer(Buffer(blocks))
@@ -124,6 +126,7 @@ class MappedFlashArray(CompressedArray):
         ...     f.tolist()
         [0.5, 1.0]
         """
+        warn_of_name(path)
         intake = Intake(data, initial_values(data, dtype), storage, Raw, in_ram=False)
         with files.creating(path, intake.empty(), overwrite, io) as blocks:
             intake.fill(blocks)
@@ -248,6 +251,7 @@ def save(path: PathLike, array: Any) -> None:
     >>> ca.load("saved.ca").tolerance
     0.25
     """
+    warn_of_name(path)
     intake = Intake(array, initial_values(array), {}, in_ram=False)
     with files.saving(path, intake.empty()) as blocks:
         intake.fill(blocks)

@@ -115,16 +115,16 @@ def declared_fills(values: Any) -> tuple[float, ...]:
         # HDF5 and Zarr say 0 where nothing was declared.
         unwritten = [getattr(values, name, None) for name in ("fillvalue", "fill_value")]
     found += [value for value in unwritten if isinstance(value, numbers.Real) and value]
-    return tuple([number for value in found for number in numbers_in(value)])
+    return tuple([float(number) for value in found for number in numbers_in(value)])
 
 
-def numbers_in(attribute: Any) -> list[float]:
+def numbers_in(attribute: Any) -> list[Any]:
     """Return the numbers in an attribute. In Zarr 3, xarray spells a float's bytes in base 64."""
     if isinstance(attribute, str) and len(attribute) == 12 and attribute.endswith("="):
         with contextlib.suppress(ValueError):
             attribute = np.frombuffer(base64.b64decode(attribute, validate=True), "<f8")
     listed = np.ravel(attribute)
-    return list(map(float, listed)) if listed.dtype.kind in "iuf" else []
+    return listed.tolist() if listed.dtype.kind in "iuf" else []
 
 
 def chunks_of(values: Any) -> Shape | None:
@@ -154,13 +154,15 @@ class Reader(Supplied):
         self._values, self._library = values, library_of(values)
         with entering(self._library):
             shape, chunks = tuple(map(int, values.shape)), chunks_of(values)
-            # A netCDF variable's own dtype is that of its packed values.
-            dtype = self.take((slice(0, 0 if chunks else 1),) * len(shape)).dtype
+            # A netCDF variable's own dtype is that of its packed values. No elements, no decoding.
+            is_empty = chunks and getattr(values.dtype, "kind", "O") in "biufc"
+            dtype = self.take((slice(0, 0 if is_empty else 1),) * len(shape)).dtype
         if chunks and len(chunks) == len(shape):
             chunks = tuple([max(1, min(pair)) for pair in zip(chunks, shape, strict=True)])
         else:
             chunks = None
         super().__init__(self.take, shape, dtype, chunks)
+        self.chunks = chunks
         self._sides = chunks and _grouped(chunks, shape, _LEAST_UNIT_BYTES // self.width)
         self._units: dict[Shape, _Unit] = {}
         self._room = current_options().memory // 4 // self.width

@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from ..codecs import Lossless, Raw
+from ..codecs import Codec, Lossless, Raw
+from ..codecs.fills import Range, Survey
 from ..engine.grid import Grid
 from ..engine.source import Source
 from ..engine.storage import Storage
@@ -34,40 +35,33 @@ class Intake:
         in_ram: bool = True,
     ) -> None:
         self._values, self._in_ram = values, in_ram
-        self._fills, self._surveyed = declared_fills(data), False
+        self._declared = declared_fills(data)
+        self._survey: Survey | None = None
         data = unwrapped(data)
+        self._is_chunked = is_dask_array(data)
         # A Dask array's empty sample has the codec of its chunks.
-        like = data._meta if is_dask_array(data) else data
-        own = like._buffer.codec if isinstance(like, ArrayBase) else None
-        if is_cast := own and not values.dtype == like.dtype == like._buffer.dtype:
-            own = Lossless()
-        if in_ram and isinstance(own, Raw) and values.on_flash:
-            own = None  # what suits a device would be no saving in RAM
-        is_whole = own and like is data and not is_cast and like._is_whole()
-        stored = like._buffer.storage if is_whole else None
-        self._inherits = (
-            own is not None and not names_codec(storage) and bool(storage or not in_ram)
-        )
+        own, stored = _origin(data._meta if self._is_chunked else data, values, in_ram)
+        stored = None if self._is_chunked else stored
+        given: Any = {name: value for name, value in storage.items() if value is not None}
+        self._inherits = own is not None and not names_codec(given) and bool(given or not in_ram)
         if self._inherits:
-            given: Any = {name: value for name, value in storage.items() if value is not None}
-            storage = _layout_of(stored, given) | given | {"codec": own}
-        self._fills += own.kept if own else ()
-        plan = plan_storage(values.shape, values.dtype, storage, self._range, default)
-        self._plan = plan.keeping(self._fills)
-        self._is_chunked = like is not data
+            storage = storage | _layout_of(stored, given) | given | {"codec": own}
+        self._declared += own.kept if own else ()
+        plan = plan_storage(values.shape, values.dtype, storage, self.value_range, default)
+        self._plan = plan.keeping(self._survey.fills if self._survey else self._declared)
         moves_whole = stored and plan.codec == own and _layout(stored.grid) == _layout(plan.grid)
         self._blocks = stored.snapshot() if stored and moves_whole else None
 
-    def _range(self) -> tuple[float, float]:
+    def value_range(self) -> Range:
+        """Return the finite range of the values but for fills, reading them unless `fill` has."""
         if self._values.dtype.kind not in "fc":
             return finite_range(self._values)
-        self._fills, span = find_fills(self._values, self._fills)
-        self._surveyed = True
-        return span or (0.0, 0.0)
+        self._survey = self._survey or find_fills(self._values, self._declared)
+        return self._survey.range or (0.0, 0.0)
 
     def empty(self) -> Storage:
         """Return unwritten blocks in RAM with the array's settings."""
-        return self._plan.in_ram(self._blocks and self._blocks.fill)
+        return self._plan.in_ram(self._blocks.fill if self._blocks else None)
 
     def fill(self, storage: Storage) -> Storage:
         """Write the values into unwritten blocks with those settings, and return these."""
@@ -78,8 +72,8 @@ class Intake:
             copy_blocks(self._blocks.store, storage.store)
             return storage
         is_lossy = codec.is_lossy(values.dtype)
-        if is_lossy and not (self._inherits or self._surveyed or isinstance(values, Poured)):
-            fill_keeping(storage, values)
+        if is_lossy and not (self._inherits or self._survey or isinstance(values, Poured)):
+            self._survey = fill_keeping(storage, values)
             return storage
         # ZFP and SZ would repeat their loss, and Dask's word for its chunks' codec may be stale.
         if is_lossy and self._inherits and (self._is_chunked or not codec.rounds(values.dtype)):
@@ -94,6 +88,18 @@ class Intake:
     def in_ram(self) -> Storage:
         """Return the values in new blocks in RAM."""
         return self.fill(self.empty())
+
+
+def _origin(data: Any, values: Source, in_ram: bool) -> tuple[Codec | None, Storage | None]:
+    """Return the codec that one of our arrays passes on, and its blocks if they are the values."""
+    if not isinstance(data, ArrayBase):
+        return None, None
+    buffer = data._buffer
+    if not values.dtype == data.dtype == buffer.dtype:
+        return Lossless(), None
+    if in_ram and values.on_flash and isinstance(buffer.codec, Raw):
+        return None, None  # what suits a device would be no saving in RAM
+    return buffer.codec, buffer.storage if data._is_whole() else None
 
 
 def _layout(grid: Grid) -> StorageOptions:

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from .._warnings import warn
 from ..codecs import Codec, Lossless, Quantize, as_codec
 from ..engine.grid import Grid, make_grid
 from ..engine.regions import Shape
@@ -60,6 +61,16 @@ def names_codec(options: StorageOptions) -> bool:
     return options.get("codec") is not None or options.get("tolerance") is not None
 
 
+def warn_if_exact(dtype: np.dtype[Any], option: str = "tolerance") -> None:
+    """Say so if a tolerance that the user gave can't apply."""
+    if dtype.kind not in "fc":
+        warn(
+            f"{option} doesn't apply to {dtype}: only floats are rounded, and other dtypes are "
+            "stored exactly",
+            UserWarning,
+        )
+
+
 def check_dtype(dtype: np.dtype[Any]) -> None:
     if dtype.hasobject:
         raise TypeError(f"dtype {dtype} holds references, not values: use a fixed-size dtype")
@@ -82,6 +93,7 @@ def plan_storage(
         codec = default_codec() if given is None else as_codec(given)
     elif given is None:
         codec = Quantize(tolerance=tolerance)
+        warn_if_exact(dtype)
     else:
         raise ValueError("give tolerance or codec, not both: a codec takes its own tolerance")
     layout = options.get("block_shape"), options.get("block_length")

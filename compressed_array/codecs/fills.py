@@ -63,6 +63,27 @@ def survey(values: Array, known_range: Range | None = None, known: Iterable[floa
         return _Values(values).survey(known_range, declared)
 
 
+def fills_in_chunk(values: Array, round: Callable[[Array], None]) -> list[float]:
+    """Return what may be fills in a chunk whose array's attributes are unknown, erring on more.
+
+    Beyond `fills_in`, that is a short decimal at either end of values that are not such numbers.
+    """
+    fills, span = survey(values)
+    if span is None or values.size == 1 or values.dtype.kind != "f":
+        return list(fills)
+
+    def is_short(value: Any) -> bool:
+        return bool(values.dtype.type(f"{value:.5g}") == value)
+
+    sample = values.flat[(_SCATTERED[:_ENOUGH_TO_JUDGE] * values.size).astype(int)]
+    round(rounded := sample.copy())
+    moved = sample[(sample != rounded) & (span[0] < sample) & (sample < span[1])]
+    with np.errstate(over="ignore"):
+        if 2 * sum(map(is_short, moved)) > moved.size:
+            return list(fills)
+        return [*fills, *filter(is_short, span)]
+
+
 def is_conventional(value: float) -> bool:
     """Return whether formats and habit use this number, in any precision, for missing data."""
     if abs(value) < 99:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .base import Array, Codec, Encoded, Encoding, Method, Tag
-from .fills import real_parts
+from .fills import fills_in_chunk, real_parts
 from .frames import decode_frame, encode_frame
 from .lossless import Lossless
 from .raw import encode_constant
@@ -197,7 +197,8 @@ class Quantize(Codec):
     def encode(self, buf: Any) -> bytes:
         """Return an array as bytes that also hold its shape and dtype, as numcodecs asks."""
         self._rounding  # noqa: B018  (refuse a bound relative to the range, whatever the dtype)
-        return encode_frame(self, buf)
+        values = buf if type(buf) is np.ndarray else np.empty(0)
+        return encode_frame(self.keeping(fills_in_chunk(values, self.round)), buf)
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         """Return the array that `encode` was given, rounded; fill `out` if there is one."""

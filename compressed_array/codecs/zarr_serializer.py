@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from typing import Any
 
+import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer import Buffer, NDBuffer
@@ -32,7 +33,9 @@ class QuantizeSerializer(ArrayBytesCodec):
         raise NotImplementedError("the size depends on the values")
 
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
-        frame = await asyncio.to_thread(self.codec.encode, chunk_data.as_numpy_array())
+        fill = np.asarray(chunk_spec.fill_value)
+        codec = self.codec.keeping([float(fill)] if fill.dtype.kind == "f" and fill else [])
+        frame = await asyncio.to_thread(codec.encode, chunk_data.as_numpy_array())
         return chunk_spec.prototype.buffer.from_bytes(frame)
 
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:

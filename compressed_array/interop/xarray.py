@@ -8,37 +8,68 @@ import numpy as np
 
 from .._extras import require
 from .._options import positive_number
-from ..array.array import CompressedArray
-from ..engine.regions import Region
+from ..array.array import CompressedArray, initial_values
+from ..array.buffer import Buffer
+from ..array.foreign import FILL_ATTRIBUTES, numbers_in
+from ..array.intake import Intake
 
 _xarray = require("xarray", "xarray")
 
-
-class _Slices:
-    """A variable that is read a part at a time, following the chunks of its file or of Dask."""
-
-    def __init__(self, variable: Any) -> None:
-        self._variable = variable
-        self.shape, self.dtype = variable.shape, variable.dtype
-        sides = dict(variable.encoding.get("preferred_chunks", {})) | variable.chunksizes
-        self.block_shape = tuple([int(np.max(sides.get(name, 1))) or 1 for name in variable.dims])
-
-    def __getitem__(self, region: Region) -> Any:
-        return self._variable[region].values
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self[(slice(None),) * len(self.shape)], dtype, copy=copy)
+_FEWEST_TOLERANCES_IN_RANGE = 16
+_FINER_OF_RANGE = 1e-3
+_PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", *FILL_ATTRIBUTES)
 
 
 def _holds_values(variable: Any) -> bool:
     return isinstance(variable.dtype, np.dtype) and not variable.dtype.hasobject
 
 
-def _compressed(variable: Any, tolerance: Any, storage: dict[str, Any]) -> Any:
+def _holds_floats(variable: Any) -> bool:
+    return _holds_values(variable) and variable.dtype.kind in "fc"
+
+
+def _compressed(variable: Any, tolerance: Any, is_shared: bool, storage: Any) -> CompressedArray:
+    """Return a variable's values; finer than a tolerance that `is_shared`, if it erases them."""
     if isinstance(sides := storage.get("block_shape"), Mapping):
         chosen = [sides.get(name, max(1, n)) for name, n in variable.sizes.items()]
         storage = storage | {"block_shape": chosen}
-    return CompressedArray(_Slices(variable), tolerance=tolerance, **storage)
+    intake = Intake(variable, initial_values(variable), storage | {"tolerance": tolerance})
+    array = CompressedArray._from_buffer(Buffer(intake.in_ram()))
+    if not (is_shared and tolerance and _holds_floats(variable)):
+        return array
+    low, high = intake.value_range()
+    if high - low >= _FEWEST_TOLERANCES_IN_RANGE * tolerance:
+        with np.errstate(all="ignore"):
+            if not np.nanstd(array) < tolerance:
+                return array
+    finer = min(_FINER_OF_RANGE * (high - low), tolerance / _FEWEST_TOLERANCES_IN_RANGE)
+    return CompressedArray(variable, tolerance=finer or None, **storage)
+
+
+def _drop_unsafe_packing(variable: Any) -> None:
+    """Have xarray write floats if rounded values would wrap in its integers, or hit their fill."""
+    encoding, array = variable.encoding, variable.data
+    packed = np.dtype(encoding.get("dtype", float))
+    if packed.kind not in "iu" or array.dtype.kind != "f" or not array.size:
+        return
+    if not array._buffer.codec.is_lossy(array.dtype):
+        return
+    ends = np.array([np.fmin.reduce(array, None), np.fmax.reduce(array, None)], float)
+    low, high = np.sort(
+        np.rint((ends - encoding.get("add_offset", 0)) / encoding.get("scale_factor", 1))
+    )
+    kind = {"true": "u", "false": "i"}.get(encoding.get("_Unsigned"), packed.kind)
+    limits = np.iinfo(f"{kind}{packed.itemsize}")
+    fills = np.array([n for name in FILL_ATTRIBUTES for n in numbers_in(encoding.get(name))])
+    fills = fills[fills == fills].astype(limits.dtype)
+    # xarray packs in the variable's own precision, so it may come out one further.
+    if low <= limits.min or high >= limits.max or ((low - 1 <= fills) & (fills <= high + 1)).any():
+        variable.encoding = {key: value for key, value in encoding.items() if key not in _PACKING}
+        variable.attrs = {
+            key: value
+            for key, value in variable.attrs.items()
+            if not (str(key).startswith("valid_") and np.asarray(value).dtype.kind in "iu")
+        }
 
 
 def _tolerances(dataset: Any, tolerance: Any) -> dict[Hashable, float | None]:
@@ -57,11 +88,16 @@ def _tolerances(dataset: Any, tolerance: Any) -> dict[Hashable, float | None]:
         (variable.attrs | variable.encoding).get("bounds")
         for variable in dataset.variables.values()
     }
-    return {
-        name: None if isinstance(tolerance, Mapping) else tolerance
+    fields = {
+        name: array
         for name, array in dataset.data_vars.items()
         if array.ndim and _holds_values(array) and name not in bounds
-    } | named
+    }
+    if isinstance(tolerance, Mapping):
+        return dict.fromkeys(fields) | named
+    # One number is for the floats. If there are none, it gets its warning.
+    floats = [name for name, array in fields.items() if _holds_floats(array)]
+    return dict.fromkeys(fields) | dict.fromkeys(floats or fields, tolerance)
 
 
 def _check_dimensions(sides: Any, known: Any) -> None:
@@ -92,7 +128,8 @@ class Accessor:
         ----------
         tolerance : float or mapping, optional
             One for all data variables, or one for each variable named, which may be a coordinate
-            that has no index. Data variables with none are lossless.
+            that has no index. Data variables with none are lossless. One that a number for many
+            would erase is stored finer, to a thousandth of its range.
         **storage
             As for `CompressedArray`. `block_shape` may map dimensions to sides; those that it
             leaves out are taken whole.
@@ -109,7 +146,10 @@ class Accessor:
         labelled = self._labelled
         _check_dimensions(storage.get("block_shape"), labelled.sizes)
         if isinstance(labelled, _xarray.Dataset):
-            return self._compress_dataset(labelled, _tolerances(labelled, tolerance), storage)
+            chosen = _tolerances(labelled, tolerance)
+            given = [each for each in chosen.values() if each is not None]
+            is_shared = not isinstance(tolerance, Mapping) and len(given) > 1
+            return self._compress_dataset(labelled, chosen, is_shared, storage)
         # The array's own name may be None, or that of a coordinate.
         key, named = object(), tolerance
         if isinstance(tolerance, Mapping):
@@ -119,16 +159,17 @@ class Accessor:
         dataset = labelled.to_dataset(name=key)
         own = named.get(key) if isinstance(named, Mapping) else named
         chosen = _tolerances(dataset, named) | {key: own}
-        return self._compress_dataset(dataset, chosen, storage)[key].rename(labelled.name)
+        return self._compress_dataset(dataset, chosen, False, storage)[key].rename(labelled.name)
 
     @staticmethod
     def _compress_dataset(
-        dataset: Any, tolerances: dict[Hashable, Any], storage: dict[str, Any]
+        dataset: Any, tolerances: dict[Hashable, Any], is_shared: bool, storage: dict[str, Any]
     ) -> Any:
         result = dataset.copy()
         for name, variable in result.variables.items():
             if name in tolerances:
-                variable.data = _compressed(variable, tolerances[name], storage)
+                variable.data = _compressed(variable, tolerances[name], is_shared, storage)
+                _drop_unsafe_packing(variable)
             else:
                 variable.load()
         return result

@@ -13,9 +13,9 @@ import zarr
 from matplotlib.figure import Figure
 
 import compressed_array as ca
+from compressed_array.interop.formats import open_array
 from compressed_array.tools.advisor import ranking, sampling, trials
 from compressed_array.tools.cli import main
-from compressed_array.tools.cli.inputs import open_array
 from compressed_array.tools.cli.turbulence import turbulence
 
 FIELD = turbulence((24, 40, 56))
@@ -32,7 +32,7 @@ def assert_predicts(advice, x, tolerance):
     for row in advice:
         a = ca.CompressedArray(x, **row.options)
         assert row.ratio == pytest.approx(a.compression_ratio, rel=0.15), row
-        assert np.abs(np.asarray(a) - x).max() <= tolerance
+        assert np.allclose(a, x, rtol=0, atol=tolerance, equal_nan=True)
 
 
 @pytest.mark.parametrize(

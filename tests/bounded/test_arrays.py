@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import compressed_array as ca
-from compressed_array.tools.cli.inputs import open_array
+from compressed_array.interop.formats import open_array
 from compressed_array.tools.cli.turbulence import turbulence
 
 FIELD = turbulence((40, 48))
@@ -112,7 +112,7 @@ def test_pointwise_relative_keeps_signs_and_zeros(build):
 
 def test_a_real_field_with_fill_values(build, codec):
     with open_array(Path(iris_sample_data.path, "ostia_monthly.nc"), "surface_temperature") as file:
-        x = file[:12]
+        x = np.nan_to_num(file[:12], nan=1e20)
     assert x.max() > 1e19
     a = build(x, codec=codec)
     assert_close(a, x)

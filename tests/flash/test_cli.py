@@ -9,28 +9,12 @@ import numpy as np
 import pytest
 
 import compressed_array as ca
+from compressed_array.interop.formats import open_array
 from compressed_array.tools.cli import main
-from compressed_array.tools.cli.inputs import open_array
 
 X = np.random.default_rng(0).standard_normal((30, 50, 60)).astype("f4")
 
-
-@pytest.fixture(autouse=True)
-def run(tmp_path, monkeypatch, capsys):
-    """Run a command that must succeed, or with `fails` give that one-line error."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, fails=None):
-        before = sorted(os.listdir())
-        status, (out, err) = main(line.split()), capsys.readouterr()
-        if fails is None:
-            assert (status, err) == (0, "")
-        else:
-            assert status == 1 and err.count("\n") == 1 and fails in err
-            assert sorted(os.listdir()) == before
-        return out
-
-    return run
+pytestmark = pytest.mark.usefixtures("run")
 
 
 @pytest.mark.parametrize(
@@ -88,7 +72,7 @@ def test_choosing_among_variables(run):
 
 
 @pytest.mark.parametrize("flavour", ["NETCDF4", "NETCDF3_CLASSIC"])
-def test_netcdf_keeps_fill_values_and_unpacks(flavour):
+def test_netcdf_is_masked_and_unpacked(flavour):
     with pytest.importorskip("netCDF4").Dataset("in", "w", format=flavour) as file:
         file.createDimension("x", 3)
         values = np.ma.array([0, 1.5, 280], mask=[1, 0, 0])
@@ -96,9 +80,9 @@ def test_netcdf_keeps_fill_values_and_unpacks(flavour):
         packed = file.createVariable("packed", "i2", "x", fill_value=-1)
         packed.scale_factor, packed.add_offset = 0.5, 100.0
         packed[:] = values
-    for name, missing in (("plain", 1e20), ("packed", np.nan)):
+    for name in "plain", "packed":
         with open_array("in", name) as array:
-            np.testing.assert_array_equal(array[:], [missing, 1.5, 280])
+            np.testing.assert_array_equal(array[:], [np.nan, 1.5, 280])
 
 
 def test_storage_options(run):

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 import compressed_array as ca
 import compressed_array.interop.xarray
@@ -201,3 +202,77 @@ def test_importing_the_package_imports_no_extra():
     extras = {"xarray", "matplotlib", "tqdm", "IPython", "dask", "pandas", "scipy", "numba"}
     code = f"import sys, compressed_array.array_api; assert not {extras} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def climate(shape=(6, 40, 50)):
+    values = np.random.default_rng(0).uniform(270, 290, shape)
+    values[:, :10, :10] = np.nan
+    return xr.Dataset({"t": (("time", "y", "x"), values)})
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("fill", [-999.9, 269.9])
+def test_missing_values_survive_our_codec_in_zarr(tmp_path, version, fill):
+    original = climate()
+    original.t[5, 39, 49] = np.nan
+    serializer = {"name": "compressed_array.quantize", "configuration": {"tolerance": 0.01}}
+    codec = {"serializer": serializer} if version == 3 else {"compressors": [ca.Quantize(0.01)]}
+    encoding = {"t": {"_FillValue": fill, "chunks": (6, 10, 20), **codec}}
+    original.to_zarr(tmp_path, zarr_format=version, encoding=encoding)
+    back = xr.open_zarr(tmp_path, chunks=None).t
+    np.testing.assert_allclose(back, original.t, rtol=0, atol=0.01)
+    assert not np.array_equal(back, original.t, equal_nan=True)
+
+
+@pytest.mark.parametrize("fill", [-999.9, 269.9])
+def test_undecoded_fill_values_decode_after_compression(tmp_path, fill):
+    climate().to_netcdf(tmp_path / "a.nc", encoding={"t": {"_FillValue": fill, "dtype": "f4"}})
+    with xr.open_dataset(tmp_path / "a.nc", mask_and_scale=False) as raw:
+        decoded = xr.decode_cf(raw.ca.compress(0.01))
+    np.testing.assert_allclose(decoded.t, climate().t, rtol=0, atol=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_tolerance_erases_no_variable():
+    original = climate()
+    rain = np.random.default_rng(1).gamma(0.5, 6e-5, original.t.shape)
+    original = original.assign(
+        rain=original.t.copy(data=rain), trace=original.t * 0 + 3e-5, land=original.t.isnull()
+    )
+    small = original.ca.compress(0.01)
+    assert small.t.data.tolerance == 0.01 and small.rain.data.compression_ratio > 4
+    assert abs(small.rain - rain).max() <= 1e-3 * rain.max()
+    xr.testing.assert_identical(small[["trace", "land"]], original[["trace", "land"]])
+    assert not original.ca.compress({"rain": 0.01}).rain.any()
+    with pytest.warns(UserWarning, match="doesn't apply to bool"):
+        original[["land"]].ca.compress(0.01)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("engine", ["netcdf4", "zarr"])
+@pytest.mark.parametrize("codes", [65532, 30000])
+def test_packed_variables_are_written_back_without_wrapping(tmp_path, engine, codes):
+    original, step = climate() + 0.04, 20 / codes
+    packing = {"dtype": "i2", "scale_factor": step, "add_offset": 280.04, "_FillValue": -32768}
+    original.to_netcdf(tmp_path / "a.nc", encoding={"t": packing})
+    with xr.open_dataset(tmp_path / "a.nc") as opened:
+        small = opened.ca.compress(0.05)
+        (small.to_zarr if engine == "zarr" else small.to_netcdf)(tmp_path / "b")
+        with xr.open_dataset(tmp_path / "b", engine=engine) as back:
+            np.testing.assert_allclose(back.t, opened.t, rtol=0, atol=0.05 + step / 2)
+            assert (back.t.encoding["dtype"] == "i2") == (codes == 30000)
+        assert opened.t.encoding["dtype"] == "i2"
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("chunks", [(30, 91, 180), (60, 91, 180), (60, 20, 20)])
+def test_each_chunk_of_a_file_is_decoded_once(tmp_path, chunks):
+    original = climate((60, 91, 180))
+    original.to_zarr(tmp_path, encoding={"t": {"chunks": chunks, "compressors": None}})
+    store = zarr.storage.LocalStore
+    with mock.patch.object(store, "get", autospec=True, side_effect=store.get) as get:
+        small = xr.open_zarr(tmp_path, chunks=None).ca.compress(0.01)
+    keys = [call.args[1] for call in get.call_args_list if call.args[1].startswith("t/c/")]
+    assert 0 < len(keys) == len(set(keys))
+    np.testing.assert_allclose(small.t, original.t, rtol=0, atol=0.01)

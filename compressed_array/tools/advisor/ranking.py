@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..._options import current_options, positive_number
+from ...array.foreign import Reader, is_reader, unwrapped
+from ...array.inputs import is_dask_array
+from ...array.storage_options import warn_if_exact
 from ...outofcore.sizes import format_size, parse_size
 from .advice import Advice, Recommendation
 from .candidates import Access, Layout, Shape, access_window, candidate_codecs, candidate_layouts
@@ -67,12 +70,15 @@ def advise(
         raise TypeError(
             "advise takes an array: open the file, or run `compressed-array advise FILE`"
         )
-    if not (hasattr(x, "shape") and hasattr(x, "dtype")):
+    if is_reader(x := unwrapped(x)) and not is_dask_array(x):
+        x = Reader(x)
+    elif not (hasattr(x, "shape") and hasattr(x, "dtype")):
         x = np.asarray(x)
     shape, dtype = tuple(map(int, x.shape)), np.dtype(x.dtype)
     _check(shape, dtype, access)
     if tolerance is not None:
         tolerance = positive_number(tolerance, "tolerance")
+        warn_if_exact(dtype)
     if memory is not None:
         memory = int(positive_number(parse_size(memory, "memory"), "memory"))
     codecs = candidate_codecs(dtype, tolerance)

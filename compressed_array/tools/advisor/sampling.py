@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...array.foreign import Reader
 from ...codecs.base import Array
 from .candidates import Shape
 
@@ -73,14 +74,18 @@ def _read_gradually(source: Any, start: list[int], extent: Shape, deadline: floa
 
 def _chunk_shape(source: Any) -> Shape:
     """Return the unit that the source reads in: that of h5py, zarr, Dask or ours, else a row."""
-    chunks = getattr(source, "chunks", None) or getattr(source, "block_shape", None)
+    if isinstance(source, Reader):
+        chunks: Any = source.chunks
+    else:
+        chunks = getattr(source, "chunks", None) or getattr(source, "block_shape", None)
     if isinstance(chunks, tuple | list) and len(chunks) == len(source.shape):
         return tuple(int(np.max(side)) for side in chunks)
     return (*(1 for _ in source.shape[1:]), int(source.shape[-1]))
 
 
 def _read(source: Any, start: list[int], extent: Shape) -> Array:
-    part = source[tuple(slice(at, at + n) for at, n in zip(start, extent, strict=True))]
+    region = tuple(slice(at, at + n) for at, n in zip(start, extent, strict=True))
+    part = source.take(region) if isinstance(source, Reader) else source[region]
     if np.ma.is_masked(part):
         raise TypeError("masked values can't be stored: choose what stands for them with .filled()")
     # A copy, so that a memory map's page faults are not timed as the codec's work.

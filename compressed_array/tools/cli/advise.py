@@ -5,16 +5,18 @@ import typing
 from typing import Any
 
 from ..._extras import require
+from ...interop.formats import open_array
 from ..advisor import advise
 from ..advisor.candidates import Access
-from .inputs import add_input_arguments, open_array
+from .inputs import INPUT_HELP, add_input_arguments
 
 
 def add_commands(commands: Any) -> None:
     summary = "rank codecs, block shapes and layouts for an array, by sampling it"
     parser = commands.add_parser("advise", help=summary, description=summary)
-    parser.add_argument("file", help="a compressed-array, .npy, Zarr, HDF5, netCDF or raw file")
+    parser.add_argument("file", help=INPUT_HELP)
     add_input_arguments(parser)
+    parser.add_argument("--order", type=str.upper, choices=("C", "F"), help="of raw binary input")
     parser.add_argument("--tolerance", type=float, help="the largest error; by default, none")
     parser.add_argument(
         "--access",
@@ -31,7 +33,10 @@ def add_commands(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     # A bare Figure needs no display.
     figure = arguments.plot and require("matplotlib.figure", "plot").Figure(layout="constrained")
-    with open_array(arguments.file, arguments.variable, arguments.shape, arguments.dtype) as array:
+    described = arguments.file, arguments.variable, arguments.shape, arguments.dtype
+    with open_array(*described, order=arguments.order or "C") as array:
+        if arguments.order and not getattr(array, "is_raw", False):
+            raise ValueError(f"{arguments.file} says what its order is; --order is for raw binary")
         advice = advise(
             array, tolerance=arguments.tolerance, access=arguments.access, memory=arguments.memory
         )

@@ -1,42 +1,64 @@
 """The `convert` command."""
 
 import argparse
+import sys
 from typing import Any
 
+import numpy as np
+
 from ..._options import options
-from ...array.array import initial_values
 from ...array.flash import MappedFlashArray
-from .destination import add_output_arguments, export, output_format, storage_options
-from .flat import FlatFile
-from .inputs import add_input_arguments, format_of, open_array
+from ...interop.formats import format_for, open_array
+from ...interop.formats.flat import FlatFile
+from .destination import (
+    NAMING_FORMATS,
+    add_output_arguments,
+    any_name,
+    output_format,
+    storage_options,
+    write_other,
+)
+from .inputs import INPUT_HELP, add_input_arguments
 
 
 def add_commands(commands: Any) -> None:
     convert = commands.add_parser("convert", help="copy an array to another format or codec")
-    convert.add_argument("input", help="a compressed-array, .npy, Zarr, HDF5, netCDF or raw file")
+    convert.add_argument("input", help=INPUT_HELP)
     add_input_arguments(convert)
     add_output_arguments(convert)
     convert.set_defaults(run=_convert)
 
 
 def _convert(arguments: argparse.Namespace) -> None:
-    source = format_of(arguments.input)
-    kind = output_format(arguments, raw_input=source == "raw")
-    described = arguments.variable, arguments.shape, arguments.dtype
-    if kind in ("hdf5", "netcdf") and source in ("ca", "npy", "raw"):
-        described = None, *described[1:]  # --variable then names the output
+    names_output = (arguments.to or format_for(arguments.output)) in NAMING_FORMATS
+    described = arguments.input, arguments.variable, arguments.shape, arguments.dtype
     with (
         options(memory=arguments.memory, threads=arguments.threads),
-        open_array(arguments.input, *described, order=arguments.order or "C") as array,
+        open_array(*described, order=arguments.order or "C", names_output=names_output) as array,
     ):
+        is_raw = isinstance(array, FlatFile) and array.is_raw
+        if is_raw:
+            _check_byte_order(arguments.dtype, arguments.byte_order)
+        kind = output_format(arguments, is_raw)
         if isinstance(array, FlatFile):
             array = array.in_runs()
-        if kind == "ca":
+        if kind != "ca":
+            write_other(array, kind, arguments)
+            return
+        storage = storage_options(arguments, array.dtype)
+        with any_name():
             MappedFlashArray.from_array(
-                arguments.output,
-                array,
-                overwrite=arguments.overwrite,
-                **storage_options(arguments),
+                arguments.output, array, overwrite=arguments.overwrite, **storage
             ).close()
-        else:
-            export(initial_values(array), kind, arguments)
+
+
+def _check_byte_order(text: str, byte_order: str | None) -> None:
+    """Refuse a `--byte-order` that may well have been meant for the raw input."""
+    dtype = np.dtype(text)
+    if byte_order in (None, sys.byteorder) or set(text) & set("<>=") or dtype.byteorder == "|":
+        return
+    raise ValueError(
+        f"--byte-order is the output's; give the input's in --dtype, as "
+        f"'{dtype.newbyteorder('>').str}' for big-endian or '{dtype.newbyteorder('<').str}' for "
+        "little-endian"
+    )

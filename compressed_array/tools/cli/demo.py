@@ -13,12 +13,11 @@ import numpy as np
 from ..._extras import require
 from ..._options import current_options
 from ...array.array import CompressedArray
-from ...array.inputs import finite_range
 from ...codecs.base import Array
+from ...codecs.fills import survey
+from ...interop.formats import open_array
 from ...outofcore.sizes import format_size
 from ...plan.execute import check_fits
-from ...plan.sources import Dense
-from .inputs import open_array
 from .turbulence import turbulence
 
 _RELATIVE_TOLERANCE = 1e-3
@@ -28,12 +27,14 @@ _LARGEST_MATRIX = 2048
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("demo", help="compress a field and compute on it, beside NumPy")
     parser.add_argument("file", nargs="?", metavar="FILE.npy", help="by default, two sample fields")
-    parser.add_argument("--variable", help="which array of a Zarr, HDF5 or netCDF file")
+    parser.add_argument("--variable", help="which array of a file that has several")
     parser.add_argument("--tolerance", type=float, help="by default 1e-3 of the field's range")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.file is None and arguments.variable is not None:
+        raise ValueError("--variable picks an array of a file, and no file is given")
     fields = (
         _samples() if arguments.file is None else _from_file(arguments.file, arguments.variable)
     )
@@ -84,8 +85,7 @@ def _magnitude(result: Any) -> float:
 
 def _compare(title: str, field: Array, tolerance: float | None) -> None:
     if tolerance is None and field.dtype.kind in "fc":
-        # Fill values, such as 1e20, are no part of the range.
-        low, high = finite_range(Dense(field[np.abs(field) < np.float64(1e19)]))
+        low, high = survey(field).range or (0, 0)
         tolerance = _RELATIVE_TOLERANCE * (high - low) or None
     array, seconds = _timed(lambda: CompressedArray(field, tolerance=tolerance))
     print(f"{title}: shape {field.shape}, {field.dtype}, threads: {current_options().threads}")

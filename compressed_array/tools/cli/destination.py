@@ -1,21 +1,21 @@
 """The options that say where and how a command stores its result."""
 
 import argparse
-import os
-import threading
+import contextlib
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from ...array.rechunking import covering_tiles
-from ...array.storage_options import StorageOptions
+import numpy as np
+
+from ...array.storage_options import StorageOptions, warn_if_exact
 from ...codecs import SZ, ZFP, Lossless, Quantize, Raw
-from ...engine.grid import automatic_block_shape
-from ...engine.regions import Region
-from ...engine.source import Source
-from ...plan.sources import fetch
-from ...plan.tiles import map_tiles
-from .flat import FlatFile
+from ...interop.formats import FORMATS, export, format_for
+from ...interop.formats.writing import check_replaceable
 from .inputs import parse_shape
-from .outputs import FORMATS, create_array, format_for
+
+NAMING_FORMATS = ("hdf5", "netcdf")
+"""The output formats whose array has a name."""
 
 _STORAGE_FLAGS = ("tolerance", "codec", "block_shape", "transposed")
 
@@ -51,14 +51,30 @@ def output_format(arguments: argparse.Namespace, raw_input: bool = False) -> str
     for name, useful in applies.items():
         if not useful and getattr(arguments, name) is not None:
             raise ValueError(f"--{name.replace('_', '-')} doesn't apply to output in {kind} format")
+    if arguments.overwrite:
+        check_replaceable(arguments.output, _name(arguments) if kind in NAMING_FORMATS else None)
     return str(kind)
 
 
-def storage_options(arguments: argparse.Namespace) -> StorageOptions:
-    """Return the storage options given."""
+def _name(arguments: argparse.Namespace) -> str:
+    return str(arguments.variable or "data")
+
+
+@contextlib.contextmanager
+def any_name() -> Iterator[None]:
+    """Let a file of ours have the name that `output_format` has let pass."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* gets compressed-array's own format")
+        yield
+
+
+def storage_options(arguments: argparse.Namespace, dtype: np.dtype[Any]) -> StorageOptions:
+    """Return the storage options given for values of `dtype`."""
     storage: StorageOptions = {}
     if arguments.codec or arguments.tolerance is not None:
         storage["codec"] = _codec(arguments.codec or "quantize", arguments.tolerance)
+    if arguments.tolerance is not None:
+        warn_if_exact(dtype, "--tolerance")
     if arguments.block_shape:
         storage["block_shape"] = arguments.block_shape
     if arguments.transposed:
@@ -76,27 +92,14 @@ def _codec(name: str, tolerance: float | None) -> Any:
     return {"quantize": Quantize, "zfp": ZFP, "sz": SZ}[name](tolerance=tolerance)
 
 
-def export(values: Source, kind: str, arguments: argparse.Namespace) -> None:
-    """Write `values` to the output, in a format other than ours."""
-    dtype = values.dtype.newbyteorder(arguments.byte_order or "|")
-    chunks = automatic_block_shape(values.shape, dtype.itemsize)
-    turn = threading.Lock()
-    with create_array(
-        os.path.expanduser(arguments.output),
+def write_other(array: Any, kind: str, arguments: argparse.Namespace) -> None:
+    """Write `array` to the output, in a format other than ours."""
+    export(
+        array,
+        arguments.output,
         kind,
-        values.shape,
-        dtype,
-        chunks=chunks,
-        variable=arguments.variable or "data",
+        variable=_name(arguments),
         order=arguments.order or "C",
+        byte_order=arguments.byte_order,
         overwrite=arguments.overwrite,
-    ) as target:
-
-        def copy(region: Region) -> None:
-            tile = fetch(values, region)
-            with turn:
-                target[region] = tile
-
-        if isinstance(target, FlatFile):
-            chunks = target.in_runs().chunks or ()
-        map_tiles(copy, covering_tiles(values, chunks, values.width), values)
+    )

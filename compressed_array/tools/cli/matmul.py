@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..._options import options
-from ...array.array import initial_values
 from ...array.flash import MappedFlashArray
 from ...functions.products.matmul import matmul
+from ...interop.formats import open_array
 from ...outofcore.file.placement import check_target
-from .destination import add_output_arguments, export, output_format, storage_options
-from .inputs import open_array
+from .destination import add_output_arguments, any_name, output_format, storage_options, write_other
 
 
 def add_commands(commands: Any) -> None:
@@ -26,7 +25,7 @@ def add_commands(commands: Any) -> None:
         nargs=2,
         default=("", ""),
         metavar=("A", "B"),
-        help="which arrays of Zarr, HDF5 or netCDF files; '' for a file that needs no choice",
+        help="which arrays of the two files; '' for a file that needs no choice",
     )
     add_output_arguments(parser)
     parser.set_defaults(run=_matmul, variable=None)
@@ -44,8 +43,11 @@ def _matmul(arguments: argparse.Namespace) -> None:
         shape = a.shape[0], b.shape[1]
         dtype = np.matmul(np.empty(0, a.dtype), np.empty(0, b.dtype)).dtype
         if kind == "ca":
-            creation = arguments.overwrite, None, storage_options(arguments)
-            with MappedFlashArray._creating(arguments.output, shape, dtype, *creation) as product:
+            creation = arguments.overwrite, None, storage_options(arguments, dtype)
+            with (
+                any_name(),
+                MappedFlashArray._creating(arguments.output, shape, dtype, *creation) as product,
+            ):
                 matmul(a, b, out=product)
             product.close()
             return
@@ -57,4 +59,4 @@ def _matmul(arguments: argparse.Namespace) -> None:
             MappedFlashArray.create(os.path.join(folder, "product"), shape, dtype) as product,
         ):
             matmul(a, b, out=product)
-            export(initial_values(product), kind, arguments)
+            write_other(product, kind, arguments)

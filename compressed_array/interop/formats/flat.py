@@ -25,6 +25,8 @@ class FlatFile:
     offset: int
     order: Literal["C", "F"]
     chunks: tuple[int, ...] | None = None
+    is_raw: bool = False
+    """Whether only the user's word describes it."""
 
     def in_runs(self) -> "FlatFile":
         """Return the same file, with `chunks` that are long enough runs of it to be cheap."""
