@@ -1,7 +1,7 @@
 """Finding the fill values of a source as it is read, so that a lossy codec keeps them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,12 +10,12 @@ from ..codecs import Codec
 from ..codecs.base import Array
 from ..codecs.fills import Survey, survey
 from ..engine.flash_store import FlashStore
-from ..engine.regions import Region, part_of, shape_of
+from ..engine.regions import Region, part_of, shape_of, whole
 from ..engine.source import Source
 from ..engine.storage import Storage
 from ..plan.execute import copy_into, guarded, read_all
 from ..plan.sources import Dense
-from ..plan.tiles import Tiles, tile_bytes, tiles_of
+from ..plan.tiles import tile_bytes, tiles_of
 from ..plan.view import sliced
 from .rechunking import covering_tiles
 from .schema import Schema
@@ -53,28 +53,34 @@ def fill_keeping(storage: Storage, values: Source) -> Survey:
     return found
 
 
-def _slabs(followed: Source, values: Source) -> Tiles:
+def _slabs(followed: Source, values: Source) -> Sequence[Region]:
     """Return parts large enough to judge, and to keep every thread busy."""
     options = current_options()
-    if type(values) is Dense:  # perhaps a memory map, whose pages must last until they are encoded
-        return tiles_of(followed, nbytes=min(options.memory // 4, _MOST_MAPPED_BYTES))
     least = 2 * options.threads * tile_bytes()
+    if type(values) is Dense:  # perhaps a memory map, whose pages must last until they are encoded
+        least = min(options.memory // 4, _MOST_MAPPED_BYTES)
+    if 0 < values.nbytes <= least:
+        return [whole(values.shape)]
+    if type(values) is Dense:
+        return tiles_of(followed, nbytes=least)
     return covering_tiles(followed, values.block_shape, values.width, least)
 
 
 def _surveyed(
-    source: Source, slabs: Tiles, found: Survey
+    source: Source, slabs: Sequence[Region], found: Survey
 ) -> Iterator[tuple[Region, Array, Survey]]:
     """Yield each slab with all that is known so far. Constant ones wait for the others' range."""
     waiting = []
-    memory = np.empty(0 if type(source) is Dense else slabs.size, source.dtype)
+    memory = np.empty(0, source.dtype)
     for position, region in enumerate(slabs):
         if type(source) is Dense:
             slab = part_of(source.array, region)
         else:
             if source.on_flash and position + 1 < len(slabs):
                 source.prefetch(slabs[position + 1])
-            slab = memory[: math.prod(shape := shape_of(region))].reshape(shape)
+            if (size := math.prod(shape := shape_of(region))) > memory.size:
+                memory = np.empty(size, source.dtype)
+            slab = memory[:size].reshape(shape)
             read_all(sliced(source, region), slab)
         if len(slabs) > 1 and _is_constant(slab):
             waiting.append((region, slab.flat[:1].reshape(())))

@@ -58,9 +58,37 @@ def survey(values: Array, known_range: Range | None = None, known: Iterable[floa
     values = np.asarray(values)
     if values.dtype.kind not in "fc" or not values.size:
         return Survey((), known_range)
+    declared = set(known)
+    if declared:
+        with np.errstate(over="ignore"):
+            declared = set(
+                np.array(list(declared)).astype(values.real.dtype).astype(float).tolist()
+            )
+    if values.size == 1 and values.dtype.kind == "f":
+        return _survey_constant(float(values.flat[0]), known_range, declared)
     with np.errstate(all="ignore"):
-        declared = set(map(float, np.array(list(known)).astype(values.real.dtype)))
         return _Values(values).survey(known_range, declared)
+
+
+def _survey_constant(value: float, known_range: Range | None, declared: set[float]) -> Survey:
+    if not math.isfinite(value):
+        return Survey((), known_range)
+    if is_conventional(value):
+        is_fill = known_range is None or _lies_beyond(value, known_range, _CLEAR)
+    else:
+        is_fill = known_range is not None and _is_far(value, known_range) and _looks_typed(value)
+    if is_fill or value in declared:
+        return Survey((value,), known_range)
+    return Survey((), _joined((value, value), known_range))
+
+
+def _lies_beyond(value: float, others: Range, spans: float) -> bool:
+    low, high = others
+    return max(low - value, value - high) > spans * (high - low)
+
+
+def _is_far(value: float, others: Range) -> bool:
+    return others[0] < others[1] and _lies_beyond(value, others, _FAR)
 
 
 def fills_in_chunk(values: Array, round: Callable[[Array], None]) -> list[float]:
@@ -136,23 +164,26 @@ class _Values:
         low, high = float(self._lows.min()), float(self._highs.max())
         if low > high:
             return Survey((), known_range)
-        named = [end in declared or is_conventional(end) for end in (low, high)]
-        sample = self._sample() if low < high else np.empty(0)
-        if not any(named) and _leaves_no_room(sample, high - low):
+        if low == high:
+            return _survey_constant(low, known_range, declared)
+        sample = self._sample()
+        cores = _possible_cores(sample) + ([known_range] if known_range else [])
+
+        def is_suspect(value: float) -> bool:
+            if value in declared or is_conventional(value):
+                return True
+            if sample.size and sample[sample.size // 32] == value == sample[-1 - sample.size // 32]:
+                return bool(value) and _looks_typed(value)  # the sample has too few others to tell
+            return any(_is_far(value, core) for core in cores)
+
+        if not (is_suspect(low) or is_suspect(high)):
             return Survey((), _joined((low, high), known_range))
-        # Whatever the sample shows to lie among the others needn't be looked for.
-        distinct = np.unique(sample)
-        inner = distinct[MOST_KEPT:-MOST_KEPT]
-        reach = _FAR * float(inner[-1] - inner[0]) if inner.size else 0.0
-        ends = []
-        for sign in (-1, 1):
-            found = []
+        ends: list[list[float]] = [[], []]
+        for found, sign in zip(ends, (-1, 1), strict=True):
             for value in itertools.islice(self._from_end(sign), MOST_KEPT + 1):
                 found.append(value)
-                near = inner.size and np.abs(inner - value).min() < reach
-                if near and value not in declared and not is_conventional(value):
+                if not is_suspect(value):
                     break
-            ends.append(found)
         return self._peel(ends[0], ends[1], sample, known_range, declared)
 
     def _peel(
@@ -176,7 +207,7 @@ class _Values:
             else:
                 continue
             span = _joined(rest, known_range)
-            others = sample[~np.isin(sample, fills)] if fills else sample
+            others = sample[(rest[0] <= sample) & (sample <= rest[1])] if rest else sample[:0]
             if all(
                 fill in declared or self._is_fill(fill, span, others, known_range is not None)
                 for fill in fills
@@ -187,14 +218,14 @@ class _Values:
     def _is_fill(self, value: float, rest: Range | None, others: Array, is_known: bool) -> bool:
         if rest is None:
             return is_conventional(value)
-        gap, span = max(rest[0] - value, value - rest[1]), rest[1] - rest[0]
         if is_conventional(value):
-            return gap > span * max(_CLEAR, 0 if is_known else min(1, _FAR / self._whole.size))
-        if not 0 < _FAR * span < gap:
+            spacing = 0 if is_known else min(1, _FAR / self._whole.size)
+            return _lies_beyond(value, rest, max(_CLEAR, spacing))
+        if not _is_far(value, rest):
             return False
         if others.size >= _ENOUGH_TO_JUDGE:
             deviation = np.abs(others - np.median(others)).mean()
-            if span < _WIDEST_WITHOUT_TAIL * deviation:
+            if rest[1] - rest[0] < _WIDEST_WITHOUT_TAIL * deviation:
                 return True
         if is_known and not others.size:
             return _looks_typed(value)
@@ -211,6 +242,7 @@ class _Values:
         edges = sign * (self._highs if sign > 0 else self._lows)
         while (edge := edges.max()) > -np.inf:
             yield (value := float(sign * edge))
+            edges[(edges == edge) & (self._lows == self._highs)] = -np.inf
             holding = np.flatnonzero(edges == edge)
             pieces = [self._pieces[number] for number in holding]
             edges[holding] = self._each(lambda piece: _next(piece, value, sign), pieces)
@@ -255,12 +287,11 @@ def _next(piece: Array, value: float, sign: int) -> float:
         return float(np.fmax.reduce(signed, None, initial=-np.inf))
 
 
-def _leaves_no_room(sample: Array, span: float) -> bool:
-    """Return whether a sorted sample's inner values are too spread for anything to be far."""
-    distinct = sample[1:][sample[1:] > sample[:-1]]
-    if distinct.size <= 2 * MOST_KEPT:
-        return False
-    return bool((_FAR + 1) * (distinct[-MOST_KEPT - 1] - distinct[MOST_KEPT]) > span)
+def _possible_cores(sample: Array) -> list[Range]:
+    """Return the ranges that a sorted sample would have without the fills at its ends."""
+    distinct = np.concatenate([sample[:1], sample[1:][sample[1:] > sample[:-1]]])
+    lows, highs = distinct[: MOST_KEPT + 1].tolist(), distinct[: -MOST_KEPT - 2 : -1].tolist()
+    return [(low, high) for k, low in enumerate(lows) for high in highs[: MOST_KEPT + 1 - k]]
 
 
 def _joined(first: Range | None, second: Range | None) -> Range | None:

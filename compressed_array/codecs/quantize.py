@@ -1,5 +1,6 @@
 """Round to a power of two, difference, bit-pack."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -114,16 +115,13 @@ class Quantize(Codec):
         places = [(part, fill, part == fill) for part in parts for fill in moved]
         self._round_all(values)
         for part, fill, place in places:
-            np.copyto(part, fill, where=place)
+            np.putmask(part, place, fill)
 
     def _moved_fills(self, dtype: np.dtype[Any]) -> list[Any]:
         """Return the kept values, as real scalars of this dtype, that rounding would change."""
         if not self.kept or dtype.kind not in "fc":
             return []
-        with np.errstate(over="ignore"):
-            fills = np.array(self.kept).astype(np.finfo(dtype).dtype)
-        self._round_all(rounded := fills.copy())
-        return list(fills[fills != rounded])
+        return _moved_by(self, self.kept, dtype)
 
     def _round_all(self, values: Array) -> None:
         if values.dtype.kind not in "fc" or round_natively(values, self._rounding):
@@ -203,6 +201,14 @@ class Quantize(Codec):
     def decode(self, buf: Any, out: Any = None) -> Any:
         """Return the array that `encode` was given, rounded; fill `out` if there is one."""
         return decode_frame(self, buf, out)
+
+
+@functools.lru_cache(256)
+def _moved_by(codec: Quantize, kept: tuple[float, ...], dtype: np.dtype[Any]) -> list[Any]:
+    with np.errstate(over="ignore"):
+        fills = np.array(kept).astype(np.finfo(dtype).dtype)
+    codec._round_all(rounded := fills.copy())
+    return list(fills[fills != rounded])
 
 
 def _nearest(values: Array, rounding: Rounding) -> Array:

@@ -81,6 +81,12 @@ def test_a_lone_fill_is_found_in_a_large_strided_array():
     assert fills_in(np.broadcast_to(x[431], (10**4, 700))) == (-777.7,)
 
 
+def test_a_fill_is_found_where_it_is_nearly_all():
+    x = np.full(10**5, -123.4)
+    x[1001:1011] = temperatures(10)
+    assert survey(x) == ((-123.4,), (x[1001:1011].min(), x.max()))
+
+
 def test_ordinary_data_have_no_fills():
     for seed in range(20):
         rng = np.random.default_rng(seed)
