@@ -45,6 +45,14 @@ def test_every_public_name_has_an_example_and_is_in_the_manual(name):
     assert re.search(rf"`ca\.{name}\b", (ROOT / "docs" / "api.md").read_text())
 
 
+def test_the_readme_runs_twice(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [code] = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
+    for _ in range(2):
+        exec(code.replace("2000", "100"), {})
+    assert ca.load("field.ca").tolerance == 1e-3
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_manual(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
