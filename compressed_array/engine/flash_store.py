@@ -101,8 +101,8 @@ class FlashStore:
     def check_usable(self, writing: bool) -> None:
         self.file.check_usable(writing)
 
-    def commit(self) -> None:
-        self.file.commit()
+    def commit(self, revocable: bool = False) -> None:
+        self.file.commit(revocable)
         self._refused.clear()
 
     def rollback(self) -> None:

@@ -1,7 +1,8 @@
 """How one axis is cut into stages for a pass. A block is one stage of each axis.
 
 Every array is seen as (z, y, x), with x contiguous and z streamed; 2-D arrays lack y, and 1-D
-arrays z too. On a periodic axis that is cut, coordinates run on past both ends.
+arrays z too. On a periodic axis that is cut, coordinates run on past both ends. A step here is one
+phase of a `System`, of which the user's step may have several.
 """
 
 import dataclasses
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 T = TypeVar("T")
 
-LINE_BYTES = 64
+LINE_BYTES, MOST_LANES = 64, 16
 FAR = 2**40
 AXES_OF_RANK = {1: (2,), 2: (0, 2), 3: (0, 1, 2)}
 
@@ -28,6 +29,10 @@ def in_three_axes(values: Sequence[T], missing: T) -> tuple[T, ...]:
 
 def round_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
+
+
+def overlap(a: range, b: range) -> range:
+    return range(max(a.start, b.start), min(a.stop, b.stop))
 
 
 class Wedge(NamedTuple):

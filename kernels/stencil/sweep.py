@@ -32,22 +32,21 @@ def rounds(
     window: Window, stages: Sequence[Stage], inner: Sequence[int], threads: int
 ) -> Iterator[list[Task]]:
     """Yield the rounds that take the block of `stages` through its pass."""
-    axes, (box, *planes, rows, frame), origin = window.axes, window.addresses(), window.origin
+    axes, system, context = window.axes, window.system, window.context()
     tiling = np.array(
         [
-            (min(size, 2**40), round_up(axis.radius, unit), unit, axis.length, axis.radius)
-            for axis, size, unit in zip(axes, inner, (1, 1, window.lanes), strict=True)
+            (min(size, 2**40), round_up(axis.radius, unit), unit, axis.length)
+            for axis, size, unit in zip(axes, inner, (1, 1, system.lanes), strict=True)
         ]
     )
-    itemsizes = [dtype.itemsize for dtype in window.dtypes]
-    done, total = 0, axes[0].steps
+    done, total, cost = 0, axes[0].steps, -(-system.cost // len(system.phases))
     while done < total:
         wedges = [
-            [wedge.moved(done + 1, start) for wedge in stage.wedges]
-            for stage, start in zip(stages, origin, strict=True)
+            [wedge.moved(done + 1, cells.start) for wedge in stage.wedges]
+            for stage, cells in zip(stages, window.held, strict=True)
         ]
-        steps, pieces = _cut(axes, wedges, inner, total - done, window.cost, threads)
-        addresses = np.array([box, planes[done % 2], planes[1 - done % 2], rows, frame, *itemsizes])
+        steps, pieces = _cut(axes, wedges, inner, total - done, cost, threads)
+        told = np.array([done, *context])
         by_round: list[list[Task]] = [[], [], [], []]
         for parts in itertools.product(*pieces):
             limits = [
@@ -55,7 +54,7 @@ def rounds(
                 for axis, pair, part in zip(axes, wedges, parts, strict=True)
             ]
             table = np.array(limits)
-            task = functools.partial(advance_piece, addresses, table, tiling, steps)
+            task = functools.partial(advance_piece, told, table, tiling, steps)
             position = max(part.position for part in parts)
             by_round[sum(part.fills_gap for part in parts)].append(Task(task, position))
         yield from filter(None, by_round)
@@ -112,7 +111,7 @@ def _cut(
         if count and axis.radius:
             steps = _even_share(remaining, min(steps, side // count // (2 * axis.radius) + 1))
     return steps, [
-        _pieces(axis, _span(pair, steps), count, steps)
+        _pieces(axis, pair, count, steps)
         for axis, pair, count in zip(axes, wedges, counts, strict=True)
     ]
 
@@ -121,16 +120,22 @@ def _even_share(total: int, most: int) -> int:
     return -(-total // -(-total // most))
 
 
-def _pieces(axis: Axis, span: range, count: int, steps: int) -> list[_Piece]:
+def _pieces(axis: Axis, wedges: Sequence[Wedge], count: int, steps: int) -> list[_Piece]:
+    r, span = axis.radius, _span(wedges, steps)
     if not count or not span:
         return [_Piece(Wedge())]
-    r, cuts = axis.radius, [span.start + len(span) * k // count for k in range(count + 1)]
+    # An end that shrinks by itself leaves no half gap, so a band of the same area stands in.
+    band = min(r * (steps - 1), len(span) // count - 2 * r * (steps - 1)) // 2 if count > 1 else 0
+    low = span.start + max(band, 0) * any(w.low == span.start and w.low_slope > 0 for w in wedges)
+    high = span.stop - max(band, 0) * any(w.high == span.stop and w.high_slope < 0 for w in wedges)
+    cuts = [low + (high - low) * k // count for k in range(count + 1)]
     pieces = [
-        _Piece(Wedge(low, r, high, -r), False, (k + 0.5) / count)
-        for k, (low, high) in enumerate(itertools.pairwise(cuts))
+        _Piece(Wedge(start, r, stop, -r), False, (k + 0.5) / count)
+        for k, (start, stop) in enumerate(itertools.pairwise(cuts))
     ]
     if steps > 1 and r:
+        pieces += [_Piece(Wedge(cuts[k], -r, cuts[k], r), True, k / count) for k in range(1, count)]
         # The half gaps at the ends come last, to even out the threads' shares.
-        gaps = [*range(1, count), 0] + [count] * (not axis.cyclic)
-        pieces += [_Piece(Wedge(cuts[k], -r, cuts[k], r), True, k / count) for k in gaps]
+        pieces.append(_Piece(Wedge(span.start, -r, low, r), True, 0))
+        pieces += [_Piece(Wedge(high, -r, span.stop, r), True, 1)] * (not axis.cyclic)
     return pieces

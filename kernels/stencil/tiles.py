@@ -1,96 +1,117 @@
 """The native loop that takes a piece of a block through several steps, a cache tile at a time."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-from .schedule import LINE_BYTES
+from .frames import (
+    BOX,
+    GHOSTS,
+    HEADER,
+    ITEM_BYTES,
+    RADIUS_Y,
+    RADIUS_Z,
+    ROLE,
+    ROLES,
+    ROW_BYTES,
+    SLOT,
+)
+from .native import Table, at, call, compiled
+from .points import ACTION, ADD_INTEGER, ORDER, POINT, POINT_ROLE, READ, SAMPLE, X, Y
 
-Table = NDArray[np.int64]
-_INDEX = ir.IntType(64)
 _MOST_HINTS, _MOST_PARTS = 1024, 4
 
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, address: Any, arguments: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [_INDEX] * len(arguments))
-        unpacked = [builder.extract_value(values[1], k) for k in range(len(arguments))]
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), unpacked)
-
-    return numba.void(address, arguments), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _entry(_: Any, table: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        start = builder.inttoptr(values[0], _INDEX.as_pointer())
-        return builder.load(builder.gep(start, [values[1]]))
-
-    return numba.int64(table, index), generate
+DONE, PLANES, ROWS, FRAMES, FRAME_BYTES, TURNS, PHASES, VECTOR_BYTES = range(8)
+POINTS, POINT_COUNT, SAMPLES, SAMPLE_COUNT, HEIGHT, WIDTH = range(8, 14)
+"""What `advance_piece` is told: the steps done in this pass, and the tables with their sizes."""
 
 
 @numba.njit  # type: ignore[untyped-decorator]
-def _list_hints(
-    hints: Table, now: Table, then: Table, planes: int, rows: int, tiling: Table, itemsizes: Table
-) -> None:
+def _list_hints(hints: Table, now: Table, then: Table, context: Table, address: int) -> None:
     """List the rows that the box `then` reads and the box `now` hasn't brought into the cache.
 
     Each is cut into as many parts as spread the list over all the rows of `now`.
     """
-    fields, count = len(itemsizes), 0
-    for field in range(fields):
-        # Coefficients are mostly read at the centre.
-        rz, ry = tiling[0, 4] * (field == 0), tiling[1, 4] * (field == 0)
+    frame, count = at(address, np.int64), 0
+    planes, rows = at(context[PLANES], np.int64), at(context[ROWS], np.int64)
+    for role in range(HEADER, HEADER + ROLE * frame[ROLES], ROLE):
+        rz, ry = frame[role + RADIUS_Z], frame[role + RADIUS_Y]
+        if rz < 0:
+            continue
         for z in range(then[0, 0] - rz, then[0, 1] + rz):
-            plane = _entry(planes, z * (fields + 1) + field) + then[2, 0] * itemsizes[field]
+            plane = planes[z * frame[ROLES] + frame[role + SLOT]]
+            plane += then[2, 0] * frame[role + ITEM_BYTES]
             written = now[0, 0] <= z < now[0, 1]
-            for y in range(then[1, 0] - ry, then[1, 1] + ry):
-                if written and now[1, 0] <= y < now[1, 1]:
-                    continue
-                address = plane + _entry(rows, y) * itemsizes[field]
-                if address > 0 and count < _MOST_HINTS:
-                    hints[2 + count] = address
+            reach = ry if then[0, 0] <= z < then[0, 1] else 0
+            for y in range(then[1, 0] - reach, then[1, 1] + reach):
+                cached = written and now[1, 0] <= y < now[1, 1]
+                if not cached and plane > 0 and rows[y] >= 0 and count < _MOST_HINTS:
+                    hints[2 + count] = plane + rows[y] * frame[role + ROW_BYTES]
                     count += 1
     computed = (now[0, 1] - now[0, 0]) * (now[1, 1] - now[1, 0])
     parts = max(min(computed // max(count, 1), _MOST_PARTS), 1)
-    hints[0], hints[1] = count * parts, -(-LINE_BYTES // parts)
-    part_bytes = (then[2, 1] - then[2, 0]) * itemsizes[0] // parts
+    hints[0], hints[1] = count * parts, -(-context[VECTOR_BYTES] // parts)
+    part_bytes = (then[2, 1] - then[2, 0]) * frame[HEADER + ITEM_BYTES] // parts
     for k in range(count - 1, -1, -1):
-        address = hints[2 + k]
+        row = hints[2 + k]
         for part in range(parts):
-            hints[2 + k * parts + part] = address + part * part_bytes
+            hints[2 + k * parts + part] = row + part * part_bytes
 
 
-def compiled(function: Callable[..., None], signature: str) -> Any:
-    """Compile a function, which takes seconds, or load it from Numba's cache."""
-    try:
-        native = numba.njit(nogil=True, cache=True)(function)
-        try:
-            native.compile(signature)
-        except Exception:  # unpickling a damaged cache can raise anything
-            native.recompile()  # which empties it
-            native.compile(signature)
-    except (RuntimeError, OSError):  # there is nowhere to write the cache
-        return numba.njit(signature, nogil=True)(function)
-    native.disable_compile()
-    return native
+@numba.njit  # type: ignore[untyped-decorator]
+def _use_point(action: int, row: int, x: int, size: int, sample: int, ghosts: int) -> None:
+    cell = at(row + x * size, np.uint8)
+    if action == READ:
+        for byte in range(size):
+            at(sample, np.uint8)[byte] = cell[byte]
+        return
+    if action == ADD_INTEGER:
+        carried = 0
+        for byte in range(size):
+            carried = (carried >> 8) + cell[byte] + at(sample, np.uint8)[byte]
+            cell[byte] = carried & 255
+    elif size == 4:
+        at(row, np.float32)[x] += at(sample, np.float64)[0]
+    else:
+        at(row, np.float64)[x] += at(sample, np.float64)[0]
+    pairs = at(ghosts, np.int64)
+    for ghost in range(1, 1 + 2 * pairs[0], 2):
+        for byte in range(size * (pairs[ghost + 1] == x)):
+            at(row + pairs[ghost] * size, np.uint8)[byte] = cell[byte]
+
+
+@numba.njit  # type: ignore[untyped-decorator]
+def _visit_points(
+    context: Table, address: int, step: int, z: int, y0: int, y1: int, x0: int, x1: int
+) -> None:
+    """Add the sources and read the probes in one plane of a box, which has finished a step."""
+    frame, points = at(address, np.int64), at(context[POINTS], np.int64)
+    first = (z * context[HEIGHT] + y0) * context[WIDTH] + x0
+    stop = (z * context[HEIGHT] + y1 - 1) * context[WIDTH] + x1
+    low, high = 0, context[POINT_COUNT]
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if points[middle * POINT + ORDER] < first else (low, middle)
+    for point in range(low * POINT, context[POINT_COUNT] * POINT, POINT):
+        if points[point + ORDER] >= stop:
+            break
+        if x0 <= points[point + X] < x1:
+            role = HEADER + ROLE * points[point + POINT_ROLE]
+            row = at(context[PLANES], np.int64)[z * frame[ROLES] + frame[role + SLOT]]
+            row += points[point + Y] * frame[role + ROW_BYTES]
+            sample = context[SAMPLES] + 8 * (step * context[SAMPLE_COUNT] + points[point + SAMPLE])
+            size = frame[role + ITEM_BYTES]
+            _use_point(points[point + ACTION], row, points[point + X], size, sample, frame[GHOSTS])
 
 
 @functools.partial(compiled, signature="void(i8[::1], i8[:, :, ::1], i8[:, ::1], i8)")
-def advance_piece(addresses: Table, wedges: Table, tiling: Table, steps: int) -> None:
+def advance_piece(context: Table, wedges: Table, tiling: Table, steps: int) -> None:
     """Compute, at each step, the cells inside all the `wedges` of each axis.
 
-    `addresses` has the compiled box, the plane tables of even and odd steps, the row table, the
-    frame, and then each field's item size. `tiling` has each axis's tile size, lean, alignment,
-    length and radius. Tiles lean back at each step, so all that one needs has been computed, and
-    two buffers are enough. What a tile leans into is prefetched during the step before.
+    `tiling` has each axis's tile size, lean, alignment and length. Tiles lean back at each step, so
+    all that one needs has been computed, and nothing that another needs is overwritten. What a tile
+    leans into is prefetched during the step before.
     """
     bounds = np.empty((steps, 3, 2), np.int64)
     cover = np.empty((3, 4), np.int64)  # start, stop, size and lean of the tiles
@@ -111,7 +132,10 @@ def advance_piece(addresses: Table, wedges: Table, tiling: Table, steps: int) ->
         cover[axis, 0], cover[axis, 1] = start - start % alignment, stop
         cover[axis, 2], cover[axis, 3] = size, lean
 
-    rows, frame, itemsizes = addresses[3], addresses[4], addresses[5:]
+    frames = np.empty(steps + 1, np.int64)
+    for step in range(steps + 1):
+        turn = (context[DONE] + step) % context[TURNS]
+        frames[step] = context[FRAMES] + turn * context[FRAME_BYTES]
     tile = np.empty(3, np.int64)
     now, then = np.empty((3, 2), np.int64), np.empty((3, 2), np.int64)
     box = np.empty((3, 2, 2), np.int64)
@@ -139,12 +163,18 @@ def advance_piece(addresses: Table, wedges: Table, tiling: Table, steps: int) ->
                         goes_on &= low < high and then[axis, 0] < then[axis, 1]
                     hints[0] = 0
                     if goes_on:
-                        planes = addresses[2 - step % 2]
-                        _list_hints(hints, now, then, planes, rows, tiling, itemsizes)
-                    tables = (addresses[1 + step % 2], rows, frame, np.int64(hints.ctypes.data))
+                        _list_hints(hints, now, then, context, frames[step + 1])
+                    frame = frames[step]
+                    tables = (context[PLANES], context[ROWS], frame, np.int64(hints.ctypes.data))
                     for part in range(wrapped + 1):
                         i, j, k = part & 1, part >> 1 & 1, part >> 2
                         z0, z1, y0, y1 = box[0, i, 0], box[0, i, 1], box[1, j, 0], box[1, j, 1]
                         x0, x1 = box[2, k, 0], box[2, k, 1]
-                        if z0 < z1 and y0 < y1 and x0 < x1:
-                            _call(addresses[0], (*tables, z0, z1, y0, y1, x0, x1))
+                        if z0 >= z1 or y0 >= y1 or x0 >= x1:
+                            continue
+                        call(at(frame, np.int64)[BOX], (*tables, z0, z1, y0, y1, x0, x1))
+                        if context[POINT_COUNT]:
+                            whole, phase = divmod(context[DONE] + step, context[PHASES])
+                            for plane in range(z0, z1 * (phase == context[PHASES] - 1)):
+                                after = frames[step + 1]
+                                _visit_points(context, after, whole, plane, y0, y1, x0, x1)

@@ -11,15 +11,17 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from . import complexes
+
 _MOST_BRANCHES = 10
 _BOOL = np.dtype(bool)
 _ALLOWED = "operators, if, min, max, NumPy's ufuncs and their twins in math, np.where and np.clip"
 
 
 class Instruction(NamedTuple):
-    """A ufunc, "where" or "cast" of earlier results, by their numbers.
+    """A ufunc, "where", "fma" or "cast" of earlier real results, by their numbers.
 
-    The operands of "load" are a field and its offsets; that of "constant" is a slot.
+    The operands of "load" are a part and its offsets; that of "constant" is a slot.
     """
 
     name: str
@@ -27,8 +29,17 @@ class Instruction(NamedTuple):
     operands: tuple[int, ...]
 
 
+def real_parts(dtype: np.dtype[Any]) -> list[np.dtype[Any]]:
+    """Return the dtypes in which an array is computed: two for a complex one."""
+    native = dtype.newbyteorder("=")
+    return [np.finfo(native).dtype] * 2 if dtype.kind == "c" else [native]
+
+
 class Recording:
-    """The instructions so far, each held once, and the way to take at each `if`."""
+    """The instructions so far, each held once, and the way to take at each `if`.
+
+    The parts of all the arrays of `dtypes` are numbered in one sequence.
+    """
 
     def __init__(self, ndim: int, dtypes: Sequence[np.dtype[Any]]) -> None:
         self.dtypes = dtypes
@@ -43,47 +54,77 @@ class Recording:
         instruction = Instruction(name, dtype, operands)
         return Value(self, self.instructions.setdefault(instruction, len(self.instructions)), dtype)
 
-    def load(self, field: int, offsets: tuple[int, ...]) -> "Value":
+    def joined(self, parts: Sequence["Value"]) -> "Value":
+        """Return the value of one real part, or of a real and an imaginary one."""
+        if len(parts) == 1:
+            return parts[0]
+        return Value(self, -1, np.result_type(parts[0].dtype, 1j), parts)
+
+    def load(self, array: int, offsets: tuple[int, ...]) -> "Value":
         self.radius = [max(r, abs(offset)) for r, offset in zip(self.radius, offsets, strict=True)]
-        return self.emit("load", self.dtypes[field], field, *offsets)
+        first = sum(len(real_parts(dtype)) for dtype in self.dtypes[:array])
+        parts = enumerate(real_parts(self.dtypes[array]), first)
+        return self.joined([self.emit("load", dtype, part, *offsets) for part, dtype in parts])
 
     def cast(self, value: Any, dtype: np.dtype[Any]) -> "Value":
+        if isinstance(value, Value) and value.dtype == dtype:
+            return value
+        is_complex = np.dtype(_type_of(value)).kind == "c"
+        if dtype.kind == "c":
+            parts = (value.real, value.imag) if is_complex else (value, 0)
+            return self.joined(list(map(self.cast, parts, real_parts(dtype))))
+        if isinstance(value, Value) and dtype == _BOOL:
+            return self.apply(np.not_equal, value, 0)
+        if is_complex:
+            raise TypeError(
+                f"a stencil's rule gives a complex value where {dtype} needs one real number; "
+                "take its .real, or make the field complex"
+            )
         if isinstance(value, Value):
-            if value.dtype == dtype:
-                return value
-            if dtype == _BOOL:
-                return self.apply(np.not_equal, value, 0)
             return self.emit("cast", dtype, value.number)
-        _type_of(value)
         slot = np.asarray(value, dtype).tobytes().ljust(8, b"\0")
         return self.emit("constant", dtype, self.constants.setdefault(slot, len(self.constants)))
 
     def apply(self, ufunc: np.ufunc, *inputs: Any) -> "Value":
         *operand_types, dtype = ufunc.resolve_dtypes((*map(_type_of, inputs), None))
-        operands = map(self.cast, inputs, operand_types)
-        return self.emit(ufunc.__name__, dtype, *(operand.number for operand in operands))
+        operands = list(map(self.cast, inputs, operand_types))
+        if operand_types[0].kind != "c":
+            return self.emit(ufunc.__name__, dtype, *(operand.number for operand in operands))
+        if ufunc.__name__ not in complexes.UFUNCS:
+            raise TypeError(
+                f"a stencil's rule cannot use {ufunc.__name__} on complex values; it may use "
+                f"{', '.join(complexes.UFUNCS)}, .real and .imag"
+            )
+        result = complexes.UFUNCS[ufunc.__name__](*(operand.parts for operand in operands))
+        return self.joined(result if dtype.kind == "c" else [result])
 
     def where(self, condition: Any, *choices: Any) -> "Value":
         dtype = np.result_type(*(getattr(choice, "dtype", choice) for choice in choices))
-        operands = [self.cast(condition, _BOOL), *(self.cast(c, dtype) for c in choices)]
-        return self.emit("where", dtype, *(operand.number for operand in operands))
+        chosen = self.cast(condition, _BOOL).number
+        pairs = zip(*(self.cast(choice, dtype).parts for choice in choices), strict=True)
+        return self.joined(
+            [self.emit("where", a.dtype, chosen, a.number, b.number) for a, b in pairs]
+        )
 
 
 def supports(dtype: np.dtype[Any]) -> bool:
     """Return whether a rule can compute with `dtype`."""
-    return dtype.kind in "biu" or dtype.char in "fd"
+    return dtype.kind in "biu" or dtype.char in "fdFD"
 
 
 def _type_of(value: Any) -> Any:
     """Return what `resolve_dtypes` takes: a dtype, or the type of a weak Python scalar."""
     if isinstance(value, Value):
         return value.dtype
-    if type(value) in (int, float):
+    if type(value) in (int, float, complex):
         return type(value)
     if isinstance(value, _Field):
         value.refuse_bare_use()
-    if (number := np.asarray(value)).ndim or number.dtype.kind not in "biuf":
-        raise TypeError(f"a stencil's rule must compute one real number, but met {value!r:.60}")
+    if (number := np.asarray(value)).ndim or number.dtype.kind not in "biufc":
+        raise TypeError(
+            f"a stencil's rule must compute one real number, or a complex one, but met "
+            f"{value!r:.60}; pass arrays as coefficients"
+        )
     return number.dtype
 
 
@@ -92,17 +133,36 @@ class _UndecidedError(BaseException):
 
 
 class Value(NDArrayOperatorsMixin):
-    """The result of one instruction."""
+    """The result of one instruction or, if complex, of two."""
 
-    def __init__(self, recording: Recording, number: int, dtype: np.dtype[Any]) -> None:
-        self.recording, self.number, self.dtype = recording, number, dtype
+    def __init__(
+        self, recording: Recording, number: int, dtype: np.dtype[Any], pair: Sequence["Value"] = ()
+    ) -> None:
+        self.recording, self.number, self.dtype, self._pair = recording, number, dtype, pair
+
+    @property
+    def parts(self) -> Sequence["Value"]:
+        return self._pair or [self]
+
+    @property
+    def real(self) -> "Value":
+        return self.parts[0]
+
+    @property
+    def imag(self) -> "Value":
+        return self._pair[1] if self._pair else self.recording.cast(0, self.dtype)
+
+    def conjugate(self) -> "Value":
+        return self.recording.apply(np.conjugate, self) if self._pair else self
+
+    conj = conjugate
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc.nout > 1 or ufunc.signature:
             raise TypeError(f"a stencil's rule can only call {ufunc.__name__} plainly, on numbers")
         if getattr(np, ufunc.__name__, None) is not ufunc:
             raise TypeError(f"a stencil's rule cannot use {ufunc.__name__}; it may use {_ALLOWED}")
-        if ufunc is np.power and self.dtype.kind == "f" and type(inputs[1]) in (int, float):
+        if ufunc is np.power and self.dtype.kind in "fc" and type(inputs[1]) in (int, float):
             # NumPy's own shortcuts, which round differently from pow.
             shortcuts: dict[float, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
             if inputs[1] in shortcuts:
@@ -112,6 +172,8 @@ class Value(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         if function is np.where and len(arguments) == 3:
             return self.recording.where(*arguments)
+        if function in (np.real, np.imag):
+            return getattr(self, function.__name__)
         if function is np.clip and len(arguments) == 3 and not options:
             value, low, high = arguments
             value = value if low is None else np.maximum(value, low)
@@ -165,16 +227,27 @@ class _Field(NDArrayOperatorsMixin):
     __array_ufunc__ = __iter__ = __bool__ = refuse_bare_use
 
 
-def trace(function: Callable[..., Any], recording: Recording) -> Value:
-    """Call `function` once for each way through its branches, and join the results."""
-    fields = [_Field(recording, number) for number in range(len(recording.dtypes))]
-    _check_parameters(function, len(fields))
+def trace(function: Callable[..., Any], recording: Recording, fields: int) -> list[Value]:
+    """Call `function` once for each way through its branches, and join each field's results."""
+    parameters = [_Field(recording, number) for number in range(len(recording.dtypes))]
+    _check_parameters(function, fields, len(parameters) - fields)
     function = _traceable(function, {})
 
-    def explore(decided: dict[int, bool]) -> Value:
+    def call() -> list[Value]:
+        returned = function(*parameters)
+        values = returned if isinstance(returned, tuple | list) else [returned]
+        if len(values) != fields:
+            raise ValueError(
+                f"the rule must return one value for each of the {fields} fields, not {len(values)}"
+            )
+        centre = (0,) * len(recording.radius)
+        values = [value[centre] if isinstance(value, _Field) else value for value in values]
+        return list(map(recording.cast, values, recording.dtypes))
+
+    def explore(decided: dict[int, bool]) -> list[Value]:
         recording.decided = decided
         try:
-            return recording.cast(function(*fields), recording.dtypes[0])
+            return call()
         except _UndecidedError as fork:
             (condition,) = fork.args
         if len(decided) == _MOST_BRANCHES:
@@ -183,19 +256,27 @@ def trace(function: Callable[..., Any], recording: Recording) -> Value:
                 "values; write them with np.where"
             )
         ways = [explore(decided | {condition.number: way}) for way in (True, False)]
-        return recording.where(condition, *ways)
+        return [recording.where(condition, *pair) for pair in zip(*ways, strict=True)]
 
-    return explore({})
+    results, recorded = explore({}), len(recording.instructions)
+    explore({})
+    if len(recording.instructions) > recorded:
+        raise ValueError(
+            "the rule computes something else each time it is called, as with random numbers, but "
+            "it is not called for each cell and step; pass such values as coefficients or sources"
+        )
+    return results
 
 
-def _check_parameters(function: Callable[..., Any], fields: int) -> None:
+def _check_parameters(function: Callable[..., Any], fields: int, coefficients: int) -> None:
     try:
-        inspect.signature(function, follow_wrapped=False).bind(*range(fields))
+        inspect.signature(function, follow_wrapped=False).bind(*range(fields + coefficients))
     except ValueError:  # it has no signature, so the call will tell
         pass
     except TypeError as error:
+        own = "u" if fields == 1 else f"each of the {fields} fields"
         raise TypeError(
-            f"the rule needs one parameter for u and one for each of the {fields - 1} "
+            f"the rule needs one parameter for {own} and one for each of the {coefficients} "
             f"coefficients given ({error})"
         ) from None
 

@@ -5,16 +5,16 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..protocol import Region, Sliceable, read_region
+from .buffers import Array, distinct
 from .schedule import AXES_OF_RANK, round_up
 from .sweep import Task
-from .window import Array, Slab, Window
+from .window import Cells, Slab, Window
 
-Cells = Sequence[range]
 Order = tuple[int, ...]
 
 
@@ -23,85 +23,102 @@ def order_of(numbers: Sequence[int]) -> Order:
     return tuple(reversed(numbers))
 
 
-class Transfers:
-    """Makes the tasks that read and write, and counts their bytes.
+class Arrays(NamedTuple):
+    """What a pass reads: the fields, then the coefficients. And where it writes the fields."""
 
-    When the field is read where it is written, a result is held back until the last block that
+    sources: Sequence[Sliceable]
+    targets: Sequence[Sliceable]
+
+
+class Transfers:
+    """Makes the tasks that read and write in one pass, and counts each array's bytes.
+
+    When a field is read where it is written, a result is held back until the last block that
     needs the old values has been read. Those results are the halos in a plan's memory.
     """
 
-    def __init__(
-        self, window: Window, target: Sliceable, coefficients: Sequence[Sliceable], piece_bytes: int
-    ) -> None:
-        self.window, self.target, self.coefficients = window, target, coefficients
-        self.source, self._piece_bytes = target, piece_bytes
-        self.bytes_read = self.bytes_written = 0
-        self._array_axes = AXES_OF_RANK[len(target.shape)]
-        self._held: list[tuple[Order, int, Cells, Array]] = []
+    def __init__(self, window: Window, arrays: Arrays, piece_bytes: int) -> None:
+        self.window, self.arrays, self._piece_bytes = window, arrays, piece_bytes
+        self.bytes_read = [0] * len(arrays.sources)
+        self.bytes_written = [0] * len(arrays.targets)
+        self._array_axes = AXES_OF_RANK[len(arrays.targets[0].shape)]
+        self._held: list[tuple[Order, int, int, Cells, list[Array]]] = []
         self._arrivals = itertools.count()
 
-    @property
-    def thread_safe(self) -> bool:
-        """Whether several threads may use the arrays at once."""
-        arrays = (self.target, *self.coefficients)
-        return all(isinstance(a, np.ndarray) or hasattr(a, "read_into") for a in arrays)
-
     def reads(self, slab: Slab) -> list[Task]:
-        axes, tasks = self.window.axes, []
-        runs = [axis.stored_parts(s.read) for axis, s in zip(axes, slab.stages, strict=True)]
-        for parts in itertools.product(*runs):
-            stored = [cells for _, cells in parts]
-            held = [range(start, start + len(cells)) for start, cells in parts]
-            touched = math.prod(
-                min(round_up(cells.stop, a.unit), a.length) - cells.start // a.unit * a.unit
-                for a, cells in zip(axes, stored, strict=True)
-            )
-            for array, buffer in zip((self.source, *self.coefficients), slab.fields, strict=True):
-                self.bytes_read += touched * buffer.itemsize
-                view = self.window.view(slab, buffer, held)
-                for region, piece, position in self._pieces(stored, view):
-                    tasks.append(
-                        Task(functools.partial(read_region, array, region, piece), position)
-                    )
+        window, tasks = self.window, []
+        for number, array in enumerate(self.arrays.sources):
+            slots = window.system.parts[number]
+            whole = all(window.system.slots[slots[0]].spans)
+            # A coefficient that broadcasts is small, so it is read again instead of handed on.
+            wanted = [stage.read for stage in slab.stages] if whole else slab.held
+            runs = [axis.stored_parts(c) for axis, c in zip(window.axes, wanted, strict=True)]
+            for parts in itertools.product(*runs):
+                stored = [cells for _, cells in parts]
+                held = [range(start, start + len(cells)) for start, cells in parts]
+                views = [window.view(slab, slot, held) for slot in slots]
+                if not whole:
+                    tasks.append(Task(functools.partial(self._spread, array, stored, views), 0))
+                    continue
+                self.bytes_read[number] += array.dtype.itemsize * math.prod(
+                    min(round_up(cells.stop, a.unit), a.length) - cells.start // a.unit * a.unit
+                    for a, cells in zip(window.axes, stored, strict=True)
+                )
+                for region, pieces, position in self._pieces(stored, views):
+                    tasks.append(Task(functools.partial(_read, array, region, pieces), position))
                     if prefetch := getattr(array, "prefetch", None):
                         prefetch(region)
         return tasks
 
-    def writes(self, slab: Slab, result: Array, read_so_far: Order) -> Iterator[Task]:
+    def _spread(self, array: Any, cells: Cells, views: list[Array]) -> None:
+        """Fill the views from an ndarray that broadcasts."""
+        key = [
+            slice(c.start, c.stop) if k in self._array_axes else None for k, c in enumerate(cells)
+        ]
+        values = distinct(array[tuple(key)])
+        for view, part in zip(views, (np.real, np.imag), strict=False):
+            distinct(view)[...] = part(values)
+
+    def writes(self, slab: Slab, results: Sequence[int], read_so_far: Order) -> Iterator[Task]:
         axes, (z, y, x) = self.window.axes, slab.stages
         planes = z.written
         if axes[0].skewed:
             planes = range(max(z.read.start, 0), min(z.read.stop, axes[0].length))
         cells = (planes, y.written, x.written)
-        if not all(cells):
-            return
-        if self.source is not self.target:
-            yield from self._store(cells, self.window.view(slab, result, cells))
-            return
-        runs = map(type(axes[0]).last_readers, axes, cells, (z.number, y.number, x.number))
-        for parts in itertools.product(*runs):
-            order, part = order_of([reader for reader, _ in parts]), [run for _, run in parts]
-            values = self.window.view(slab, result, part)
-            if order <= read_so_far:
-                yield from self._store(part, values)
-            else:
-                heapq.heappush(self._held, (order, next(self._arrivals), part, values.copy()))
+        for field, target in enumerate(self.arrays.targets if all(cells) else ()):
+            slots = [results[role] for role in self.window.system.parts[field]]
+            runs: Any = [[(-1, side)] for side in cells]
+            if self.arrays.sources[field] is target:
+                runs = map(type(axes[0]).last_readers, axes, cells, (z.number, y.number, x.number))
+            for parts in itertools.product(*runs):
+                order, part = order_of([reader for reader, _ in parts]), [run for _, run in parts]
+                views = [self.window.view(slab, slot, part) for slot in slots]
+                if order <= read_so_far:
+                    yield from self._store(field, part, views)
+                else:
+                    copies = [view.copy() for view in views]
+                    heapq.heappush(self._held, (order, next(self._arrivals), field, part, copies))
 
     def releases(self, read_so_far: Order) -> Iterator[Task]:
         """Yield the writes of those held results whose old values are no longer needed."""
         while self._held and self._held[0][0] <= read_so_far:
             yield from self._store(*heapq.heappop(self._held)[2:])
 
-    def _store(self, cells: Cells, values: Array) -> Iterator[Task]:
-        self.bytes_written += values.nbytes
-        for region, piece, position in self._pieces(cells, values):
-            yield Task(functools.partial(self.target.__setitem__, region, piece), position)
+    def _store(self, field: int, cells: Cells, views: list[Array]) -> Iterator[Task]:
+        self.bytes_written[field] += sum(view.nbytes for view in views)
+        for region, pieces, position in self._pieces(cells, views):
+            yield Task(
+                functools.partial(_write, self.arrays.targets[field], region, pieces), position
+            )
 
-    def _pieces(self, cells: Cells, values: Array) -> Iterator[tuple[Region, Array, float]]:
+    def _pieces(
+        self, cells: Cells, views: list[Array]
+    ) -> Iterator[tuple[Region, list[Array], float]]:
         """Cut `cells` at storage blocks into pieces that need little time and scratch."""
         sides, cuts = [axis.unit for axis in self.window.axes], []
         for k in (2, 1, 0):
-            sides[k] *= max(self._piece_bytes // (math.prod(sides) * values.itemsize), 1)
+            cell_bytes = len(views) * views[0].itemsize
+            sides[k] *= max(self._piece_bytes // (math.prod(sides) * cell_bytes), 1)
             start, stop = cells[k].start, cells[k].stop
             aligned = start // self.window.axes[k].unit * self.window.axes[k].unit
             cuts.append([start, *range(aligned + sides[k], stop, sides[k]), stop])
@@ -113,4 +130,20 @@ class Transfers:
                 key[k] = slice(edges[k][0] - cells[k].start, edges[k][1] - cells[k].start)
             region = tuple(slice(*edges[k]) for k in self._array_axes)
             middle = sum(edges[across]) / 2 - cells[across].start
-            yield region, values[tuple(key)], middle / len(cells[across])
+            yield region, [view[tuple(key)] for view in views], middle / len(cells[across])
+
+
+def _read(array: Sliceable, region: Region, parts: list[Array]) -> None:
+    if len(parts) == 1:
+        read_region(array, region, parts[0])
+    else:
+        values = array[region]
+        parts[0][...], parts[1][...] = values.real, values.imag
+
+
+def _write(array: Sliceable, region: Region, parts: list[Array]) -> None:
+    values = parts[0]
+    if len(parts) > 1:
+        values = np.empty(values.shape, np.result_type(values, 1j))
+        values.real, values.imag = parts
+    array[region] = values

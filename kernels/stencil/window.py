@@ -1,202 +1,298 @@
-"""The part of the field that is in DRAM: slabs of planes, each with a buffer for odd steps."""
+"""The planes of one column of blocks that are in DRAM, and the tables by which code finds them.
+
+Fields and coefficients lie in slabs, which are read and written whole. Spares lie in rings of just
+the planes that are under way. Boundaries along z and y are entries in the tables; along x they are
+ghost cells.
+"""
 
 import collections
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .codegen import compile_box
-from .rule import Rule
-from .schedule import FAR, LINE_BYTES, Axis, Stage, round_up
+from .buffers import Array, allocate, distinct
+from .codegen import compile_box, vector_lanes
+from .frames import make_frames
+from .native import address_of
+from .points import Samples
+from .schedule import FAR, Axis, Stage, overlap
+from .system import System
 
-Array = NDArray[Any]
-_NO_PLANE, _NO_ROW = -(2**61), -(2**57)
-_STAGGER = 331  # cache lines: odd, and far from 0 and from half of the sets of an L1 or L2
+Cells = Sequence[range]
+_NO_PLANE = -(2**61)
 
 
 @dataclasses.dataclass
 class Slab:
-    """One block's planes. Its buffers start `radius` ghost cells before the held part of a row."""
+    """One block's buffers, a slot each. They start `radius` ghost cells before the held cells."""
 
     stages: tuple[Stage, ...]
-    fields: list[Array]  # the field at even steps, then the coefficients
-    odd: Array = dataclasses.field(init=False)
-    planes: NDArray[np.int64] = dataclasses.field(init=False)
+    buffers: list[Array]
+
+    @property
+    def held(self) -> list[range]:
+        return [self.stages[0].read, self.stages[1].held, self.stages[2].held]
 
 
 class Window:
-    """Reusable buffers, the slabs being computed, and the tables by which native code finds them.
-
-    Boundaries along z and y are entries in those tables. Along x they are ghost cells.
-    """
+    """Takes in slabs as they are read, and gives them up with their results."""
 
     def __init__(
         self,
-        rule: Rule,
+        system: System,
         cval: float,
         passes: Sequence[Sequence[Axis]],
+        advance: int,
         place: Callable[[Array], None],
     ) -> None:
-        self.axes = passes[0]
-        self.dtypes, self.cval, self._place = rule.program.dtypes, cval, place
-        self.cost = len(rule.program.instructions)
-        self.lanes = LINE_BYTES // self.dtypes[0].itemsize
-        self.ghosts = self.axes[2].radius
+        self.system, self._cval, self._place = system, np.array(cval), place
+        self._ghosts = passes[0][2].radius
         self._shape = [
             max(len(stage.held if k else stage.read) for axes in passes for stage in axes[k].stages)
             for k in range(3)
         ]
-        self._row_pitch = self._pitch(self._shape[2] + 2 * self.ghosts)
-        self._plane_pitch = self._pitch(self._row_pitch * self._shape[1])
-        self._free: dict[np.dtype[Any], list[Array]] = collections.defaultdict(list)
-        self._faces: dict[int, list[Array]] = {}
-        self.live: collections.deque[Slab] = collections.deque()
-        self._box = compile_box(rule.program)
-        self._constants = np.frombuffer(rule.constants, np.int64).copy()
-        self._outside = []
-        if "constant" in (self.axes[0].boundary, self.axes[1].boundary):
-            self._outside = [self._allocate(dtype, 1, 1) for dtype in self.dtypes]
-            for row in self._outside:
-                row[...] = np.array(cval).astype(row.dtype)
+        depth = max(_planes_under_way(axes[0], advance) for axes in passes)
+        self._rings = {slot: self._allocate(slot, depth) for slot in system.spares}
+        self._live: collections.deque[Slab] = collections.deque()
+        self._faces: dict[int, Array] = {}
+        self._patches: dict[int, list[tuple[int, Cells, Array]]] = collections.defaultdict(list)
+        self._ghost_table = np.zeros(1 + 4 * self._ghosts, np.int64)
+        self._constants = [np.frombuffer(p.constants, np.int64).copy() for p in system.phases]
+        self._outside: list[Array] = []
+        self._frames: NDArray[np.int64] | None = None
 
-    def _pitch(self, elements: int) -> int:
-        """Pad by a sixteenth at most, so that neighbouring rows or planes use other cache sets."""
-        lines = -(-elements // self.lanes)
-        sets = 1024 if lines >= 16384 else 64 if lines >= 1024 else 2
-        return (lines + (_STAGGER - lines) % sets) * self.lanes
+    def _allocate(self, slot: int, planes: int) -> Array:
+        shape = (planes, self._shape[1], self._shape[2])
+        buffer = allocate(self.system.slots[slot], shape, self._ghosts, self.system.lanes)
+        self._place(buffer)
+        return buffer
 
-    def _allocate(self, dtype: np.dtype[Any], planes: int, rows: int) -> Array:
-        # Whole lines are loaded, so there is a margin before the first row and after the last.
-        margin = round_up(self.ghosts, self.lanes)
-        size = (planes - 1) * self._plane_pitch + rows * self._row_pitch + 2 * margin
-        memory = np.zeros(size * dtype.itemsize + LINE_BYTES, np.uint8)
-        start = -_address(memory) % LINE_BYTES + (margin - self.ghosts) * dtype.itemsize
-        strides = [pitch * dtype.itemsize for pitch in (self._plane_pitch, self._row_pitch, 1)]
-        shape = (planes, rows, self._shape[2] + 2 * self.ghosts)
-        return np.ndarray(shape, dtype, memory, start, strides)
+    def new_buffers(self) -> list[Array]:
+        """Return the buffers for one more slab."""
+        return [self._allocate(slot, self._shape[0]) for slot in range(self.system.spares.start)]
 
-    def take(self, dtype: np.dtype[Any]) -> Array:
-        if not self._free[dtype]:
-            self.give_back(self._allocate(dtype, self._shape[0], self._shape[1]))
-            self._place(self._free[dtype][-1])
-        return self._free[dtype].pop()
+    def begin(self, axes: Sequence[Axis], samples: Samples) -> None:
+        """Start a pass."""
+        self.axes, self._samples = axes, samples
+        self._leaning = next((k for k in (1, 2) if axes[k].skewed and len(axes[k].stages) > 1), 0)
+        self._faces.clear()
+        ends = self.system.turns[axes[0].steps % len(self.system.turns)]
+        # A result that ends in a ring moves to the slab's buffer that a spare ends in.
+        self._homes = dict(enumerate(ends))
+        for ring in self.system.rings:
+            roles, spares = (ring.lead, *ring.others), self.system.spares
+            vacant = [ends[role] for role in roles if role in spares and ends[role] not in spares]
+            astray = [role for role in roles if role not in spares and ends[role] in spares]
+            self._homes.update(zip(astray, vacant, strict=True))
+        self._astray = [(ends[r], self._homes[r]) for r in self._homes if self._homes[r] != ends[r]]
 
-    def give_back(self, *buffers: Array) -> None:
-        for buffer in buffers:
-            self._free[buffer.dtype].append(buffer)
-
-    def view(self, slab: Slab, buffer: Array, cells: Sequence[range]) -> Array:
+    def view(self, slab: Slab, slot: int, cells: Cells) -> Array:
         """Return the part of one of `slab`'s buffers that holds `cells`."""
-        z, y, x = slab.stages
-        origin = (z.read.start, y.held.start, x.held.start - self.ghosts)
-        return buffer[
-            tuple(slice(c.start - o, c.stop - o) for c, o in zip(cells, origin, strict=True))
-        ]
+        z, y, x = slab.held
+        return _part(slab.buffers[slot], cells, (z.start, y.start, x.start - self._ghosts))
+
+    def _runs(self, slot: int, cells: Cells) -> Iterator[tuple[Cells, Array]]:
+        """Yield `cells` of any slot, in runs of planes that lie together."""
+        planes, (_, y, x) = cells[0], self.held
+        if slot in self._rings:
+            depth = len(self._rings[slot])
+            for turn in range(planes.start // depth * depth, planes.stop, depth):
+                run = [overlap(planes, range(turn, turn + depth)), *cells[1:]]
+                yield run, _part(self._rings[slot], run, (turn, y.start, x.start - self._ghosts))
+        for slab in () if slot in self._rings else self._live:
+            if (run := [overlap(planes, slab.held[0]), *cells[1:]])[0]:
+                yield run, self.view(slab, slot, run)
+
+    def _copy(self, source: int, target: int, cells: Cells) -> None:
+        for run, values in self._runs(source, cells):
+            for part, view in self._runs(target, run):
+                view[...] = _part(values, part, [side.start for side in run])
 
     def admit(self, slab: Slab) -> None:
-        """Make a slab that has been read ready for its first step."""
-        z, y, x = slab.stages
-        slab.odd = self.take(self.dtypes[0])
-        buffers = [slab.odd, *slab.fields]
-        held = [z.read, y.held, x.held]
-        if not self.live:
-            self._enter_column(y, x)
-        if (k := self._leaning_axis()) and slab.stages[k].number:
-            behind = range(held[k].start, slab.stages[k].read.start)
-            for buffer, face in zip(buffers, self._faces.pop(z.number), strict=True):
-                self.view(slab, buffer, _replaced(held, k, behind))[...] = face
-        for buffer in buffers:
-            rows = buffer[: len(z.read), : len(y.held)]
-            for place, source in self._ghost_cells:
-                value = np.array(self.cval) if source is None else rows[..., source + self.ghosts]
-                rows[..., place + self.ghosts] = value.astype(rows.dtype)
-        for k, axis in enumerate(self.axes):
-            if axis.boundary == "fixed":
-                for low, high in ((0, axis.radius), (axis.length - axis.radius, axis.length)):
-                    if layers := range(max(low, held[k].start), min(high, held[k].stop)):
-                        with_ghosts = range(x.held.start - self.ghosts, x.held.stop + self.ghosts)
-                        cells = _replaced([z.read, y.held, with_ghosts], k, layers)
-                        even = self.view(slab, slab.fields[0], cells)
-                        self.view(slab, slab.odd, cells)[...] = even
-        starts = [_address(b) + self.ghosts * b.itemsize for b in buffers]
-        pitches = [buffer.strides[0] for buffer in buffers]
-        slab.planes = np.arange(len(z.read))[:, None] * pitches + starts
-        self.live.append(slab)
+        """Take in a slab that has been read."""
+        if not self._live:
+            self._enter_column(slab)
+        self._live.append(slab)
 
-    def _leaning_axis(self) -> int:
-        """Return the axis across the stream whose stages hand faces on, or 0."""
-        return next((k for k in (1, 2) if self.axes[k].skewed and len(self.axes[k].stages) > 1), 0)
-
-    def _enter_column(self, y: Stage, x: Stage) -> None:
-        rows = self._places(self.axes[1], y.held)
-        self._rows = np.where(rows < 0, _NO_ROW, rows * self._row_pitch)
-        axis = self.axes[2]
+    def _enter_column(self, slab: Slab) -> None:
+        z, y, x = self.axes
+        streamed = range(z.stages[0].read.start, z.stages[-1].read.stop)
+        self.held = [streamed if z.skewed else slab.held[0], *slab.held[1:]]
+        self._column, self._open = slab.stages, range(self.held[0].start, self.held[0].start)
+        self._points = self._samples.table(self.axes, self.held)
+        self._rows = _places(y, self.held[1])
         self._ghost_cells: list[tuple[int, int | None]] = []
-        if axis.boundary != "fixed" and not axis.unrolled:
-            before = range(-axis.radius * (x.held.start == 0), 0)
-            after = range(axis.length, axis.length + axis.radius * (x.held.stop == axis.length))
+        if x.boundary != "fixed" and not x.unrolled:
+            held = self.held[2]
+            before = range(-x.radius * (held.start == 0), 0)
+            after = range(x.length, x.length + x.radius * (held.stop == x.length))
             cells = np.array([*before, *after], np.int64)
-            for cell, source in zip(cells.tolist(), axis.sources(cells).tolist(), strict=True):
-                if source == -FAR:
-                    self._ghost_cells.append((cell - x.held.start, None))
-                elif source in x.held:
-                    self._ghost_cells.append((cell - x.held.start, source - x.held.start))
-        pairs = [pair for pair in self._ghost_cells if pair[1] is not None]
-        outside = [_address(row) + self.ghosts * row.itemsize for row in self._outside]
-        header = [_address(self._constants), *(outside or [0] * len(self.dtypes)), len(pairs)]
-        self._frame = np.array(header + [cell for pair in pairs for cell in pair], np.int64)
+            for cell, source in zip(cells.tolist(), x.sources(cells).tolist(), strict=True):
+                if source == -FAR or source in held:
+                    found = None if source == -FAR else source - held.start
+                    self._ghost_cells.append((cell - held.start, found))
+        pairs = [n for at, of in self._ghost_cells if of is not None for n in (at, of)]
+        self._ghost_table[: 1 + len(pairs)] = len(pairs) // 2, *pairs
+        if self._frames is None:
+            self._frames = self._make_frames([*slab.buffers, *self._rings.values()])
 
-    @staticmethod
-    def _places(axis: Axis, held: range) -> NDArray[np.int64]:
-        """Return where in `held` each cell within a radius of it is found; -1 stands for `cval`."""
-        sources = axis.sources(np.arange(held.start - axis.radius, held.stop + axis.radius))
-        places = np.minimum(np.maximum(sources - held.start, 0), len(held) - 1)
-        return np.where(sources == -FAR, -1, places)
+    def _make_frames(self, buffers: Sequence[Array]) -> NDArray[np.int64]:
+        system, outside = self.system, [0] * len(buffers)
+        if "constant" in (self.axes[0].boundary, self.axes[1].boundary):
+            for role, slot in enumerate(system.slots[: system.spares.start]):
+                row = allocate(slot, (1, 1, self._shape[2]), self._ghosts, system.lanes)
+                row[...] = self._cval.astype(row.dtype) if self._is_real(role) else 0
+                self._outside.append(row)
+                outside[role] = self._start(row)
+        headers = [
+            [compile_box(phase.program).address, address_of(values), address_of(self._ghost_table)]
+            for phase, values in zip(system.phases, self._constants, strict=True)
+        ]
+        return make_frames(system, headers, [buffer.strides[1] for buffer in buffers], outside)
 
-    @property
-    def origin(self) -> tuple[int, int, int]:
-        """The cell from which the tables count."""
-        z, y, x = self.live[0].stages
-        return z.read.start, y.held.start, x.held.start
+    def _is_real(self, role: int) -> bool:
+        lead = next((ring.lead for ring in self.system.rings if role in ring.others), role)
+        return any(parts.start == lead for parts in self.system.parts)
 
-    def addresses(self) -> list[int]:
-        """Return the addresses that `advance_piece` takes; they hold until the next call."""
-        z, y, _ = self.axes
-        places = self._places(z, range(self.origin[0], self.live[-1].stages[0].read.stop))
-        planes = np.concatenate([slab.planes for slab in self.live])[places]
-        planes[places < 0] = _NO_PLANE
-        coefficients = range(2, planes.shape[1])
-        self._planes = [planes.take([1 - odd, *coefficients, odd], axis=1) for odd in (0, 1)]
-        tables = [_address(table[z.radius :]) for table in self._planes]
-        return [self._box.address, *tables, _address(self._rows[y.radius :]), _address(self._frame)]
+    def _start(self, buffer: Array) -> int:
+        return address_of(buffer) + self._ghosts * buffer.strides[2]
 
-    def retire(self) -> list[tuple[Slab, Array]]:
-        """Remove the slabs that no later block needs; return each with the buffer of its result."""
-        z, front = self.axes[0], self.live[-1].stages[0]
-        streaming = z.skewed and front is not z.stages[-1]
-        needed = front.read.stop - z.reach - z.radius if streaming else FAR
-        retired = []
-        while self.live and self.live[0].stages[0].read.stop <= needed:
-            slab = self.live.popleft()
-            buffers = [slab.odd, *slab.fields]
-            if (k := self._leaning_axis()) and slab.stages[k] is not self.axes[k].stages[-1]:
-                following = self.axes[k].stages[slab.stages[k].number + 1]
-                held = [slab.stages[0].read, slab.stages[1].held, slab.stages[2].held]
-                face = _replaced(held, k, range(following.held.start, following.read.start))
-                self._faces[slab.stages[0].number] = [
-                    self.view(slab, buffer, face).copy() for buffer in buffers
-                ]
-            retired.append((slab, buffers.pop(1 - z.steps % 2)))
-            self.give_back(*buffers)
-        return retired
+    def open(self, planes: range) -> None:
+        """Make the next planes of the last slab ready for their first step."""
+        self._open = range(self._open.start, planes.stop)
+        _, y, x = self.held
+        whole = [planes, y, range(x.start - self._ghosts, x.stop + self._ghosts)]
+        read = whole
+        if (k := self._leaning) and (stage := self._column[k]).number:
+            behind = _replaced([planes, y, x], k, range(stage.held.start, stage.read.start))
+            read = _replaced(whole, k, range(stage.read.start, whole[k].stop))
+            for view, face in self._beside_faces(behind):
+                view[...] = face
+        for slot, (dtype, spans) in enumerate(self.system.slots if self._ghost_cells else ()):
+            cval = self._cval.astype(dtype) if self._is_real(slot) else 0
+            for _, view in self._runs(slot, whole) if spans[2] else ():
+                rows = distinct(view)
+                for place, source in self._ghost_cells:
+                    value = cval if source is None else rows[..., source + self._ghosts]
+                    rows[..., place + self._ghosts] = value
+        if self.system.rings:
+            self._spread_fixed_layers(read)
+
+    def _spread_fixed_layers(self, cells: Cells) -> None:
+        """Give all slots of a ring its lead's outer layers, and set aside the other fields' own."""
+        layers = [
+            _replaced(cells, k, common)
+            for k, axis in enumerate(self.axes)
+            if axis.boundary == "fixed"
+            for low in (0, axis.length - axis.radius)
+            if (common := overlap(range(low, low + axis.radius), cells[k]))
+        ]
+        slab = self._live[-1]
+        for lead, others in self.system.rings:
+            self._patches[slab.stages[0].number] += [
+                (role, layer, self.view(slab, role, layer).copy())
+                for role in others
+                if role in self.system.field_roles
+                for layer in layers
+            ]
+            for role in others:
+                for layer in layers:
+                    self._copy(lead, role, layer)
+
+    def _beside_faces(self, cells: Cells) -> Iterator[tuple[Array, Array]]:
+        """Yield `cells` of each whole slot, with their place in the faces that columns hand on."""
+        k, origin = self._leaning, (self.held[0].start, cells[1].start, cells[2].start)
+        for slot, (dtype, spans) in enumerate(self.system.slots):
+            if not all(spans):
+                continue
+            if slot not in self._faces:
+                shape = [len(self.held[0]), *self._shape[1:]]
+                shape[k] = max(stage.read.start - stage.held.start for stage in self.axes[k].stages)
+                self._faces[slot] = np.empty(shape, dtype)
+            for run, view in self._runs(slot, cells):
+                yield view, _part(self._faces[slot], run, origin)
+
+    def context(self) -> list[int]:
+        """Return what `advance_piece` is told after the steps done, valid until the next call."""
+        (z, y, _), system, first = self.axes, self.system, self._open.start
+        addresses = np.empty((len(self._open), len(system.slots)), np.int64)
+        for slab in self._live:
+            planes = overlap(slab.held[0], self._open)
+            within = np.arange(planes.start, planes.stop)[:, None] - slab.held[0].start
+            starts, pitches = (
+                [*map(self._start, slab.buffers)],
+                [b.strides[0] for b in slab.buffers],
+            )
+            rows = slice(planes.start - first, planes.start - first + len(planes))
+            addresses[rows, : system.spares.start] = within * pitches + starts
+        for slot, ring in self._rings.items():
+            within = np.arange(first, self._open.stop) % len(ring)
+            addresses[:, slot] = within * ring.strides[0] + self._start(ring)
+        places = _places(z, self._open)
+        self._planes = addresses[places]
+        self._planes[places < 0] = _NO_PLANE
+        frames, samples = self._frames, self._samples.values
+        assert frames is not None
+        return [
+            address_of(self._planes)
+            + (z.radius - (first - self.held[0].start)) * self._planes.strides[0],
+            address_of(self._rows[y.radius :]),
+            *(address_of(frames), frames.strides[0], len(frames), len(system.phases)),
+            vector_lanes(system.lanes) * system.slots[0].dtype.itemsize,
+            *(address_of(self._points), len(self._points), address_of(samples), samples.shape[1]),
+            *(len(self.held[1]), len(self.held[2])),
+        ]
+
+    def retire(self) -> list[tuple[Slab, list[int]]]:
+        """Close the planes that no later step needs.
+
+        Return the slabs that this finishes, each with the slot of each part of the fields.
+        """
+        z, (_, y, x), stop = self.axes[0], self._column, self._open.stop
+        needed = stop if stop == self.held[0].stop else stop - z.reach - z.radius
+        closed = range(self._open.start, max(needed, self._open.start))
+        self._open = range(closed.stop, stop)
+        following = None
+        if (k := self._leaning) and self._column[k] is not self.axes[k].stages[-1]:
+            following = self.axes[k].stages[self._column[k].number + 1]
+            handed = range(following.held.start, following.read.start)
+            for view, face in self._beside_faces(_replaced([closed, y.held, x.held], k, handed)):
+                face[...] = view
+        for ring, home in self._astray:
+            self._copy(ring, home, [closed, y.written, x.written])
+        finished = []
+        while self._live and self._live[0].held[0].stop <= closed.stop:
+            slab = self._live.popleft()
+            for role, cells, values in self._patches.pop(slab.stages[0].number, ()):
+                common = list(map(overlap, cells, slab.held))
+                if all(common):
+                    origin = [side.start for side in cells]
+                    self.view(slab, self._homes[role], common)[...] = _part(values, common, origin)
+                if following and cells[k].stop > following.held.start:
+                    self._patches[slab.stages[0].number].append((role, cells, values))
+            finished.append((slab, [self._homes[role] for role in self.system.field_roles]))
+        return finished
 
 
-def _address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+def _planes_under_way(z: Axis, advance: int) -> int:
+    if not z.skewed or len(z.stages) == 1:
+        return max(len(stage.read) for stage in z.stages)
+    return min(z.reach + z.radius + advance, z.stages[-1].read.stop - z.stages[0].read.start)
 
 
-def _replaced(cells: Sequence[range], axis: int, part: range) -> list[range]:
+def _places(axis: Axis, held: range) -> NDArray[np.int64]:
+    """Return where in `held` each cell within a radius of it is found; -1 stands for `cval`."""
+    sources = axis.sources(np.arange(held.start - axis.radius, held.stop + axis.radius))
+    places = np.minimum(np.maximum(sources - held.start, 0), len(held) - 1)
+    return np.where(sources == -FAR, -1, places)
+
+
+def _part(buffer: Array, cells: Cells, origin: Sequence[int]) -> Array:
+    pairs = zip(cells, origin, strict=True)
+    return buffer[tuple([slice(c.start - o, c.start - o + len(c)) for c, o in pairs])]
+
+
+def _replaced(cells: Cells, axis: int, part: range) -> list[range]:
     return [part if k == axis else side for k, side in enumerate(cells)]

@@ -6,6 +6,7 @@ import errno
 import functools
 import itertools
 import json
+import operator
 import os
 import threading
 import weakref
@@ -65,6 +66,8 @@ class BlockFile:
         self._table = Table(self._pages, self._space.retire)
         self._table.reset(self.header.root, self.header.stored_bytes)
         self._description = b""
+        self.previous: Version | None = None
+        """The commit before the last, if the last was made revocable."""
         if block_count is None:
             self._load()
         self._committed = self.version(), self._description
@@ -99,13 +102,64 @@ class BlockFile:
             if self.device.writable:
                 if max(header.generation, header.epoch) > layout.MAX_COUNTER // 2:
                     raise FileFormatError("its header counts more commits than are possible")
-                self._space.occupy(self._extents())
+                self._occupy()
         except (ValueError, RecursionError) as error:
             raise FileFormatError(f"{self.name} is damaged: {error}") from None
         if self._headers_stale and self.device.writable:
             # The older header names space that is about to be reused.
             self._sync()
             self._write_headers()
+
+    def _occupy(self) -> None:
+        """Find the free space, keeping what the description names if that is still there."""
+        try:
+            named = self.description
+            extents, older = self._attachments(), []
+            if (kept := named.get("previous")) and kept["generation"] == self.header.generation:
+                root = kept["root"] and self._named(kept["root"])
+                present = {entry.offset for _, entry in self._pages.walk(self.header.root)}
+                older = [e for _, e in self._pages.walk(root) if e.offset not in present]
+                epoch, stored_bytes = (operator.index(kept[k]) for k in ("epoch", "stored_bytes"))
+                if not 0 <= epoch < self.header.epoch:
+                    raise FileFormatError("the previous commit is not an earlier one")
+                self.previous = Version(root, stored_bytes, self._space.pin_past(epoch))
+            older = [entry for entry in older if entry.offset]
+            self._space.occupy(itertools.chain(self._extents(), extents, older))
+        except (ValueError, TypeError, LookupError, AttributeError):
+            # A release that doesn't know those members has used their space since.
+            self.previous, older = None, []
+            self._space.occupy(self._extents())
+            self.description = {key: value for key, value in named.items() if key != "attachments"}
+        for entry in older:
+            self._space.retire(entry)
+
+    def _attachments(self) -> list[Entry]:
+        listed = self.description.get("attachments", ())
+        return [self._named(fields) for fields in listed]
+
+    def _named(self, fields: Sequence[int]) -> Entry:
+        return layout.named_entry(fields, self._space.highest_end(), self._space.epoch)
+
+    def attachments(self) -> list[bytes]:
+        """Return the streams that are committed with the description, though too long for it."""
+        with self._lock:
+            self.check_usable(writing=False)
+            entries = self._attachments()
+            streams = [_read_extent(self._writer, self._reader, entry) for entry in entries]
+        if list(map(checksum, streams)) != [entry.checksum for entry in entries]:
+            raise FileFormatError(f"{self.name} is damaged: an attachment fails its checksum")
+        return streams
+
+    def attach(self, kept: int, stream: bytes = b"") -> None:
+        """Drop all attachments but the first `kept`, and add `stream` unless it is empty."""
+        with self._lock:
+            self.check_usable(writing=True)
+            old = self._attachments()
+            new = [self._writer.append(0, stream, checksum(stream))] if stream else []
+            if new or old[kept:]:
+                self.description |= {"attachments": [entry[1:5] for entry in old[:kept] + new]}
+            for entry in old[kept:]:
+                self._space.retire(entry)
 
     def _extents(self) -> Iterator[Entry]:
         """Yield all that the last commit has on the device, and count its stored bytes afresh."""
@@ -261,21 +315,30 @@ class BlockFile:
         stream = _read_extent(self._writer, self._reader, entry).ljust(entry.length)
         return self._writer.append(entry.tag, stream, entry.checksum)  # damage stays detectable
 
-    def commit(self) -> None:
-        """Make the blocks and the description durable, all or nothing."""
+    def commit(self, revocable: bool = False) -> None:
+        """Make the blocks and the description durable, all or nothing.
+
+        If `revocable`, the blocks of the commit before stay, as `previous`, until the next one.
+        """
         with self._lock:
             self.check_usable(writing=self.device.writable)
             if not self.device.writable:
                 return
             last, last_description = self._committed
             if self._table.root is not last.root or self._description != last_description:
-                self._prepare_commit()
+                self._prepare_commit(revocable)
             if self._headers_stale:
                 self._write_headers()
 
-    def _prepare_commit(self) -> None:
+    def _prepare_commit(self, revocable: bool) -> None:
         """Get everything but the headers onto the device, and adopt it as the last commit."""
-        root = self._save_table()
+        root, last = self._save_table(), self._committed[0]
+        if revocable:
+            kept = {"generation": self.header.generation + 1, "epoch": last.pin.epoch}
+            place = self.header.root and self.header.root[1:5]
+            self.description |= {
+                "previous": kept | {"root": place, "stored_bytes": last.stored_bytes}
+            }
         text, old = self._description, self.header.description
         description = old
         if text != self._committed[1]:
@@ -298,10 +361,11 @@ class BlockFile:
             root,
             description,
         )
-        self._superseded.append(self._committed[0])
+        self._superseded += [last, *filter(None, [self.previous])]
+        self.previous = last if revocable else None
         self._headers_stale, self.header, self._committed = True, header, (version, text)
         if description is not old:
-            self._space.retire(old, self._superseded[-1].pin)
+            self._space.retire(old, last.pin)
 
     def _write_headers(self) -> None:
         """Switch to `header`, then mirror it, so that damage to one never revives an old commit."""
@@ -326,8 +390,13 @@ class BlockFile:
     def rollback(self) -> None:
         """Forget every change since the last commit."""
         with self._lock:
-            self.restore(self._committed[0])
-            self._description = self._committed[1]
+            version, description = self._committed
+            attached = self._attachments() if self.device.writable else []
+            self.restore(version)
+            self._description = description
+            for entry in attached:
+                if entry.birth > version.pin.epoch:
+                    self._space.retire(entry)
 
     def restore(self, version: Version) -> None:
         """Make an earlier version's blocks the present ones. It needs no space, and no commit."""

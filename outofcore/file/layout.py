@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from xxhash import xxh3_64_intdigest as checksum
@@ -113,6 +113,14 @@ def _parse_header(slot: bytes, name: str) -> Header | None:
     ):
         raise FileFormatError(f"{name} is damaged: its header holds impossible sizes")
     return Header(commit_id, generation, epoch, end, block_count, stored_bytes, root, description)
+
+
+def named_entry(fields: Sequence[int], end: int, epoch: int) -> Entry:
+    """Return the entry whose length, offset, birth and checksum the description lists."""
+    length, offset, birth, digest = map(operator.index, fields)
+    if not _fits(entry := Entry(0, length, offset, birth, digest), MAX_STREAM, end, epoch):
+        raise FileFormatError("its description lists an impossible entry")
+    return entry
 
 
 def _fits(entry: Entry, longest: int, end: int, epoch: int) -> bool:

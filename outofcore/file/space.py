@@ -9,6 +9,7 @@ import bisect
 import collections
 import dataclasses
 import errno
+import itertools
 import weakref
 from collections.abc import Iterable
 
@@ -55,9 +56,10 @@ class Space:
                 runs[-1][1] = stop
             else:
                 runs.append([entry.offset, stop])
-        for start, stop in sorted(runs):
-            if start < self.end:
-                raise FileFormatError("two entries of the block table overlap")
+        runs.sort()
+        if any(first[1] > second[0] for first, second in itertools.pairwise(runs)):
+            raise FileFormatError("two entries of the block table overlap")
+        for start, stop in runs:
             self._add_hole(self.end, start)
             self.end = stop
 
@@ -134,7 +136,11 @@ class Space:
         """Protect everything now in use."""
         self.collect()
         self.epoch += 1
-        pin = Pin(self.epoch - 1)
+        return self.pin_past(self.epoch - 1)
+
+    def pin_past(self, epoch: int) -> Pin:
+        """Protect what was in use in an epoch that is over. No later one may be pinned yet."""
+        pin = Pin(epoch)
         # Unlike `__del__`, this callback runs no Python: it can't swallow Ctrl-C or need a lock.
         self._epoch_of[weakref.ref(pin, self._released.append)] = pin.epoch
         self._waiting[pin.epoch] = []

@@ -68,8 +68,8 @@ def plan_as_paper(problem: StencilProblem, memory: int, algorithm: str | None) -
         raise ValueError(
             "the paper preset is for skewed or overlapped blocks of a 3-D field that isn't periodic"
         )
-    if problem.coefficient_bytes:
-        raise ValueError("the paper preset has no coefficient fields")
+    if problem.cell_bytes > 2 * problem.itemsize or problem.phases > 1 or problem.every:
+        raise ValueError("the paper preset is for one field, with no coefficients or stages")
     (nz, ny, nx), inner = problem.shape, paper_inner_block(problem)
     reach = 2 * max(*problem.radius, 1)
     longest = min(problem.steps, min(problem.shape) // reach)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..sizes import format_size, round_up
-from .stencil_model import LINE_BYTES, SKEWED_AXES, Shape, StencilProblem, least_seconds, predict
+from .stencil_model import SKEWED_AXES, Prediction, Shape, StencilProblem, least_seconds, predict
 from .stencil_plan import StencilPlan
 
 _ALL_UP_TO = 16  # every count up to this is tried; larger ones are spaced by `_GROWTH`
@@ -35,8 +35,7 @@ class _Choice(NamedTuple):
 
 def inner_block(problem: StencilProblem, block: Shape) -> Shape:
     """Step 1: return the tile of long rows that stays in one core's cache with its halo."""
-    hardware, lanes = problem.hardware, LINE_BYTES // problem.itemsize
-    cell = 2 * problem.itemsize + problem.coefficient_bytes
+    hardware, lanes, cell = problem.hardware, problem.lanes, problem.cell_bytes
     if len(block) == 1:
         return (min(block[0], round_up(max(hardware.l1 // cell // 2, 1), lanes)),)
     longest = max(hardware.l2 // _ROWS_IN_CACHE // problem.itemsize, lanes)
@@ -84,7 +83,11 @@ def plan_stencil(
     best: dict[str, _Choice] = {}
     smallest = math.inf
     for name in [algorithm] if algorithm else SKEWED_AXES:
-        for steps in [time_block] if time_block else _time_blocks(problem.steps):
+        for steps in (
+            [time_block]
+            if time_block
+            else _time_blocks(min(problem.every or problem.steps, problem.steps))
+        ):
             if name in best and least_seconds(problem, steps) >= best[name].seconds:
                 break
             predicted = predict(problem, name, steps, sides)
@@ -112,6 +115,12 @@ def stored_block(problem: StencilProblem, block: Sequence[int]) -> Shape:
     return tuple(min(round_up(side, unit), max(length, 1)) for side, unit, length in sides)
 
 
+def predict_plan(problem: StencilProblem, plan: StencilPlan) -> Prediction:
+    """Return the figures of one plan."""
+    sides = [(side,) for side in stored_block(problem, plan.block_shape)]
+    return predict(problem, plan.algorithm, plan.time_block, sides)
+
+
 def costed(problem: StencilProblem, plan: StencilPlan, reason: str) -> StencilPlan:
     """Return `plan` with the figures that it has on `problem`."""
     for name in ("block_shape", "inner_shape"):
@@ -119,8 +128,7 @@ def costed(problem: StencilProblem, plan: StencilPlan, reason: str) -> StencilPl
             raise ValueError(f"the plan's {name} {shape} doesn't suit a field of {problem.shape}")
     if not problem.steps or not problem.nbytes:
         return dataclasses.replace(plan, io_bytes=0, memory_bytes=0)
-    block = stored_block(problem, plan.block_shape)
-    predicted = predict(problem, plan.algorithm, plan.time_block, [(side,) for side in block])
+    predicted = predict_plan(problem, plan)
     return dataclasses.replace(
         plan,
         io_bytes=int(predicted.io_bytes.item()),
@@ -163,11 +171,11 @@ def too_small(what: str, kind: str, smallest: int) -> ValueError:
 
 
 def _reason(problem: StencilProblem, memory: int, winner: _Choice, others: list[_Choice]) -> str:
-    passes = -(-problem.steps // winner.time_block)
+    passes = sum(problem.passes(winner.time_block).values())
     plain = problem.steps * math.prod(problem.shape)
     sides = [(side,) for side in winner.block_shape]
     updates = predict(problem, winner.algorithm, winner.time_block, sides).updates.item()
-    swept = plain * (2 * problem.itemsize + problem.coefficient_bytes)
+    swept = plain * (2 * problem.field_bytes + problem.coefficient_bytes)
     lines = [
         f"Of the plans that fit in {format_size(memory)}, it costs least in traffic and "
         f"recomputation: {passes} pass{'es' * (passes > 1)}, {swept / winner.io_bytes:.3g} times "

@@ -3,6 +3,7 @@
 These are the closed forms of what `kernels.stencil` does; tests hold the two together.
 """
 
+import collections
 import dataclasses
 import functools
 import math
@@ -19,41 +20,73 @@ Figures = NDArray[Any]
 
 # How many of the array's axes, from the first, each algorithm skews. The others overlap.
 SKEWED_AXES = {"wavefront": 1, "skewed": 2, "overlapped": 0}
-LINE_BYTES = 64
+_LINE_BYTES, _MOST_LANES = 64, 16
 _PIECE_BYTES, _PIECE_SHARE = 2**20, 128
 _WINDOW_SHARE, _WINDOW_LIMITS = 64, (2**17, 2**25)  # as in `Traffic`
-_STAGGER = 331  # as in the kernel's `Window`
+_STAGGER = 331  # as in the kernel's `buffers`
 _STAGE_BYTES, _FREE_STAGES, _MOST_BOOKKEEPING = 700, 256, 2**18  # Python's objects
+_POINT_BYTES = 256  # in the kernel's tables, while they are sorted
 
 # Nominal seconds. Only their ratios matter, and those vary little between machines.
 _FLASH_BYTE, _FRESH_BYTE = 0.5e-9, 0.25e-9
-_UPDATE_BYTE = 0.05e-9  # on one core, for each byte of an element, with its neighbours in cache
-_REFILL = 2.0  # the updates that it costs to bring a cell from DRAM to the cache
+_OPERATION_BYTE = 0.0025e-9  # on one core, for each byte of an element, with its inputs in cache
+_REFILL_BYTE = 0.05e-9  # to bring a cell from DRAM to one core's cache
 _DEEPEST = 24  # planes; a thicker slab no longer keeps its faces in the last cache
 _ROW = 20  # the updates that it costs to start a row
 _BLOCK, _PASS = 2e-4, 5e-4
 
+_LEAST_ADVANCE, _THICKEST_ADVANCE = 2**19, 16  # cells; planes for each cell of radius
+
 
 @dataclasses.dataclass(frozen=True)
 class StencilProblem:
-    """All that the choice of blocks depends on."""
+    """All that the choice of blocks depends on. Sizes in bytes are those of one cell."""
 
     shape: Shape
     steps: int
-    itemsize: int
-    radius: Shape
+    radius: Shape  # of each phase
     periodic: tuple[bool, ...]
     storage: Shape  # the storage block; ones for an array that has none
     hardware: Hardware
     threads: int
-    coefficient_bytes: int = 0  # of one cell, over all the coefficient fields
-    saves_halos: bool = True  # False if a snapshot keeps the old values
+    itemsize: int  # of the widest real part of a field
+    field_bytes: int
+    spare_bytes: int  # of the buffers for results that can't overwrite old values
+    halo_bytes: int  # of the fields that no snapshot keeps the old values of
+    operations: int  # the loads and arithmetic of one cell's step
+    phases: int = 1  # the sweeps of a step
+    slots: int = 2  # the buffers of a cell
+    coefficient_bytes: int = 0
+    profiles: tuple[tuple[int, tuple[bool, ...]], ...] = ()  # item sizes, and the axes spanned
+    layer_bytes: int = 0  # of the fields whose fixed layers are set aside
+    samples: int = 0  # the values that sources and probes take in a step
+    every: int = 0  # passes end at each multiple of this
+    done: int = 0  # the steps before these
+    waits: bool = False  # whether threads would idle while a slab is read or written
     scratch_pieces: int = 0  # the copies that the storage holds of what is being moved
     io_windows: int = 0  # of a file's buffers, each a share of the budget
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.itemsize
+        return math.prod(self.shape) * self.field_bytes
+
+    @property
+    def cell_bytes(self) -> int:
+        return self.field_bytes + self.spare_bytes + self.coefficient_bytes
+
+    @property
+    def lanes(self) -> int:
+        return min(_LINE_BYTES // self.itemsize, _MOST_LANES)
+
+    def passes(self, time_block: int) -> dict[int, int]:
+        """Return how many passes there are of each length, the longest first."""
+        first = min(-self.done % self.every, self.steps) if self.every else self.steps
+        whole, last = divmod(self.steps - first, self.every or 1)
+        counts: collections.Counter[int] = collections.Counter()
+        for stretch, count in ((first, 1), (self.every, whole), (last, 1)):
+            counts[time_block] += count * (stretch // time_block)
+            counts[stretch % time_block] += count
+        return {steps: n for steps, n in sorted(counts.items(), reverse=True) if steps and n}
 
 
 class Prediction(NamedTuple):
@@ -63,6 +96,8 @@ class Prediction(NamedTuple):
     memory_bytes: Figures
     updates: Figures
     seconds: Figures
+    advance: Figures  # the planes that go through their steps together
+    slabs: Figures  # held at once
 
 
 class _Axis(NamedTuple):
@@ -142,7 +177,7 @@ def _axes(
     axes, ndim = [], len(problem.shape)
     facts = zip(problem.shape, problem.radius, problem.periodic, problem.storage, strict=True)
     for k, fact in enumerate(facts):
-        figures = _axis(*fact, k < SKEWED_AXES[algorithm], steps, sides[k])
+        figures = _axis(*fact, k < SKEWED_AXES[algorithm], steps * problem.phases, sides[k])
         along = (-1,) + (1,) * (ndim - 1 - k)
         axes.append(_Axis(*(figure.astype(float).reshape(along) for figure in figures)))
     return axes
@@ -152,42 +187,83 @@ def predict(
     problem: StencilProblem, algorithm: str, time_block: int, sides: Sequence[Shape]
 ) -> Prediction:
     """Predict a run for each combination of `sides`, which are whole storage blocks."""
-    time_block = min(time_block, problem.steps)
+    passes = problem.passes(time_block)
+    time_block = max(passes)
     longest = _axes(problem, algorithm, time_block, sides)
-    memory = _memory(problem, longest, algorithm)
+    advance, slabs = _streaming(problem, longest, algorithm, time_block)
+    memory = _memory(problem, longest, algorithm, time_block, advance, slabs)
     io_bytes: Any = 0
     updates: Any = 0
     seconds = memory * _FRESH_BYTE
-    whole, rest = divmod(problem.steps, time_block)
-    for passes, steps in [(whole, time_block), (1, rest)][: 1 + bool(rest)]:
+    for steps, count in passes.items():
         axes = longest if steps == time_block else _axes(problem, algorithm, steps, sides)
         read = math.prod(axis.read for axis in axes)
-        traffic = read * (problem.itemsize + problem.coefficient_bytes) + problem.nbytes
+        traffic = read * (problem.field_bytes + problem.coefficient_bytes) + problem.nbytes
         computed = steps * math.prod(axis.computed for axis in axes)
         # A cell comes from DRAM once for as many steps as it stays in a slab.
         refills: Any = 1 / steps
+        radius = [r * problem.phases for r in problem.radius]
         if len(axes) == 2:
-            refills += problem.radius[0] / axes[0].side
+            refills += radius[0] / advance
         elif len(axes) == 3:
-            depth = np.minimum(axes[0].side, _DEEPEST * max(problem.radius[0], 1))
-            refills += problem.radius[0] / depth + problem.radius[1] / axes[1].side
-        # A face is copied out and in again, in both buffers, by one thread.
+            depth = np.minimum(advance, _DEEPEST * max(problem.radius[0], 1))
+            refills += radius[0] / depth + radius[1] / axes[1].side
+        # A face is copied out and in again by one thread.
         faces = sum(a.face * (a.stages - 1) / a.computed for a in axes[len(axes) > 1 :])
         refills = refills + 4 * problem.threads * faces / steps
         rows = _ROW * axes[-1].stages / axes[-1].computed
-        update = _UPDATE_BYTE * problem.itemsize / problem.threads * (1 + _REFILL * refills + rows)
-        overhead = _BLOCK * math.prod(axis.stages for axis in axes) + _PASS
-        seconds = seconds + passes * (traffic * _FLASH_BYTE + computed * update + overhead)
-        io_bytes, updates = io_bytes + passes * traffic, updates + passes * computed
-    return Prediction(io_bytes, memory, updates, seconds)
+        update = _update_seconds(problem) * (1 + rows) + _refill_seconds(problem) * refills
+        advances = math.prod(axis.stages for axis in axes) * np.ceil(axes[0].side / advance)
+        overhead = _BLOCK * advances + _PASS
+        seconds = seconds + count * (traffic * _FLASH_BYTE + computed * update + overhead)
+        io_bytes, updates = io_bytes + count * traffic, updates + count * computed
+    return Prediction(io_bytes, memory, updates, seconds, advance, slabs)
 
 
-def _memory(problem: StencilProblem, axes: Sequence[_Axis], algorithm: str) -> Figures:
-    itemsize, others = problem.itemsize, problem.coefficient_bytes
-    lanes, ghosts = LINE_BYTES // itemsize, problem.radius[-1]
+def _update_seconds(problem: StencilProblem) -> float:
+    return _OPERATION_BYTE * problem.operations * problem.itemsize / problem.threads
+
+
+def _refill_seconds(problem: StencilProblem) -> float:
+    return _REFILL_BYTE * problem.cell_bytes / problem.threads
+
+
+def _streaming(
+    problem: StencilProblem, axes: Sequence[_Axis], algorithm: str, steps: int
+) -> tuple[Figures, Figures]:
+    """Return the planes of each advance, and the slabs to hold.
+
+    A slab that is thick only because storage blocks are goes through its steps in thinner parts.
+    That takes fewer spare planes, and frees the oldest slab early enough to refill it meanwhile.
+    """
+    z, blocks = axes[0], math.prod(axis.stages for axis in axes)
+    if len(axes) == 1 or not SKEWED_AXES[algorithm]:
+        return z.side, np.minimum(1 + problem.waits, blocks)
+    radius, cut = problem.radius[0], z.stages > 1
+    most = np.ceil(z.side / (_THICKEST_ADVANCE * max(radius, 1)))
+    cells = z.side * math.prod(axis.held for axis in axes[1:])
+    parts = np.clip(cells // _LEAST_ADVANCE, 1, most)
+    advance = np.ceil(z.side / np.where(cut & (z.side == problem.storage[0]), parts, 1))
+    oldest_needed = ((steps * problem.phases + 1) * radius - 1) % z.side + 1
+    too_late = ~cut | (_ceil(oldest_needed, advance) * advance > z.side / 2)
+    return advance, np.minimum(z.slabs + problem.waits * too_late, blocks)
+
+
+def _memory(
+    problem: StencilProblem,
+    axes: Sequence[_Axis],
+    algorithm: str,
+    steps: int,
+    advance: Figures,
+    slabs: Figures,
+) -> Figures:
+    lanes, ghosts = problem.lanes, problem.radius[-1]
     one: Any = np.ones(())
     stream, across = (axes[0], axes[1:]) if len(axes) > 1 else (_Axis(*[one] * 8), axes)
-    planes = stream.side if SKEWED_AXES[algorithm] else stream.held
+    planes = under_way = stream.side if SKEWED_AXES[algorithm] else stream.held
+    if len(axes) > 1 and SKEWED_AXES[algorithm]:
+        lag = (steps * problem.phases + 1) * problem.radius[0]
+        under_way = np.minimum(lag + advance, stream.stages * planes)
     rows = across[0].held if len(across) > 1 else one
 
     def pitch(cells: Any) -> Any:
@@ -196,24 +272,30 @@ def _memory(problem: StencilProblem, axes: Sequence[_Axis], algorithm: str) -> F
         return (lines + (_STAGGER - lines) % sets) * lanes
 
     row = pitch(axes[-1].held + 2 * ghosts)
-    margins = 2 * _ceil(ghosts, lanes) * lanes + LINE_BYTES
-    slab = planes * pitch(row * rows) + margins
-    # While a block is computed, one more slab is being read and one written.
-    moving = math.prod(axis.stages for axis in axes) > 1
-    memory = slab * (stream.slabs + moving) * (2 * itemsize + others)
+    plane, margins = pitch(row * rows), 2 * _ceil(ghosts, lanes) * lanes + _LINE_BYTES
+    slab = (planes * plane + margins) * (problem.field_bytes + problem.coefficient_bytes)
+    for itemsize, (z, y, x) in problem.profiles:
+        cells = pitch(rows * (row if x else 1)) if y else row if x else 1
+        slab = slab + (cells * (planes if z else 1) + margins) * itemsize
+    memory = slabs * slab + (under_way * plane + margins) * problem.spare_bytes
     if len(axes) > 1:
-        memory = memory + (row + margins) * (itemsize + others)  # rows of cval
-        memory = memory + stream.slabs * planes * 40 * (2 + _ceil(others, 4)) + rows * 32  # tables
+        memory = memory + (row + margins) * problem.cell_bytes  # rows of cval
+        memory = memory + under_way * 40 * problem.slots + rows * 32  # tables
+    memory = memory + problem.samples * (8 * steps + _POINT_BYTES)
 
     # A pass takes the last axis slowest: what is handed on spans the earlier ones whole.
     for k, axis in enumerate(axes):
         later = math.prod(a.held + a.halo for a in axes[k + 1 :])
         if k or len(axes) == 1:
             streamed = stream.stages * planes
-            memory = memory + axis.face * streamed * later * (2 * itemsize + others)
-        if problem.saves_halos:
-            later = math.prod(a.side + a.halo for a in axes[k + 1 :])
-            memory = memory + axis.halo * math.prod(problem.shape[:k]) * later * itemsize
+            memory = memory + axis.face * streamed * later * problem.cell_bytes
+        later = math.prod(a.side + a.halo for a in axes[k + 1 :])
+        memory = memory + axis.halo * math.prod(problem.shape[:k]) * later * problem.halo_bytes
+        # Fixed layers wait beside their slab, and beside the faces.
+        layers = 2 * problem.radius[k] * problem.layer_bytes * (not problem.periodic[k])
+        kept = np.where(across[0].face > 0, stream.stages, slabs) * planes
+        sides = [kept, *(a.held + 2 * ghosts for a in across)][-len(axes) :]
+        memory = memory + layers * math.prod(sides[:k] + sides[k + 1 :])
 
     stages = np.maximum(sum(axis.stages for axis in axes) - _FREE_STAGES, 0)
     memory = memory + np.minimum(memory / 8, _MOST_BOOKKEEPING) + 2 * _STAGE_BYTES * stages
@@ -222,7 +304,7 @@ def _memory(problem: StencilProblem, axes: Sequence[_Axis], algorithm: str) -> F
         1 - problem.io_windows / _WINDOW_SHARE - problem.scratch_pieces / _PIECE_SHARE, 0.01
     )
     window = np.clip(total / _WINDOW_SHARE, *_WINDOW_LIMITS)
-    piece = np.maximum(piece_bytes(problem, total), math.prod(problem.storage) * itemsize)
+    piece = np.maximum(piece_bytes(problem, total), math.prod(problem.storage) * problem.itemsize)
     return np.asarray(
         np.ceil(memory + problem.io_windows * window + problem.scratch_pieces * piece)
     )
@@ -235,6 +317,8 @@ def piece_bytes(problem: StencilProblem, memory: Any) -> Any:
 
 def least_seconds(problem: StencilProblem, time_block: int) -> float:
     """Return a time that no plan beats with passes of `time_block` steps or fewer."""
-    update = _UPDATE_BYTE * problem.nbytes / problem.threads
-    each_pass = 2 * problem.nbytes * _FLASH_BYTE + _REFILL * update + _BLOCK + _PASS
-    return float(problem.steps * update + _ceil(problem.steps, time_block) * each_pass)
+    cells = math.prod(problem.shape)
+    moved = (2 * problem.field_bytes + problem.coefficient_bytes) * _FLASH_BYTE
+    each_pass = cells * (moved + _refill_seconds(problem)) + _BLOCK + _PASS
+    updating = problem.steps * cells * _update_seconds(problem)
+    return float(updating + _ceil(problem.steps, time_block) * each_pass)

@@ -36,17 +36,24 @@ class FileAgainstDictionary(RuleBasedStateMachine):
         self.file = new_file(SimulatedDevice(sector=sector), count)
         self.indices = sorted({n % count for n in (0, 1, 2, 3, 127, 128, 20_000, count - 1)})
         self.present, self.committed, self.versions = {}, {}, []
+        self.attached, self.committed_attached, self.previous = [], [], None
 
     @rule(seed=st.integers(0, 999), count=st.integers(1, 8))
     def write(self, seed, count):
         rng = random.Random(seed)
         self.present |= put(self.file, random_blocks(rng, rng.choices(self.indices, k=count)))
 
-    @rule()
-    def commit(self):
-        self.file.description = {"blocks": len(self.present)}
-        self.file.commit()
-        self.committed = self.present.copy()
+    @rule(revocable=st.booleans())
+    def commit(self, revocable=False):
+        self.file.description |= {"commit": self.file.header.generation}
+        self.file.commit(revocable)
+        self.previous = self.committed if revocable else None
+        self.committed, self.committed_attached = self.present.copy(), self.attached
+
+    @rule(keep=st.integers(0, 2), length=st.sampled_from([0, 9, 5000]))
+    def attach(self, keep, length):
+        self.file.attach(keep, stream := random.Random(length).randbytes(length))
+        self.attached = self.attached[:keep] + [stream] * bool(length)
 
     @rule()
     def spill_table(self):
@@ -55,7 +62,7 @@ class FileAgainstDictionary(RuleBasedStateMachine):
     @rule()
     def rollback(self):
         self.file.rollback()
-        self.present = self.committed.copy()
+        self.present, self.attached = self.committed.copy(), self.committed_attached
 
     @rule(seed=st.integers(0, 999), spill=st.booleans(), watched=st.booleans())
     def write_and_undo(self, seed, spill, watched):
@@ -87,12 +94,14 @@ class FileAgainstDictionary(RuleBasedStateMachine):
         self.versions.clear()
         self.file.close()
         self.file = reopened(self.file.device.data, sector=sector)
-        self.present = self.committed.copy()
+        self.present, self.attached = self.committed.copy(), self.committed_attached
 
     @rule()
     def check(self):
         assert contents(self.file) == self.present
         assert contents(reopened(self.file.device.data, writable=False)) == self.committed
+        assert self.file.attachments() == self.attached
+        assert (self.file.previous and contents(self.file, self.file.previous)) == self.previous
         for version, expected in self.versions:
             assert contents(self.file, version) == expected
 
@@ -166,6 +175,15 @@ def test_rewriting_needs_about_twice_the_stored_size(lengths, changed):
         device.log.clear()
     assert device.size() < 2.3 * file.stored_bytes + 2**16
     assert contents(file) == expected
+
+
+def test_what_an_earlier_release_has_overwritten_is_dropped():
+    rng, file = random.Random(7), new_file(SimulatedDevice(), 4)
+    blocks = put(file, random_blocks(rng, range(4), [3000]))
+    file.description |= {"attachments": [file.find([2])[0][1:5]]}
+    file.commit()
+    again = reopened(file.device.data)
+    assert contents(again) == blocks and not again.attachments()
 
 
 def test_rewriting_without_commits_reuses_space_at_once():

@@ -41,6 +41,60 @@ def sweeps(field, rule, steps, *, radius=None, boundary="fixed", cval=0, coeffic
     return field
 
 
+class Reach:
+    """A stand-in that notes how far a rule reads."""
+
+    def __init__(self, array, radius):
+        self.value, self.radius = np.ones(1, array.dtype), radius
+
+    def __getitem__(self, offsets):
+        self.radius[:] = np.maximum(self.radius, np.abs(offsets))
+        return self.value
+
+
+def system_steps(
+    fields, rule, steps, *, boundary="fixed", cval=0, coefficients=(), sources=(), probes=()
+):
+    """Return the fields and traces. Sources and probes name their fields by number."""
+    fields, shape = [np.array(field) for field in fields], fields[0].shape
+    boundaries = [boundary] * len(shape) if isinstance(boundary, str) else boundary
+    arrays = fields + [np.broadcast_to(c, shape) for c in coefficients]
+    traces = [np.zeros((steps, len(points)), fields[k].dtype) for k, points in probes]
+    for t in range(steps):
+        for stage in rule if isinstance(rule, list) else [rule]:
+            radius = np.zeros(len(shape), int)
+            stage(*(Reach(array, radius) for array in arrays))
+            inside = tuple(
+                slice(r, max(n - r, 0)) if kind == "fixed" else slice(None)
+                for n, r, kind in zip(shape, radius, boundaries, strict=True)
+            )
+            new = stage(*(Shifted(array, radius, boundaries, cval) for array in arrays))
+            for field, values in zip(fields, new, strict=True):
+                field[inside] = values[inside]
+        for k, points, values in sources:
+            for point, value in zip(points, np.broadcast_to(values[t], len(points)), strict=True):
+                fields[k][tuple(slice(i, i + 1 or None) for i in point)] += np.array([value])
+        for trace, (k, points) in zip(traces, probes, strict=True):
+            trace[t] = [fields[k][point] for point in points]
+    return fields, traces
+
+
+def naming(fields, sources=(), probes=(), **others):
+    """Return the arguments of `system_steps` as `stencil` takes them."""
+    sources = [(fields[k], points, values) for k, points, values in sources]
+    return {"sources": sources, "probes": [(fields[k], points) for k, points in probes]} | others
+
+
+def wave(u, before, c):
+    around = u[-1, 0, 0] + u[1, 0, 0] + u[0, -1, 0] + u[0, 1, 0] + u[0, 0, -1] + u[0, 0, 1]
+    return 2 * u[0, 0, 0] - before[0, 0, 0] + c[0, 0, 0] * (around - 6 * u[0, 0, 0]), u[0, 0, 0]
+
+
+def assert_bits(got, wanted):
+    for ours, theirs in zip(got, wanted, strict=True):
+        np.testing.assert_array_equal(np.asarray(ours[...]), theirs, strict=True)
+
+
 def heat(ndim):
     """Return the weights of the 3, 5 or 7-point Jacobi step."""
     distance = np.abs(np.indices((3,) * ndim) - 1).sum(axis=0)

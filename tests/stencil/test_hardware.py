@@ -11,7 +11,7 @@ import pytest
 import compressed_array as ca
 from compressed_array._threads import parallel_map
 from compressed_array.functions.stencil import tuning as stencil_tuning
-from compressed_array.kernels.stencil import run as kernel
+from compressed_array.kernels.stencil import team
 from compressed_array.kernels.stencil.sweep import Task
 from compressed_array.outofcore import limits
 from compressed_array.outofcore.tune import hardware, numa, topology
@@ -120,7 +120,7 @@ def test_blocks_are_split_pinned_and_placed_by_socket(monkeypatch):
             touched.append((processor, first_row, len(part)))
         task.run()
 
-    monkeypatch.setattr(kernel, "_perform", perform)
+    monkeypatch.setattr(team, "_perform", perform)
     field = noise((32, 128, 128))
     plan = ca.StencilPlan(block_shape=(16, 128, 128), time_block=8, inner_shape=(8, 8, 128))
     with ca.options(threads=2):

@@ -10,7 +10,7 @@ import pytest
 
 import compressed_array as ca
 from compressed_array.kernels.stencil.codegen import compile_box
-from compressed_array.kernels.stencil.tiles import compiled
+from compressed_array.kernels.stencil.native import compiled
 
 from .oracle import heat, noise, sweeps
 
@@ -136,6 +136,8 @@ PLAN = ca.StencilPlan(block_shape=(4, 4), time_block=2, inner_shape=(4, 4))
         ({"coefficients": [np.ones((8, 7))]}, ValueError, "shape"),
         ({"resume": True}, ValueError, "MappedFlashArray"),
         ({"u": np.ones((8, 8), int)}, TypeError, "float32 or float64"),
+        ({"u": np.ones((8, 8), "f2")}, TypeError, "float16"),
+        ({"rule": lambda u: u[0, 0] + np.random.default_rng().random()}, ValueError, "random"),
         ({"u": np.ones((2,) * 4)}, ValueError, "1 to 3"),
         ({"u": [[1.0]]}, TypeError, "array"),
         ({"u": np.ma.ones((8, 8))}, TypeError, "filled"),

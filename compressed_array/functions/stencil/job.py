@@ -1,38 +1,89 @@
 """The checked arguments of a stencil."""
 
 import dataclasses
+import itertools
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._options import current_options
+from ...array.array import CompressedArray
+from ...array.inputs import is_dask_array
+from ...kernels.stencil.points import Points
 from ...kernels.stencil.rule import Rule, make_rule
+from ...kernels.stencil.system import System, make_system
 from ...kernels.stencil.tracing import supports
 from ...outofcore.arguments import one_of, whole_number
 from ...outofcore.sizes import parse_size
 from ...outofcore.tune.stencil_model import SKEWED_AXES
 from ...outofcore.tune.stencil_plan import StencilPlan
+from .points import checked_probes, checked_sources
 
 BOUNDARIES = ("fixed", "constant", "periodic", "reflect")
+_DTYPES = "float32, float64, complex, integers or booleans"
 
 
 @dataclasses.dataclass(frozen=True)
 class StencilJob:
-    """What `stencil` was asked to do. It can be pickled if its coefficients can."""
+    """What `stencil` was asked to do to its fields. It can be pickled if its members can."""
 
+    shape: tuple[int, ...]
     rule: Rule
     steps: int
     boundaries: tuple[str, ...]
     cval: float
     coefficients: tuple[Any, ...]
+    sources: tuple[Points, ...]
+    probes: tuple[Points, ...]
+    every: int  # 0 if passes may end anywhere
+    callback: Callable[[int], object] | None
     memory: int
     algorithm: str | None
     plan: StencilPlan | None
     resume: bool
     progress: Callable[[float], object] | None = None  # takes the steps done
     announce: Callable[[StencilPlan], object] | None = None  # takes the plan, before any write
+
+    def system(self) -> System:
+        """Return the rule, with its values' buffers."""
+        forced = frozenset(source.field for source in self.sources if len(source.cells))
+        at_edge = any(self.in_fixed_layers(source).any() for source in self.sources)
+        spans = tuple(spanned_axes(array, self.shape) for array in self.coefficients)
+        return make_system(self.rule, self.boundaries, spans, forced, at_edge)
+
+    def in_fixed_layers(self, points: Points) -> NDArray[np.bool_]:
+        """Return which points some update leaves as they are."""
+        layers = np.multiply(self.rule.radius, [kind == "fixed" for kind in self.boundaries])
+        outer = (points.cells < layers) | (points.cells >= self.shape - layers)
+        return np.asarray(outer.any(axis=1))
+
+
+def spanned_axes(coefficient: Any, shape: Sequence[int]) -> tuple[bool, ...]:
+    """Return, for each of the fields' axes, whether a coefficient has a value for each cell."""
+    sides = list(coefficient.shape)
+    if isinstance(coefficient, np.ndarray):
+        sides = [side if step else 1 for side, step in zip(sides, coefficient.strides, strict=True)]
+    sides = [1] * (len(shape) - len(sides)) + sides
+    return tuple(side == length for side, length in zip(sides, shape, strict=True))
+
+
+def fields_of(u: Any) -> tuple[Any, ...]:
+    """Return the arrays of one field or of several, having checked that they make a system."""
+    fields = tuple(u) if isinstance(u, tuple | list) and u else (u,)
+    for field in fields:
+        _check_array(field, "u" if field is u else "each field")
+        check_field(field.shape, field.dtype)
+        if tuple(field.shape) != tuple(fields[0].shape):
+            raise ValueError(f"the fields need one shape, not {fields[0].shape} and {field.shape}")
+    for (k, first), (n, second) in itertools.combinations(enumerate(fields), 2):
+        if _share_memory(first, second):
+            raise ValueError(
+                f"fields {k} and {n} are the same array, or share memory; pass a copy for one"
+            )
+    return fields
 
 
 def make_job(
@@ -43,45 +94,66 @@ def make_job(
     boundary: Any = "fixed",
     cval: Any = 0,
     coefficients: Any = (),
+    sources: Any = (),
+    probes: Any = (),
+    every: Any = None,
+    callback: Any = None,
     memory: Any = None,
     algorithm: Any = None,
     plan: Any = None,
     resume: Any = False,
 ) -> StencilJob:
-    """Check the arguments of `stencil`, reading nothing of `u` but its shape and dtype."""
-    _check_array(u, "u")
-    check_field(u.shape, u.dtype)
+    """Check the arguments of `stencil`, reading nothing of `u` but its shapes and dtypes."""
+    fields, steps = fields_of(u), whole_number(steps, "steps", 0)
+    shape = tuple(fields[0].shape)
     several = isinstance(coefficients, Iterable) and not hasattr(coefficients, "shape")
-    fields = tuple(coefficients) if several else (coefficients,)
-    for field in fields:
-        _check_array(field, "each coefficient")
-        if tuple(field.shape) != tuple(u.shape):
-            raise ValueError(f"a coefficient has shape {field.shape}, but u has {u.shape}")
-        if not supports(np.dtype(field.dtype)):
-            raise TypeError(
-                f"coefficients must be float32, float64, integers or booleans, not {field.dtype}"
-            )
-        both_dense = isinstance(u, np.ndarray) and isinstance(field, np.ndarray)
-        if field is u or (both_dense and np.shares_memory(field, u)):
-            raise ValueError("a coefficient shares memory with u, which changes; pass a copy")
+    coefficients = tuple(coefficients) if several else (coefficients,)
+    for coefficient in coefficients:
+        _check_coefficient(coefficient, fields)
     if not isinstance(cval, numbers.Real | np.bool_):
         raise TypeError(f"cval must be a real number, not {cval!r}")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of the steps done, not {callback!r:.80}")
     if plan is not None and not isinstance(plan, StencilPlan):
         raise TypeError(f"plan must be a StencilPlan, as tune_stencil returns, not {plan!r:.80}")
     algorithm = checked_algorithm(algorithm)
     if plan and algorithm not in (None, plan.algorithm):
         raise ValueError(f"algorithm={algorithm!r} contradicts the plan's {plan.algorithm!r}")
+    dtypes = [np.dtype(array.dtype) for array in (*fields, *coefficients)]
     return StencilJob(
-        rule=make_rule(rule, len(u.shape), [np.dtype(field.dtype) for field in (u, *fields)]),
-        steps=whole_number(steps, "steps", 0),
-        boundaries=checked_boundaries(boundary, len(u.shape)),
+        shape=shape,
+        rule=make_rule(rule, len(shape), dtypes, len(fields)),
+        steps=steps,
+        boundaries=checked_boundaries(boundary, len(shape)),
         cval=float(cval),
-        coefficients=fields,
+        coefficients=coefficients,
+        sources=checked_sources(sources, fields, steps),
+        probes=checked_probes(probes, fields),
+        every=int(callback is not None) if every is None else whole_number(every, "every", 1),
+        callback=callback,
         memory=current_options().memory if memory is None else parse_size(memory, "memory"),
         algorithm=algorithm,
         plan=plan,
         resume=bool(resume),
     )
+
+
+def _check_coefficient(coefficient: Any, fields: Sequence[Any]) -> None:
+    _check_array(coefficient, "each coefficient")
+    own, shape = tuple(coefficient.shape), tuple(fields[0].shape)
+    pairs = zip(own[::-1], shape[::-1], strict=False)
+    if len(own) > len(shape) or any(side not in (1, length) for side, length in pairs):
+        raise ValueError(f"a coefficient has shape {own}, which doesn't broadcast to u's {shape}")
+    if not supports(np.dtype(coefficient.dtype)):
+        raise TypeError(f"coefficients must be {_DTYPES}, not {coefficient.dtype}")
+    if any(_share_memory(coefficient, field) for field in fields):
+        raise ValueError("a coefficient shares memory with u, which changes; pass a copy")
+
+
+def _share_memory(a: Any, b: Any) -> bool:
+    if any(isinstance(a, kind) and isinstance(b, kind) for kind in (np.ndarray, CompressedArray)):
+        return a is b or bool(np.shares_memory(a, b))
+    return a is b and not is_dask_array(a)
 
 
 def _check_array(array: Any, name: str) -> None:
@@ -95,8 +167,8 @@ def check_field(shape: Sequence[int], dtype: Any) -> None:
     """Refuse a field that stencils don't run on."""
     if not 1 <= len(shape) <= 3:
         raise ValueError(f"a stencil's field has 1 to 3 dimensions, not {len(shape)}")
-    if np.dtype(dtype).char not in "fd":
-        raise TypeError(f"a stencil's field must be float32 or float64, not {np.dtype(dtype)}")
+    if not supports(np.dtype(dtype)):
+        raise TypeError(f"a stencil's field must be {_DTYPES}, not {np.dtype(dtype)}")
 
 
 def checked_algorithm(algorithm: Any) -> str | None:

@@ -1,20 +1,29 @@
 """`stencil`: the kernel, run with Blk-Tune's plan."""
 
+import contextlib
 import dataclasses
 import functools
+import signal
+import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..._options import options
 from ..._threads import parallel_map, thread_count
+from ...array.inputs import is_dask_array
+from ...codecs.base import Array
+from ...kernels.stencil.points import Points
 from ...outofcore.tune import numa
-from ...outofcore.tune.stencil import stored_block
+from ...outofcore.tune.stencil import predict_plan, stored_block
 from ...outofcore.tune.stencil_model import StencilProblem, piece_bytes
 from ...outofcore.tune.stencil_plan import StencilPlan
-from .job import StencilJob, make_job
-from .storage import PlainField, for_reading, open_field
-from .tuning import fitted, io_lanes, make_problem, plan_for_run
+from .job import StencilJob, fields_of, make_job
+from .storage import Fields
+from .tuning import fitted, io_lanes, plan_for_run, problem_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,16 +32,18 @@ class StencilRun:
 
     Attributes
     ----------
-    result : array
-        The field: `u` itself, or a new array for Dask.
+    result : array, or tuple of arrays
+        `u` itself, or new arrays for Dask.
     plan : StencilPlan
         The plan that ran, with the traffic and memory predicted for the steps that were left.
     seconds : float
-        The time of the passes.
+        The time of the passes, without that of the callback.
     bytes_read, bytes_written : int
         The traffic. A compressed field counts the encoded bytes that left and entered its store.
     steps : int
-        The steps taken: fewer than were asked for, if the run was resumed.
+        The steps taken: fewer than were asked for, if the run was resumed or stopped.
+    traces : list of ndarray
+        For each probe, a row for each step so far and a column for each point. Lazy for Dask.
     """
 
     result: Any = dataclasses.field(repr=False)
@@ -41,6 +52,7 @@ class StencilRun:
     bytes_read: int
     bytes_written: int
     steps: int
+    traces: list[Any] = dataclasses.field(default_factory=list, repr=False)
 
 
 def stencil(
@@ -51,32 +63,44 @@ def stencil(
     boundary: str | Sequence[str] = "fixed",
     cval: float = 0,
     coefficients: Sequence[Any] = (),
+    sources: Sequence[tuple[Any, Any, Any]] = (),
+    probes: Sequence[tuple[Any, Any]] = (),
+    every: int | None = None,
+    callback: Callable[[int], object] | None = None,
     memory: int | str | None = None,
     algorithm: str | None = None,
     plan: StencilPlan | None = None,
     resume: bool = False,
 ) -> StencilRun:
-    """Advance `u` in place by `steps` Jacobi steps, many in each pass over the array.
+    """Advance one field or several in place by `steps` steps, many in each pass over the arrays.
 
-    On lossless storage the result has the same bits whatever the plan. On lossy storage it is
-    rounded once a pass.
+    On lossless storage the result has the bits of plain NumPy steps, whatever the plan. On lossy
+    storage it is rounded once a pass.
 
     Parameters
     ----------
-    u : array
-        1 to 3 dimensions of float32 or float64: an ndarray, a memmap, a zarr array, a
-        `CompressedArray` or a `MappedFlashArray`.
-    rule : array_like or callable
+    u : array, or tuple of arrays
+        Fields of one shape, of 1 to 3 dimensions: ndarrays, memmaps, zarr arrays, or compressed
+        arrays in RAM or on flash. Each is float32, float64, complex, an integer or boolean.
+    rule : array_like, callable, or list of callables
         Weights with odd sides, as for ``scipy.ndimage.correlate``. Or a function of relative
-        offsets, such as ``lambda u: 0.5 * (u[-1] + u[1])``, with one more parameter for each
-        coefficient field.
+        offsets, such as ``lambda u: 0.5 * (u[-1] + u[1])``, which takes each field and then each
+        coefficient, and returns each field's new value. A list runs in turn within each step.
     steps : int
     boundary : {"fixed", "constant", "periodic", "reflect"}, or one for each axis, optional
         With "fixed", the outer layers that the rule would reach out of keep their values.
     cval : float, optional
         The value beyond a "constant" boundary.
     coefficients : sequence of arrays, optional
-        Read-only fields of the shape of `u`.
+        Read-only arrays that broadcast to the shape of the fields.
+    sources : sequence of (field, points, values), optional
+        After step ``t``, ``values[t]`` is added at `points`, a sequence of index tuples.
+    probes : sequence of (field, points), optional
+        These are read after each step and its sources, into ``run.traces``.
+    every : int, optional
+        A pass ends at each multiple of this many steps. With a `callback`, the default is 1.
+    callback : callable, optional
+        Called then with the steps done, while the fields are current. A true result ends the run.
     memory : int or str, optional
         The budget; by default the ``memory`` option.
     algorithm : {"overlapped", "skewed", "wavefront"}, optional
@@ -84,12 +108,13 @@ def stencil(
     plan : StencilPlan, optional
         Blocks to use instead of the tuner's.
     resume : bool, optional
-        On a `MappedFlashArray`, take only the steps that an interrupted call left undone.
+        With all fields on flash, take only the steps that an interrupted call left undone.
 
     Returns
     -------
     run
-        It has ``result``, ``plan``, ``seconds``, ``bytes_read``, ``bytes_written`` and ``steps``.
+        It has ``result``, ``plan``, ``seconds``, ``bytes_read``, ``bytes_written``, ``steps`` and
+        ``traces``.
 
     Raises
     ------
@@ -101,6 +126,12 @@ def stencil(
     >>> rod = np.array([0.0, 0, 0, 0, 8])
     >>> ca.stencil(rod, lambda u: 0.5 * (u[-1] + u[1]), 3).result
     array([0., 1., 2., 5., 8.])
+    >>> def wave(u, before):
+    ...     return u[-1] + u[1] - before[0], u[0]
+    >>> u, before = np.zeros((2, 9))
+    >>> pluck = (u, [(2,)], [1.0, 0, -1, 0])
+    >>> ca.stencil((u, before), wave, 4, sources=[pluck], probes=[(u, [(4,)])]).traces[0].ravel()
+    array([0., 0., 1., 0.])
     """
     job = make_job(
         u,
@@ -109,73 +140,172 @@ def stencil(
         boundary=boundary,
         cval=cval,
         coefficients=coefficients,
+        sources=sources,
+        probes=probes,
+        every=every,
+        callback=callback,
         memory=memory,
         algorithm=algorithm,
         plan=plan,
         resume=resume,
     )
-    return advance(u, job)
+    fields = fields_of(u)
+    run = advance(next(filter(is_dask_array, fields), fields[0]), fields, job)
+    return run if isinstance(u, tuple | list) else dataclasses.replace(run, result=run.result[0])
 
 
 @functools.singledispatch
-def advance(u: Any, job: StencilJob) -> StencilRun:
-    """Do `job` on `u`. Arrays that can't be advanced in place register their own way."""
-    field = open_field(u, job)
-    problem = make_problem(
-        u.shape, job.steps - field.done, u.dtype, job.rule.radius, job.boundaries, None
-    )
+def advance(kind: Any, arrays: tuple[Any, ...], job: StencilJob) -> StencilRun:
+    """Do `job` on `arrays`. A `kind` of array that can't be advanced in place registers its way."""
+    traces = [np.zeros((job.steps, len(p.cells)), p.values.dtype) for p in job.probes]
+    fields = Fields(arrays, job, traces)
+    journal, first = fields.journal, fields.done
+    left = 0 if journal and journal.stopped else job.steps - first
     problem, plan = fitted(
-        dataclasses.replace(problem, threads=thread_count()),
-        (u, *job.coefficients),
-        functools.partial(plan_for_run, job=job, recorded=field.recorded_plan),
+        dataclasses.replace(problem_of(job), steps=left, done=first, threads=thread_count()),
+        arrays,
+        job.coefficients,
+        functools.partial(plan_for_run, job=job, recorded=journal.plan if journal else None),
     )
     if job.announce:
         job.announce(plan)
-    _compile(job)
-    start = time.perf_counter()
+    passes = _Passes(fields, job, problem, plan, io_lanes(problem, arrays + job.coefficients))
+    passes.take_all(traces)
+    moved, traces = (fields.bytes_read, fields.bytes_written), [t[: fields.done] for t in traces]
+    return StencilRun(arrays, plan, passes.seconds, *moved, fields.done - first, traces)
+
+
+class _Passes:
+    """Takes fields through a plan. Making it compiles, so a rule that can't be is refused first."""
+
+    def __init__(
+        self,
+        fields: Fields,
+        job: StencilJob,
+        problem: StencilProblem,
+        plan: StencilPlan,
+        lanes: int,
+    ) -> None:
+        from ...kernels.stencil.codegen import compile_box
+        from ...kernels.stencil.run import Blocking, Kernel
+        from ...kernels.stencil.team import Team
+
+        self._fields, self._job, self._plan, self.seconds = fields, job, plan, 0.0
+        self._system, self._last = job.system(), problem.done + problem.steps
+        for phase in self._system.phases:
+            compile_box(phase.program)
+        self._kernel = None
+        if problem.steps and problem.nbytes:
+            run: Any = functools.partial(parallel_map, threads=problem.threads)
+            if nodes := numa.usable_nodes(problem.hardware, problem.threads):
+                run = functools.partial(numa.map_by_node, run, nodes, problem.threads)
+            predicted = predict_plan(problem, plan)
+            blocking = Blocking(
+                plan.algorithm,
+                stored_block(problem, plan.block_shape),
+                plan.inner_shape,
+                problem.storage,
+                int(predicted.advance.item()),
+                int(predicted.slabs.item()),
+                int(piece_bytes(problem, plan.memory_bytes)),
+            )
+            team, lengths = (
+                Team(run, problem.threads, lanes, len(nodes)),
+                problem.passes(plan.time_block),
+            )
+            self._kernel = Kernel(self._system, job.shape, job.cval, blocking, lengths, team)
+
+    def take_all(self, traces: Sequence[Array]) -> None:
+        fields, job, journal = self._fields, self._job, self._fields.journal
+        with self._guarded():
+            if journal:
+                journal.begin(self._plan, traces)
+        calling = bool(journal and journal.owes_callback)
+        while not (calling and self._call_back(traces)) and fields.done < self._last:
+            stop = (
+                min(self._last, fields.done + self._plan.time_block) if self._kernel else self._last
+            )
+            if job.every:
+                stop = min(stop, fields.done // job.every * job.every + job.every)
+            calling = job.callback is not None and stop % job.every == 0
+            with _finished_first(fields), self._guarded():
+                self._take(range(fields.done, stop), traces)
+                fields.end_pass(stop, traces, calling)
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            # The storage sizes its own buffers by this option.
+            with options(memory=self._plan.memory_bytes or None):
+                yield
+        except BaseException as error:
+            with contextlib.suppress(OSError):  # the files are then put right by resume=True
+                error.add_note(self._fields.abandon())
+            raise
+        self.seconds += time.perf_counter() - start
+
+    def _call_back(self, traces: Sequence[Array]) -> bool:
+        """Return whether the callback ends the run. If it fails, resuming calls it again."""
+        fields, callback = self._fields, self._job.callback
+        try:
+            stopped = bool(callback and callback(fields.done))
+        except BaseException as error:
+            error.add_note(fields.state())
+            raise
+        if fields.journal:
+            with self._guarded():
+                fields.journal.commit(fields.done, traces, stopped=stopped)
+        return stopped
+
+    def _take(self, steps: range, traces: Sequence[Array]) -> None:
+        from ...kernels.stencil.transfer import Arrays
+
+        if self._kernel is None:
+            return
+        job, arrays, rows = (
+            self._job,
+            Arrays(*self._fields.open_pass()),
+            slice(steps.start, steps.stop),
+        )
+        probes: list[Points] = []
+        inner = []
+        for probe, trace in zip(job.probes, traces, strict=True):
+            still = job.in_fixed_layers(probe) & ("fixed" in self._system.boundaries)
+            trace[rows, still] = self._fields.values_at(probe.field, probe.cells[still])
+            probes.append(probe._replace(values=trace[rows]).among(~still))
+            inner.append(~still)
+
+        def progress(share: float) -> None:
+            if job.progress:
+                job.progress(steps.start + len(steps) * share)
+
+        sources = [source.during(steps) for source in job.sources]
+        moved = self._kernel.take_pass(len(steps), arrays, sources, probes, progress)
+        self._fields.count(moved.bytes_read, moved.bytes_written)
+        for probe, trace, columns in zip(probes, traces, inner, strict=True):
+            trace[rows, columns] = probe.values
+
+
+@contextlib.contextmanager
+def _finished_first(fields: Fields) -> Iterator[None]:
+    """Hold one Ctrl-C back until the end of a pass that could not be undone."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    usual = signal.getsignal(signal.SIGINT)
+    if fields.has_way_back or not in_main_thread or usual is not signal.default_int_handler:
+        yield
+        return
+
+    def hold(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        print("Finishing the stencil's pass; Ctrl-C again leaves it half done.", file=sys.stderr)
+
+    signal.signal(signal.SIGINT, hold)
     try:
-        # The storage sizes its own buffers by this option.
-        with options(memory=max(plan.memory_bytes, 1)):
-            field.begin(plan)
-            read, written = _run_passes(u, field, job, problem, plan)
-    except BaseException as error:
-        error.add_note(field.abandon())
-        raise
-    others = read * problem.coefficient_bytes // (problem.itemsize + problem.coefficient_bytes)
-    read, written = field.traffic(read - others, written)
-    return StencilRun(u, plan, time.perf_counter() - start, read + others, written, problem.steps)
-
-
-def _compile(job: StencilJob) -> None:
-    """Compile, so that a rule which can't be is refused first, and the passes alone are timed."""
-    from ...kernels.stencil import codegen, tiles  # noqa: F401
-
-    codegen.compile_box(job.rule.program)
-
-
-def _run_passes(
-    u: Any, field: PlainField, job: StencilJob, problem: StencilProblem, plan: StencilPlan
-) -> tuple[int, int]:
-    from ...kernels.stencil.run import Blocking, Team, run_stencil
-
-    arrays, threads, before = (u, *job.coefficients), problem.threads, field.done
-    lanes = io_lanes(threads, arrays)
-    run: Any = functools.partial(parallel_map, threads=threads + 2 * lanes)
-    if nodes := numa.usable_nodes(problem.hardware, threads):
-        run = functools.partial(numa.map_by_node, run, nodes, threads + 2 * lanes)
-    block, piece = stored_block(problem, plan.block_shape), piece_bytes(problem, plan.memory_bytes)
-    return run_stencil(
-        field.target,
-        job.rule,
-        problem.steps,
-        Blocking(
-            plan.algorithm, block, plan.time_block, plan.inner_shape, problem.storage, int(piece)
-        ),
-        boundaries=job.boundaries,
-        cval=job.cval,
-        coefficients=[for_reading(coefficient) for coefficient in job.coefficients],
-        team=Team(run, threads, lanes, len(nodes)),
-        snapshot=field.snapshot,
-        end_of_pass=lambda done: field.end_pass(before + done),
-        progress=lambda done: job.progress and job.progress(before + done),
-    )
+        yield
+    finally:
+        interrupted = signal.signal(signal.SIGINT, usual) is usual
+    if interrupted:
+        interrupt = KeyboardInterrupt()
+        interrupt.add_note(fields.state())
+        raise interrupt

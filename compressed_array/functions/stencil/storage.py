@@ -1,8 +1,6 @@
 """How each kind of array takes part in a stencil: what it costs to move, and how a pass ends."""
 
-import dataclasses
-import hashlib
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,24 +8,21 @@ import xxhash
 
 from ...array.array import CompressedArray
 from ...array.inputs import converted
-from ...array.lifetime import roll_back
 from ...codecs import Raw
 from ...codecs.base import Array
 from ...engine.flash_store import FlashStore
 from ...engine.grid import automatic_block_shape
 from ...engine.regions import Region
 from ...engine.source import Source
+from ...engine.storage import Storage
 from ...kernels.protocol import Sliceable, block_shape_of
 from ...outofcore.file.device import capacity
 from ...outofcore.tune.stencil import check_device
-from ...outofcore.tune.stencil_plan import StencilPlan
 from ...plan.sources import Dense
 from ...plan.tiles import Tiles
 from ...plan.view import view_of
-from .job import StencilJob
-
-_RECORD = "stencil"
-_PLAN_FIELDS = [field.name for field in dataclasses.fields(StencilPlan) if field.compare]
+from .job import StencilJob, spanned_axes
+from .journal import Journal
 
 
 def storage_unit(array: Any) -> tuple[int, ...] | None:
@@ -77,160 +72,155 @@ class Blocks:
 
 
 def for_reading(array: Any) -> Sliceable:
-    """Return a coefficient field as the kernel takes it."""
+    """Return an array's present values as the kernel takes them."""
     if isinstance(array, CompressedArray):
         return Blocks(array._snapshot())
     return np.asarray(array) if isinstance(array, np.ndarray) else array
 
 
+def _for_writing(array: Any) -> Sliceable:
+    """Return where one pass writes a field: each element once, rounded as its codec says."""
+    return Blocks(array._target()) if isinstance(array, CompressedArray) else for_reading(array)
+
+
+def _coefficient(array: Any, shape: tuple[int, ...]) -> Sliceable:
+    if all(spanned_axes(array, shape)) and len(array.shape) == len(shape):
+        return for_reading(array)
+    return np.broadcast_to(np.asarray(array[...]), shape)
+
+
 def _digest(array: Any) -> str:
     """Return a name for an array's values."""
-    digest, values = xxhash.xxh3_128(), for_reading(array)
+    digest, values = xxhash.xxh3_128(), for_reading(array if array.shape else np.ravel(array))
     for region in Tiles(values.shape, automatic_block_shape(values.shape, values.dtype.itemsize)):
         digest.update(np.ascontiguousarray(values[region]).data)
     return digest.hexdigest()
 
 
-class PlainField:
-    """An ndarray, a memmap or a zarr array: written in place, with no way back."""
+class Fields:
+    """The arrays of a run.
 
-    snapshot: Callable[[], Sliceable] | None = None
-    done = 0
-    recorded_plan: StencilPlan | None = None
+    An ndarray, a memmap or a zarr array is written in place, with no way back. For a compressed
+    one, each pass reads a snapshot, to which an unfinished pass returns. On flash each is a commit.
+    """
 
-    def __init__(self, array: Any, job: StencilJob) -> None:
-        read_only = isinstance(array, np.ndarray) and not array.flags.writeable
-        if read_only or getattr(array, "read_only", False) or not hasattr(array, "__setitem__"):
-            raise ValueError("u is read-only, but a stencil advances it in place")
-        self.target = for_reading(array)
-
-    def begin(self, plan: StencilPlan) -> None:
-        """Make ready for the first pass."""
-
-    def end_pass(self, done: int) -> None:
-        """Take note that the field has had `done` steps in all."""
-        self.done = done
-
-    def abandon(self) -> str:
-        """Tidy up after an error or Ctrl-C, and return a sentence on the state of the field."""
-        return f"u has had {self.done} steps; parts of it may have had those of the next pass too."
-
-    def traffic(self, read: int, written: int) -> tuple[int, int]:
-        """Return the field's traffic, given the kernel's count of decoded bytes."""
-        return read, written
-
-
-class CompressedField(PlainField):
-    """Each pass reads a snapshot, to which an unfinished pass returns."""
-
-    def __init__(self, array: CompressedArray, job: StencilJob) -> None:
-        self.target = Blocks(array._target())
-        self._layout, self._storage = array._layout, array._buffer.stored()
-        self._start_of_pass: Any = None
-        self._counted = dataclasses.replace(self._storage.stats)
-
-    def snapshot(self) -> Sliceable:
-        self._start_of_pass = self._storage.snapshot()
-        return Blocks(view_of(self._start_of_pass, self._layout))
-
-    def end_pass(self, done: int) -> None:
-        self._start_of_pass, self.done = None, done
-
-    def abandon(self) -> str:
-        if self._start_of_pass is not None:
-            self._storage.forget()
-            self._storage.store = self._storage.coder.store = self._start_of_pass.store.copy()
-            self._start_of_pass = None
-        return f"u is as it was after {self.done} steps."
-
-    def traffic(self, read: int, written: int) -> tuple[int, int]:
-        now, before = self._storage.stats, self._counted
-        return now.bytes_read - before.bytes_read, now.bytes_written - before.bytes_written
-
-
-class FlashField(CompressedField):
-    """Each pass is a commit, with a record of the run and of the steps done."""
-
-    def __init__(self, array: CompressedArray, job: StencilJob) -> None:
-        super().__init__(array, job)
-        assert isinstance(self._storage.store, FlashStore)
-        self._store = self._storage.store
-        view = tuple(map(int, (*array.shape, *array.strides, self._layout.offset)))
-        what = repr((job.rule.fingerprint(), job.boundaries, job.cval, view))
-        self._record: dict[str, Any] = {
-            "problem": hashlib.sha256(what.encode()).hexdigest(),
-            "steps": job.steps,
-            "inputs": [_digest(coefficient) for coefficient in job.coefficients],
+    def __init__(self, arrays: Sequence[Any], job: StencilJob, traces: Sequence[Array]) -> None:
+        self._arrays, self._job = arrays, job
+        for array in arrays:
+            _check_writable(array)
+        self._stored = {
+            number: array._buffer.stored()
+            for number, array in enumerate(arrays)
+            if isinstance(array, CompressedArray)
         }
-        self._begun = False
-        if job.resume and (record := self._store.metadata.get(_RECORD)):
-            self._resume(record, job)
-        if self.done < job.steps:
-            self._check_room(array.nbytes)
-
-    def _resume(self, record: dict[str, Any], job: StencilJob) -> None:
-        name, advice = self._store.file.name, "without resume=True, a new run starts from there"
-        state = f"{name} has had {record['steps_done']} of {record['steps']} steps"
-        self._storage.write_back()
-        now = self._record | {"blocks": self._store.digest()}
-        differences = {
-            "problem": f"{state} with another rule, boundary or view",
-            "steps": f"{state}, so it can't resume a run of {job.steps}",
-            "inputs": f"{state} with other coefficients",
-            "blocks": f"{state}, and has been written to since",
-        }
-        for key, difference in differences.items():
-            if record.get(key, now[key]) != now[key]:
-                if record["steps_done"] == record["steps"]:
-                    return
-                raise ValueError(f"{difference}; {advice}")
-        self.done, self.recorded_plan = record["steps_done"], StencilPlan(**record["plan"])
-        lossy, pinned = (
-            self._storage.codec.is_lossy(self._storage.dtype),
-            record["plan"]["time_block"],
-        )
-        if lossy and job.plan and job.plan.time_block != pinned:
+        self._storages = list({id(storage): storage for storage in self._stored.values()}.values())
+        self._undo: list[tuple[Storage, Storage]] = []  # each array in RAM, and its snapshot
+        self._counted = 0, 0
+        self.done = self.bytes_read = self.bytes_written = 0
+        self.has_way_back = len(self._stored) == len(arrays)
+        files = [s for s in self._storages if isinstance(s.store, FlashStore)]
+        self._resumable = self.has_way_back and files == self._storages
+        if job.resume and not self._resumable:
             raise ValueError(
-                f"{state}, rounded every {pinned}; a plan with another time_block would change "
-                "the result, so leave plan= out"
+                "resume=True needs a MappedFlashArray for each field, to record the steps done"
             )
+        self.journal = Journal(files, job, self._views(), self._inputs()) if files else None
+        if self.journal and job.resume:
+            self.journal.resume(traces)
+            self.done = self.journal.done
+        for storage in files if self.done < job.steps else ():
+            own = [arrays[number] for number, found in self._stored.items() if found is storage]
+            _check_room(storage, sum(array.nbytes for array in own))
 
-    def _check_room(self, nbytes: int) -> None:
-        device, stored = self._store.file.device, self._store.nbytes
-        room = capacity(device.path) + (0 if device.is_block_device else device.size())
-        # What a codec will make of the results is unknown: expect what it made of the start.
-        raw = isinstance(self._storage.codec, Raw)
-        rewritten = nbytes if raw else stored * nbytes // max(self._storage.nbytes, 1)
-        check_device(room, max(stored, rewritten) + rewritten, device.sector)
+    def _views(self) -> list[Any]:
+        views: list[Any] = [None] * len(self._arrays)
+        for number, storage in self._stored.items():
+            array = self._arrays[number]
+            views[number] = tuple(map(int, (*array.shape, *array.strides, array._layout.offset)))
+            if len(views) > 1:
+                views[number] += (self._storages.index(storage),)
+        return views
 
-    def begin(self, plan: StencilPlan) -> None:
-        self._record["plan"] = {name: getattr(plan, name) for name in _PLAN_FIELDS}
-        # Earlier writes must survive a rollback, and an older run's record must not be resumed.
-        self.end_pass(self.done)
-        self._counted, self._begun = dataclasses.replace(self._storage.stats), True
+    def _inputs(self) -> list[str]:
+        job = self._job
+        points = [[p.field, len(job.sources), *p.cells.ravel()] for p in job.sources + job.probes]
+        arrays = [*job.coefficients, *(s.values for s in job.sources), *map(np.array, points)]
+        return list(map(_digest, arrays))
 
-    def end_pass(self, done: int) -> None:
-        self._start_of_pass = None
-        self._storage.write_back()
-        progress = {"steps_done": done, "blocks": self._store.digest()}
-        self._store.set_metadata(_RECORD, self._record | progress)
-        self._storage.flush()
-        self.done = done
+    def open_pass(self) -> tuple[list[Sliceable], list[Sliceable]]:
+        """Return what a pass reads, fields and then coefficients, and what it writes."""
+        self._undo = [
+            (s, s.snapshot()) for s in self._storages if not isinstance(s.store, FlashStore)
+        ]
+        self._counted = self._stored_traffic()
+        targets = list(map(_for_writing, self._arrays))
+        sources = targets.copy()
+        for number, storage in self._stored.items():
+            sources[number] = Blocks(view_of(storage.snapshot(), self._arrays[number]._layout))
+        sources += [_coefficient(array, self._job.shape) for array in self._job.coefficients]
+        return sources, targets
+
+    def end_pass(self, done: int, traces: Sequence[Array], calling: bool) -> None:
+        """Take note that the fields have had `done` steps in all."""
+        for storage in self._storages:
+            storage.write_back()
+        if self.journal:
+            self.journal.commit(done, traces, calling)
+        self._undo, self.done = [], done
+        (read, written), before = self._stored_traffic(), self._counted
+        self.bytes_read += read - before[0]
+        self.bytes_written += written - before[1]
+
+    def values_at(self, field: int, cells: Array) -> Array:
+        """Return a field's present values at a few points."""
+        array = self._arrays[field]
+        if isinstance(array, np.ndarray | CompressedArray) and len(cells):
+            return np.asarray(array[tuple(cells.T)])
+        return np.array([array[tuple(cell)] for cell in cells.tolist()], array.dtype)
+
+    def count(self, read: Sequence[int], written: Sequence[int]) -> None:
+        """Add the decoded bytes that a pass moved, for the arrays that keep no count themselves."""
+        self.bytes_read += sum(n for k, n in enumerate(read) if k not in self._stored)
+        self.bytes_written += sum(n for k, n in enumerate(written) if k not in self._stored)
+
+    def _stored_traffic(self) -> tuple[int, int]:
+        stats = [storage.stats for storage in self._storages]
+        return sum(s.bytes_read for s in stats), sum(s.bytes_written for s in stats)
 
     def abandon(self) -> str:
-        self._start_of_pass = None
-        if not self._begun or self._store.file.unusable:
-            return "No pass is under way."
-        roll_back(self._storage)
-        done = self._store.metadata[_RECORD]["steps_done"]
-        return f"u is as it was after {done} steps; resume=True carries on from there."
+        """Undo what can be undone of a pass, and return a sentence on the state of the fields."""
+        while self._undo:
+            storage, before = self._undo.pop()
+            storage.forget()
+            storage.store = storage.coder.store = before.store.copy()
+        if self.journal:
+            self.journal.abandon()
+            self.done = self.journal.done
+        if not self.has_way_back:
+            return (
+                f"u has had {self.done} steps; parts of it may have had those of the next pass too."
+            )
+        return self.state()
+
+    def state(self) -> str:
+        """Return a sentence on the state of the fields between passes."""
+        way = "; resume=True carries on from there" * self._resumable
+        return f"u is as it was after {self.done} steps{way}."
 
 
-def open_field(array: Any, job: StencilJob) -> PlainField:
-    """Return the field of a run, having checked that it can be written."""
-    stored = isinstance(array, CompressedArray)
-    if stored and isinstance(array._buffer.stored().store, FlashStore):
-        return FlashField(array, job)
-    if job.resume:
-        raise ValueError("resume=True needs a MappedFlashArray, which records the steps done")
-    return CompressedField(array, job) if stored else PlainField(array, job)
+def _check_writable(array: Any) -> None:
+    if isinstance(array, CompressedArray):
+        array._check_writeable()
+    read_only = isinstance(array, np.ndarray) and not array.flags.writeable
+    if read_only or getattr(array, "read_only", False) or not hasattr(array, "__setitem__"):
+        raise ValueError("u is read-only, but a stencil advances it in place")
+
+
+def _check_room(storage: Storage, nbytes: int) -> None:
+    assert isinstance(storage.store, FlashStore)
+    device, stored = storage.store.file.device, storage.store.nbytes
+    room = capacity(device.path) + (0 if device.is_block_device else device.size())
+    # What a codec will make of the results is unknown: expect what it made of the start.
+    raw = isinstance(storage.codec, Raw)
+    rewritten = nbytes if raw else stored * nbytes // max(storage.nbytes, 1)
+    check_device(room, max(stored, rewritten) + rewritten, device.sector)

@@ -87,8 +87,10 @@ def _plan(arguments: argparse.Namespace) -> tuple[StencilProblem, int, StencilPl
     # The room that a compressed field takes is known, and checked, once it is written.
     room = capacity(arguments.d) if exact and not vars(arguments).get("resume") else None
     hardware = dataclasses.replace(problem.hardware, flash=room, sector=sector_size(arguments.d))
-    problem = dataclasses.replace(problem, hardware=hardware, saves_halos=False)
-    problem = dataclasses.replace(on_blocks(problem, True), storage=storage_block(problem, memory))
+    problem = dataclasses.replace(problem, hardware=hardware, halo_bytes=0)
+    problem = dataclasses.replace(
+        on_blocks(problem, True, exact), storage=storage_block(problem, memory)
+    )
     return problem, memory, choose()
 
 
@@ -188,7 +190,7 @@ def _run(arguments: argparse.Namespace) -> None:
             progress=_Progress(problem.steps),
             announce=lambda plan: _describe(plan, problem.hardware),
         )
-        run = advance(field, job)
+        run = advance(field, (field,), job)
         line = (*(slice(n // 2, n // 2 + 1) for n in problem.shape[:-1]), slice(0, 2**16))
         error = np.abs(np.asarray(field[line]) - start[line] * start.decay(problem.steps)).max()
     rate = run.steps * math.prod(problem.shape) / run.seconds / 1e9

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import compressed_array as ca
 from tests.kit import assert_same, sample
-from tests.stencil.oracle import PAD_MODES, heat, noise, sweeps
+from tests.stencil.oracle import PAD_MODES, assert_bits, heat, naming, noise, sweeps, system_steps
+from tests.stencil.systems import SYSTEMS, setups
 
 
 def chunked(x, chunks, **storage):
@@ -145,6 +146,8 @@ def test_a_chunk_over_the_budget_stays_compressed():
 
 def test_bad_stencils():
     u = chunked(noise((8, 8)), 4)
+    with pytest.raises(ValueError, match="callback"):
+        ca.stencil(u, heat(2), 1, callback=print)
     with pytest.raises(ValueError, match="resume"):
         ca.stencil(u, heat(2), 1, resume=True)
     with pytest.raises(ValueError, match="memory"):
@@ -153,3 +156,18 @@ def test_bad_stencils():
         ca.stencil(u[u[:, 0] > 0], heat(2), 1)
     with pytest.raises(ValueError, match="filled"):
         ca.stencil(da.ma.masked_less(da.ones((8, 8)), 2), heat(2), 1).result.compute()
+
+
+@pytest.mark.parametrize("name", ["layered wave", "third order", "fdtd", "dtypes"])
+@settings(max_examples=settings.default.max_examples // 4)
+@given(data=st.data(), steps=st.integers(0, 5))
+def test_systems_have_the_same_bits_however_they_are_cut(name, data, steps):
+    case = SYSTEMS[name]
+    sides = st.lists(st.integers(2, 7), min_size=1, max_size=5 - case.ndim)
+    chunks = tuple(tuple(data.draw(sides)) for _ in range(case.ndim))
+    start, how = data.draw(setups(case, tuple(map(sum, chunks)), steps))
+    fields = [start[0].copy(), chunked(start[1], chunks), *map(da.from_array, start[2:])]
+    plan = passes_of(data.draw(st.integers(1, 3)), case.ndim)
+    run = ca.stencil(fields, case.rule, steps, plan=plan, **naming(fields, **how))
+    wanted, traces = system_steps(start, case.rule, steps, **how)
+    assert_bits(da.compute(*run.result, *run.traces), [*wanted, *traces])
