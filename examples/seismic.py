@@ -155,9 +155,7 @@ def main(path="seismic.png", depth=400):
         # A new process for each, so that its peak is its own.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             image, held, peak, seconds = pool.submit(measured, compressed, int(depth)).result()
-        print(
-            f"{name:11}{seconds:6.1f} s, snapshots {held / 2**20:.0f} MiB, peak {peak / 2**20:.0f} MiB"
-        )
+        print(f"{name:11}{seconds:6.1f} s, snapshots {held >> 20} MiB, peak {peak >> 20} MiB")
         images.append(image)
     error = np.linalg.norm(images[1] - images[0]) / np.linalg.norm(images[0])
     print(f"the image differs from NumPy's by {error:.1e} of its norm; it is drawn in {path}")
