@@ -1,6 +1,6 @@
-"""The advisor's plot."""
+"""The advisor's plots."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._extras import require
@@ -25,5 +25,31 @@ def plot_advice(points: Sequence[tuple[str, float, float]], title: str, ax: Any)
         axis.set_minor_formatter(ticker.NullFormatter())
     ax.set_title(title, size=10, wrap=True)
     ax.margins(0.1)
+    ax.legend()
+    return ax
+
+
+def plot_tolerances(
+    points: Sequence[tuple[float, float]],
+    marks: Mapping[str, float | None],
+    bound: str,
+    title: str,
+    ax: Any,
+) -> Any:
+    """Draw (tolerance, ratio) points, the recommended first, and a line at each named mark."""
+    if ax is None:
+        ax = require("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+    if lossy := sorted(point for point in points if point[0]):
+        ax.plot(*zip(*lossy, strict=True), "o-", label="Quantize")
+        ax.set_xscale("log")
+    exact = "exact" if points[0][0] else "exact (recommended)"
+    ax.axhline(dict(points)[0], color="gray", label=exact)
+    if points[0][0]:
+        ax.plot(*points[0], "*", markersize=16, label=f"recommended: {points[0][0]:g}")
+    for (name, place), style in zip(marks.items(), ("--", ":"), strict=True):
+        if place:
+            ax.axvline(place, color="black", linestyle=style, label=f"{name}: {place:.2g}")
+    ax.set(xlabel=bound, ylabel="compression ratio", ylim=(0, None))
+    ax.set_title(title, size=10, wrap=True)
     ax.legend()
     return ax

@@ -1,5 +1,6 @@
 """`advise`: try the candidates, and rank them."""
 
+import functools
 import math
 import os
 import time
@@ -10,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from ..._options import current_options, positive_number
-from ...array.foreign import Reader, is_reader, unwrapped
+from ...array.foreign import Reader, declared_fills, is_reader, library_of, unwrapped
 from ...array.inputs import is_dask_array
 from ...array.storage_options import warn_if_exact
 from ...outofcore.sizes import format_size, parse_size
 from .advice import Advice, Recommendation
 from .candidates import Access, Layout, Shape, access_window, candidate_codecs, candidate_layouts
 from .sampling import block_counts, sample_blocks
+from .tolerances import advise_tolerance
 from .trials import Trial, run_trials, table_bytes
+from .variables import DatasetAdvice
 
 _SECONDS = 2.0
 _ENOUGH_BLOCKS = 4
@@ -29,9 +32,10 @@ def advise(
     x: Any,
     *,
     tolerance: float | None = None,
+    lossy: bool = False,
     access: Access = "rows",
     memory: int | str | None = None,
-) -> Advice:
+) -> Any:
     """Rank codecs, block shapes and layouts for `x`, by sampling it for about two seconds.
 
     Rows are ranked by ``inline_ratio / sqrt(access_seconds)``: half the memory is worth four
@@ -41,9 +45,13 @@ def advise(
     ----------
     x : array_like
         Anything with a shape, a dtype and slicing, such as an ndarray, a memory map, an h5py or
-        zarr array or a `CompressedArray`. Only samples are read.
+        zarr array or a `CompressedArray`. Only samples are read. An xarray Dataset gets advice for
+        each variable.
     tolerance : float, optional
         The largest absolute error. By default only exact codecs are tried.
+    lossy : bool, optional
+        Advise on the tolerance itself: estimate the data's noise and packing step, and show the
+        ratio and the error of a few bounds around them.
     access : {"rows", "columns", "matmul", "stencil", "random"}, optional
         How the array will be read: by lines along the last axis, by lines along the first, in
         the tiles of either kernel, or one element at a time.
@@ -55,7 +63,8 @@ def advise(
     -------
     Advice
         The rows, best first. It prints as a table, ``plot()`` draws it, and ``best.options``
-        goes straight into a constructor.
+        goes straight into a constructor. For a Dataset, a dict of these, whose ``codecs`` go into
+        ``ds.ca.compress(codec=...)``.
 
     Examples
     --------
@@ -64,12 +73,23 @@ def advise(
     >>> a = ca.CompressedArray(x, **best.options)
     >>> abs(best.ratio / a.compression_ratio - 1) < 0.15
     True
+    >>> noisy = x + np.random.default_rng(0).normal(0, 0.01, x.shape)
+    >>> advice = ca.advise(noisy, lossy=True)
+    >>> round(advice.noise, 2), advice.best.options["codec"]
+    (0.01, Quantize(tolerance=0.004))
     """
     deadline = time.perf_counter() + _SECONDS
     if isinstance(x, str | os.PathLike):
         raise TypeError(
             "advise takes an array: open the file, or run `compressed-array advise FILE`"
         )
+    if library_of(x) == "xarray" and hasattr(x, "data_vars"):
+        one = functools.partial(advise, lossy=lossy, access=access, memory=memory)
+        return DatasetAdvice(
+            (name, one(array, tolerance=tolerance if array.dtype.kind in "fc" else None))
+            for name, array in _fields(x).items()
+        )
+    fills = declared_fills(x)
     if is_reader(x := unwrapped(x)) and not is_dask_array(x):
         x = Reader(x)
     elif not (hasattr(x, "shape") and hasattr(x, "dtype")):
@@ -81,8 +101,15 @@ def advise(
         warn_if_exact(dtype)
     if memory is not None:
         memory = int(positive_number(parse_size(memory, "memory"), "memory"))
-    codecs = candidate_codecs(dtype, tolerance)
     layouts = candidate_layouts(shape, dtype.itemsize, access, memory or current_options().memory)
+    title = f"{shape} {dtype}, {format_size(math.prod(shape) * dtype.itemsize)}"
+    if lossy:
+
+        def predict(trials: list[Trial]) -> Iterator[Recommendation]:
+            return _recommend(trials, layouts[0], shape, dtype.itemsize, access, memory)
+
+        return advise_tolerance(x, layouts[0].block_shape, fills, tolerance, predict, title)
+    codecs = candidate_codecs(dtype, tolerance)
     rows: list[Recommendation] = []
     for done, layout in enumerate(layouts):
         now = time.perf_counter()
@@ -95,8 +122,15 @@ def advise(
         rows += _recommend(trials, layout, shape, dtype.itemsize, access, memory)
     rows.sort(key=lambda row: (not row.fits, math.sqrt(row.access_seconds) / row.inline_ratio))
     bound = "exact" if tolerance is None else f"tolerance {tolerance:g}"
-    size = format_size(math.prod(shape) * dtype.itemsize)
-    return Advice(rows, f"{shape} {dtype}, {size}; {bound}; access: {access}")
+    return Advice(rows, f"{title}; {bound}; access: {access}")
+
+
+def _fields(dataset: Any) -> dict[Any, Any]:
+    from ...interop.xarray.compressing import fields_of
+
+    if not (fields := {name: array for name, array in fields_of(dataset).items() if array.size}):
+        raise ValueError("the dataset has no data variable with values to sample")
+    return fields
 
 
 def _check(shape: Shape, dtype: np.dtype[Any], access: Access) -> None:

@@ -19,6 +19,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--order", type=str.upper, choices=("C", "F"), help="of raw binary input")
     parser.add_argument("--tolerance", type=float, help="the largest error; by default, none")
     parser.add_argument(
+        "--lossy", action="store_true", help="estimate the noise, and recommend a tolerance"
+    )
+    parser.add_argument(
         "--access",
         type=str.lower,
         choices=typing.get_args(Access),
@@ -37,9 +40,8 @@ def _run(arguments: argparse.Namespace) -> None:
     with open_array(*described, order=arguments.order or "C") as array:
         if arguments.order and not getattr(array, "is_raw", False):
             raise ValueError(f"{arguments.file} says what its order is; --order is for raw binary")
-        advice = advise(
-            array, tolerance=arguments.tolerance, access=arguments.access, memory=arguments.memory
-        )
+        asked = {name: vars(arguments)[name] for name in ("tolerance", "lossy", "access", "memory")}
+        advice = advise(array, **asked)
     print(advice)
     if figure:
         advice.plot(figure.subplots())
