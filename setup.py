@@ -15,8 +15,8 @@ def extension(layer, name, header, *flags):
     builder.set_source(
         f"compressed_array.{layer}.{name}",
         f'#include "{header}"',
-        sources=sorted(map(str, folder.glob("*.c"))),
-        depends=sorted(map(str, Path("compressed_array").glob("*/native/*.h"))),
+        sources=sorted(map(str, folder.rglob("*.c"))),
+        depends=sorted(map(str, Path("compressed_array").glob("*/native/**/*.h"))),
         include_dirs=[str(folder), numpy.get_include()],
         libraries=["m"],
         # Fused multiply-adds would make results differ between machines.

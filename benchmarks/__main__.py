@@ -8,6 +8,7 @@ from pathlib import Path
 
 TOPICS = (
     "codecs",
+    "lossless",
     "reductions",
     "arrays",
     "programs",

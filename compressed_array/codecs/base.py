@@ -33,6 +33,7 @@ class Tag(enum.IntEnum):
     ZFP = 6
     SZ = 7
     SPLIT = 8
+    LAYERED = 9
 
 
 class Method(enum.IntEnum):

@@ -16,10 +16,10 @@ _EXACTLY = Method.LOSSLESS, 0, 0.0
 class Lossless(Codec):
     """Store blocks of any fixed-size dtype bit for bit: the default in RAM.
 
-    Floats that are all multiples of a coarse enough power of two, such as whole numbers or sums of
-    rounded arrays, are packed as `Quantize` would pack them. Floats whose last digits are noise
-    have their first bytes packed so, and the rest kept as they are. All else goes through Blosc,
-    with LZ4. A block may have up to 1 GiB.
+    Numbers are predicted along each axis, and masks and labels are stored as runs. Floats that were
+    once integers, such as decimals or unpacked netCDF data, take about what those integers would.
+    Floats whose last digits are noise shrink little. Long doubles, and most strings and records,
+    go through Blosc. A block may have up to 1 GiB.
 
     Examples
     --------

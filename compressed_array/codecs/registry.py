@@ -1,5 +1,6 @@
 """Which decoder reads each tag, and which class each stored id names."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from .foreign import Foreign
 from .lossless import Lossless
 from .quantize import Quantize
 from .raw import Raw, decode_constant, decode_raw
-from .streams import decode_streams
+from .streams import decode_streams, decode_tagged
 from .sz import SZ
 from .zfp import ZFP
 
@@ -18,6 +19,7 @@ DECODERS[Tag.CONSTANT] = decode_constant
 DECODERS[Tag.RAW] = decode_raw
 DECODERS[Tag.BLOSC] = decode_blosc
 DECODERS[Tag.QUANTIZE] = DECODERS[Tag.SPLIT] = decode_streams
+DECODERS[Tag.LAYERED] = functools.partial(decode_tagged, Tag.LAYERED)
 DECODERS[Tag.ZFP] = ZFP.decode_streams
 DECODERS[Tag.SZ] = SZ.decode_streams
 

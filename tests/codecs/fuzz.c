@@ -1,12 +1,14 @@
 /* A libFuzzer harness. test_builds.py builds it, and its docstring says how to run it for longer.
  *
  * An input is 8 bytes of settings and a body. The body is first read as a stream, on which all
- * paths must agree. It is then repeated into a block of floats, which must survive encoding. */
+ * paths must agree. It is then repeated into a block of floats, which must survive encoding.
+ * Half the inputs do the same through `BlockCodec`, with LAYERED streams and any kind of number. */
 #include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "block.h"
 #include "quantize.h"
 
 enum { SETTINGS = 8, MAX_COUNT = 5000 };
@@ -74,10 +76,52 @@ static void check_encoding(Rounding rounding, Window *flat, Window *block, uint8
     free(expected), free(found);
 }
 
+/* What scratch memory held before must not matter. */
+static uint8_t *dirty(uint8_t *memory, size_t bytes, int path) {
+    current_path = supported_path(path);
+    return memset(memory, path ? 0xFF : 0, bytes < 1 << 18 ? bytes : 1 << 18);
+}
+
+static void check_layers(const uint8_t *settings, const uint8_t *body, size_t length) {
+    Block block = {.kind = "\0iuf"[settings[0] >> 2 & 3], .itemsize = 1u << (settings[0] & 3), 3,
+                   {settings[1] + 1u, settings[2] + 1u, settings[3] + 256u * (settings[4] & 31) + 1}};
+    size_t count = 1;
+    for (int axis = 2; axis >= 0; count *= block.shape[axis--])
+        block.strides[axis] = (ptrdiff_t)(count * block.itemsize);
+    if (count > MAX_COUNT) return;
+    if (block.itemsize == 1) block.kind = 'u';
+    size_t bytes = count * block.itemsize, room = block_codec.scratch_room(count, block.itemsize);
+    size_t stream_room = block_codec.stream_room(count, block.itemsize), lengths[2];
+    uint8_t *scratch = malloc(room), *streams[] = {malloc(stream_room), malloc(stream_room)};
+    Block out = block;
+    block.data = malloc(bytes), out.data = malloc(bytes);
+
+    Outcome outcome = block_codec.decode(LAYERED_TAG, body, length, &block, dirty(scratch, room, 0));
+    for (int path = 1; supported_path(path); path++) {
+        assert(block_codec.decode(LAYERED_TAG, body, length, &out, dirty(scratch, room, path)) ==
+               outcome);
+        assert(outcome != BLOCK_DONE || !memcmp(block.data, out.data, bytes));
+    }
+    for (size_t i = 0; outcome != BLOCK_DONE && i < bytes; i++) block.data[i] = body[i % length];
+
+    Encoding encoding = {settings[5] & 1 ? AS_MULTIPLES : AS_LOSSLESS};
+    for (int path = 0, tags[2]; supported_path(path); path++) {
+        int k = path > 0;
+        assert(block_codec.encode(&block, encoding, tags + k, streams[k], lengths + k,
+                                  dirty(scratch, room, path)) == BLOCK_DONE);
+        assert(tags[k] == *tags && lengths[k] == *lengths && *lengths <= bytes);
+        assert(!memcmp(streams[k], *streams, *lengths));
+        assert(block_codec.decode(*tags, *streams, *lengths, &out, scratch) == BLOCK_DONE);
+        assert(!memcmp(block.data, out.data, bytes));
+    }
+    free(scratch), free(streams[0]), free(streams[1]), free(block.data), free(out.data);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *settings, size_t size) {
     if (size <= SETTINGS) return 0;
     const uint8_t *body = settings + SETTINGS;
     size_t length = size - SETTINGS;
+    if (settings[0] & 128) return check_layers(settings, body, length), 0;
     Window flat = new_block(settings, 0), block = new_block(settings, settings[0] >> 1 & 1);
     if (!flat.data) return 0;
     uint8_t *scratch = malloc(scratch_bytes(flat.count));

@@ -15,11 +15,15 @@ import numpy as np
 import pytest
 
 from compressed_array.codecs import Tag, streams
+from compressed_array.codecs.base import Method
 from tests.codecs.cases import random_block
+from tests.codecs.layered_cases import random_layered_block
 
 HERE = Path(__file__).parent
 NATIVE = HERE.parents[1] / "compressed_array" / "codecs" / "native"
-SOURCES = [f"-I{NATIVE}", *NATIVE.glob("path*.c"), "-ffp-contract=off", "-fno-trapping-math", "-lm"]
+WITHOUT_PYTHON = sorted(set(NATIVE.rglob("*.c")) - {NATIVE / "batch.c"})
+SOURCES = [f"-I{NATIVE}", *WITHOUT_PYTHON, "-ffp-contract=off", "-fno-trapping-math", "-lm"]
+METHODS = Method.STEPS, Method.MANTISSAS, Method.LOSSLESS  # by `streams.Mode`
 SANITIZERS = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all", "-fno-inline"]
 
 
@@ -31,9 +35,18 @@ def packed_blocks(count):
         mode = rng.choice(3, p=[0.5, 0.2, 0.3])
         amount = rng.integers(1, 20) if mode else rng.integers(-25, 2)
         rounding = streams.Mode(mode), int(amount)
-        [encoded] = streams.encode_streams([values], ([3, 4, 1][mode], int(amount), 0.0))
+        [encoded] = streams.encode_streams([values], (METHODS[mode], int(amount), 0.0))
         if encoded and encoded[0] in (Tag.QUANTIZE, Tag.SPLIT)[: 1 + (mode == 2)]:
             yield values, rounding, encoded[1]
+
+
+def layered_blocks(count):
+    """Yield blocks, each with its kind as the C code has it, and its LAYERED stream."""
+    rng = np.random.default_rng(0)
+    for values in (random_layered_block(rng) for _ in range(count)):
+        [(tag, stream)] = streams.encode_streams([values], (Method.LOSSLESS, 0, 0.0))
+        if tag == Tag.LAYERED:
+            yield values, values.dtype.kind if values.dtype.isnative else "\0", stream
 
 
 def has_libfuzzer():
@@ -59,6 +72,13 @@ def test_fuzz_under_sanitizers(tmp_path):
             "<3BHBH", flags, planes - 1, rows - 1, length - 1, mode, amount % 2098
         )
         (corpus / str(number)).write_bytes(settings + stream)
+    for number, (values, kind, stream) in enumerate(layered_blocks(300)):
+        if kind in "\0iuf":
+            rows, length = (1, *values.shape)[-2:]
+            flags = 128 + 4 * "\0iuf".index(kind) + values.itemsize.bit_length() - 1
+            sides = values.size // length // rows - 1, (rows - 1) % 256, length - 1
+            settings = struct.pack("<3BHBH", flags, *sides, number % 2, 0)
+            (corpus / f"layered {number}").write_bytes(settings + stream)
     limit = f"-max_total_time={seconds}" if seconds else "-runs=1000"
     options = [limit, "-seed=1", "-max_len=6000", f"-artifact_prefix={kept}/"]
     subprocess.run([program, *options, corpus, kept], check=True)
@@ -69,13 +89,16 @@ def test_fuzz_under_sanitizers(tmp_path):
     reason="needs a cross compiler for aarch64, and qemu-user",
 )
 def test_aarch64_gives_the_same_bytes(tmp_path):
-    program, cases = tmp_path / "transcode", list(packed_blocks(500))
+    program, cases = tmp_path / "transcode", list(packed_blocks(800))
+    layered = list(layered_blocks(500))
     build = ["aarch64-linux-gnu-gcc", "-O3", "-static", HERE / "transcode.c", *SOURCES]
     subprocess.run([*build, "-o", program], check=True)
+    blocks = [(values, "f", METHODS[mode], amount) for values, (mode, amount), _ in cases]
+    blocks += [(values, kind, Method.LOSSLESS, 0) for values, kind, _ in layered]
     requests = b"".join(
-        np.array([values.itemsize, *rounding, values.ndim, *values.shape], "i8").tobytes()
+        np.array([ord(kind), values.itemsize, *encoding, values.ndim, *values.shape]).tobytes()
         + values.tobytes()
-        for values, rounding, _ in cases
+        for values, kind, *encoding in blocks
     )
     replies = io.BytesIO(subprocess.check_output(["qemu-aarch64", program], input=requests))
     assert len(cases) > 200
@@ -88,3 +111,6 @@ def test_aarch64_gives_the_same_bytes(tmp_path):
         names = "sum", "min", "max", "moments"
         expected = np.concatenate([streams.summarize_streams(*block, n).ravel() for n in names])
         np.testing.assert_array_equal(np.frombuffer(replies.read(40)), expected)
+    for values, _, stream in layered:
+        assert replies.read(len(stream)) == stream
+        assert replies.read(values.nbytes) == values.tobytes()

@@ -55,7 +55,7 @@ def test_floats_come_back_bit_for_bit(dtype, each_path):
         assert all(other == encoded[0] for other in encoded)
         tags.add(encoded[0][0][0])
         assert_same(round_trip(Lossless(), values), values)
-    assert tags == {Tag.CONSTANT, Tag.RAW, Tag.BLOSC, Tag.QUANTIZE, Tag.SPLIT}
+    assert tags == {Tag.CONSTANT, Tag.RAW, Tag.QUANTIZE, Tag.SPLIT, Tag.LAYERED}
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -64,10 +64,7 @@ def test_one_odd_value_among_whole_numbers(dtype, odd):
     values = np.rint(100 * smooth((64, 100), np.random.default_rng(2), dtype))
     values[41, 67] = odd
     assert_same(round_trip(Lossless(), values), values)
-    if not 0 < odd < 1:
-        [(tag, stream)] = Lossless().encode_blocks([values])
-        assert tag == Tag.QUANTIZE
-        assert len(stream) < values.size
+    assert len(Lossless().encode_blocks([values])[0][1]) < values.size
 
 
 NOISE = np.random.default_rng(3).standard_normal((16, 32, 64))
@@ -81,22 +78,6 @@ def test_measurements_are_split_into_less_than_blosc_takes(values):
     assert len(stream) < len(encode_blosc(values)[1])
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize(
-    "values",
-    [
-        np.resize(NOISE.ravel()[:1001], NOISE.shape),
-        np.stack([NOISE[0], NOISE[0]]),
-        np.broadcast_to(NOISE[0, 0], NOISE.shape),
-        np.where(NOISE.cumsum(0)[-1] > 0, NOISE, np.nan),
-        np.round(NOISE, 1),
-    ],
-    ids=["tiled", "twice", "broadcast", "masked", "decimals"],
-)
-def test_values_that_repeat_are_left_to_blosc(values, dtype):
-    assert Lossless().encode_blocks([values.astype(dtype)])[0][0] == Tag.BLOSC
-
-
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
 def test_odd_values_among_measurements(dtype):
     values = (NOISE + 1j * NOISE[::-1] / 3 if dtype == "c16" else NOISE).astype(dtype)
@@ -108,7 +89,7 @@ def test_odd_values_among_measurements(dtype):
     assert round_trip(Lossless(), values).tobytes() == values.tobytes()
 
 
-@pytest.mark.parametrize("dtype", ["u1", "i8", "S3"])
+@pytest.mark.parametrize("dtype", ["S3", "U3"])
 def test_a_block_of_several_blosc_frames(dtype):
     values = (np.arange(700_001) % 251).astype(dtype)
     assert Lossless().encode_blocks([values])[0][0] == Tag.BLOSC
@@ -125,7 +106,7 @@ def test_process_wide_settings_are_left_alone():
     script = """
 import multiprocessing, numpy, numcodecs.blosc
 from compressed_array.codecs import Lossless
-Lossless().encode_blocks([numpy.arange(10**6)])
+Lossless().encode_blocks([numpy.arange(10**5).astype("S5")])
 assert numcodecs.blosc.use_threads is None
 multiprocessing.set_start_method("spawn")
 """

@@ -18,6 +18,7 @@ ROW, COLUMN = np.ogrid[:6, :35]
 BOWL = ((ROW - 2) ** 2 + ROW * COLUMN + (COLUMN - 9) ** 2 // 4 + COLUMN * ROW**2 % 3) / 8 + 270
 HOLES = np.where((COLUMN + ROW) % 17 < 3, np.where(ROW < 3, np.nan, 1e20), BOWL)
 NOISE = (BOWL * 8 * 2654435761 + COLUMN) ** 2 % 99991 / 99991
+STEADY = (2**29 + 0x80015 * np.arange(900, dtype="u4")).view("f4")
 BLOCKS = {
     "constant": (Lossless(), np.full((2, 3), 7, ">i2")),
     "raw": (Raw(), np.arange(6, dtype="u1").reshape(2, 3)),
@@ -34,6 +35,7 @@ BLOCKS = {
     "split, 16-bit lanes": (Lossless(), (BOWL - 280 + NOISE) / 3),
     "split, 16-bit lanes, float32": (Lossless(), ((BOWL - 280 + NOISE) / 3).astype("f4")),
     "split, 32-bit lanes": (Lossless(), 1 + (BOWL + NOISE) / 30_000),
+    "split, 32-bit lanes, float32": (Lossless(), STEADY),
     "split, 64-bit lanes": (Lossless(), 1 + (BOWL + NOISE) / 3e9 + NOISE / 999e6),
 }
 
@@ -168,10 +170,11 @@ def test_the_documented_layout_is_the_real_one():
 def test_the_documented_layout_of_split_streams_is_the_real_one():
     rng, kinds = np.random.default_rng(0), set()
     blocks = [random_block(rng, rng.choice(["f4", "f8"])) for _ in range(100)]
-    blocks += [values for name, (_, values) in BLOCKS.items() if name.startswith("split")]
-    blocks.append(np.geomspace(1e-3, 0.1, 50_000, dtype="f4"))
-    for values in blocks:
-        [(tag, stream)] = Lossless().encode_blocks([values])
+    cases = [(Lossless().encode_blocks([values])[0], values) for values in blocks]
+    cases += [
+        ((GOLDEN[name][0], bytes.fromhex(GOLDEN[name][1])), BLOCKS[name][1]) for name in BLOCKS
+    ]
+    for (tag, stream), values in cases:
         if tag == Tag.SPLIT:
             reader = Reader(stream)
             assert reader.values().tobytes() == values.tobytes()

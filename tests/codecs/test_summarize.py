@@ -48,7 +48,7 @@ def test_summaries_match_numpy_on_every_path(dtype, statistic, each_path):
 
 def test_integer_sums_do_not_overflow():
     values = np.tile([0.0] + [-24_000.0, 24_001] * 5 + [23_999.0] * 90, 2000)
-    arguments = Lossless().encode_blocks([values]), [values.shape], values.dtype
+    arguments = Quantize(0.5).encode_blocks([values]), [values.shape], values.dtype
     assert Lossless().summarize_blocks(*arguments, "sum") == math.fsum(values)
     moments = Lossless().summarize_blocks(*arguments, "moments")
     np.testing.assert_allclose(moments, [[values.mean(), values.var() * values.size]], 1e-13)

@@ -26,7 +26,8 @@ INLINE Vector running_sum(int size, Vector v) {
     if (size <= 4) v = add(size, v, (Vector)_mm256_slli_si256((__m256i)v, 4));
     v = add(size, v, (Vector)_mm256_slli_si256((__m256i)v, 8));
     __m256i totals = spread_last_in_halves(size, v);
-    return add(size, v, (Vector)_mm256_permute2x128_si256(totals, totals, 0x08));
+    __m256i raised = _mm256_set_m128i(_mm256_castsi256_si128(totals), _mm_setzero_si128());
+    return add(size, v, (Vector)raised);
 }
 
 INLINE Vector spread_last(int size, Vector v) {

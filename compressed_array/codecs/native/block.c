@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "block.h"
+#include "layers/layered.h"
 #include "quantize.h"
 
 static size_t count_of(const Block *block) {
@@ -62,13 +63,25 @@ static inline void copy_run(uint8_t *to, const uint8_t *from, size_t bytes) {
     else memcpy(to, from, bytes);
 }
 
-static void gather(const Block *block, uint8_t *flat) {
-    EACH_RUN (run, runs, block) copy_run(flat, run, runs.bytes), flat += runs.bytes;
+/* The processor's own prefetcher loses track of short runs that lie far apart. */
+static void copy_runs(const Block *block, uint8_t *flat, int to_flat) {
+    enum { LINE = 64, BYTES_AHEAD = 4096 };
+    Runs leading;
+    uint8_t *ahead = first_run(block, &leading);
+    if (leading.bytes < LINE || leading.bytes > BYTES_AHEAD) ahead = NULL;
+    for (size_t skipped = 0; ahead && skipped < BYTES_AHEAD; skipped += leading.bytes)
+        ahead = next_run(&leading, ahead);
+    EACH_RUN (run, runs, block) {
+        for (size_t at = 0; ahead && at < runs.bytes + LINE - 1; at += LINE)
+            __builtin_prefetch(ahead + at, 0, 2);
+        if (ahead) ahead = next_run(&leading, ahead);
+        copy_run(to_flat ? flat : run, to_flat ? run : flat, runs.bytes), flat += runs.bytes;
+    }
 }
 
-static void scatter(const uint8_t *flat, const Block *block) {
-    EACH_RUN (run, runs, block) copy_run(run, flat, runs.bytes), flat += runs.bytes;
-}
+static void gather(const Block *block, uint8_t *flat) { copy_runs(block, flat, 1); }
+
+static void scatter(const uint8_t *flat, const Block *block) { copy_runs(block, (uint8_t *)flat, 0); }
 
 static int is_constant(const Block *block) {
     size_t size = block->itemsize;
@@ -91,6 +104,11 @@ static void fill(const uint8_t *element, const Block *block) {
         }
 }
 
+static int is_contiguous(const Block *block) {
+    Runs runs;
+    return first_run(block, &runs), !runs.rank;
+}
+
 /* Return a C-contiguous copy of the block, at `memory`. */
 static Block flattened(const Block *block, uint8_t *memory) {
     Block copy = *block;
@@ -101,14 +119,43 @@ static Block flattened(const Block *block, uint8_t *memory) {
     return copy;
 }
 
-static size_t most_numbers(size_t count, size_t itemsize) { return itemsize < 8 ? count : 2 * count; }
+/* Describe a block as the layers would take it if it were contiguous. Return 0 if they don't. */
+static int describe_lanes(const Block *block, Lanes *lanes) {
+    size_t parts = block->kind == 'c' ? 2 : 1, size = block->itemsize / parts;
+    char kind = block->kind;
+    Type type = !kind                                       ? SWAPPED_BYTES
+                : kind == 'f' || kind == 'c'                ? FLOATS
+                : kind == 'i' || kind == 'm' || kind == 'M' ? SIGNED
+                                                            : UNSIGNED;
+    *lanes = (Lanes){block->data, count_of(block) * parts, (int)size, type};
+    for (int axis = 0; axis <= block->rank; axis++) {
+        size_t side = axis < block->rank ? block->shape[axis] : parts;
+        if (side == 1) continue;
+        if (lanes->rank == MAX_AXES) {
+            lanes->shape[1] *= lanes->shape[0], lanes->rank--;
+            memmove(lanes->shape, lanes->shape + 1, (MAX_AXES - 1) * sizeof *lanes->shape);
+        }
+        lanes->shape[lanes->rank++] = side;
+    }
+    return (size == 1 || size == 2 || size == 4 || size == 8) && lanes->count <= MAX_LANES;
+}
+
+static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
+
+/* An element of 8 or 16 bytes may be complex. */
+static size_t most_floats(size_t count, size_t itemsize) {
+    return itemsize < 4 ? 0 : itemsize < 8 ? count : 2 * count;
+}
 
 static size_t stream_room(size_t count, size_t itemsize) {
-    return count * itemsize + stream_bytes(most_numbers(count, itemsize));
+    return larger(3 * count * itemsize + 2048, stream_bytes(most_floats(count, itemsize)));
 }
 
 static size_t scratch_room(size_t count, size_t itemsize) {
-    return count * itemsize + scratch_bytes(most_numbers(count, itemsize));
+    size_t floats = most_floats(count, itemsize);
+    size_t whole = layered_room(count, itemsize < 8 ? itemsize : 8);
+    size_t parted = layered_room(floats, itemsize == 16 ? 8 : 4);
+    return count * itemsize + larger(larger(whole, parted), scratch_bytes(floats));
 }
 
 static Outcome encode_plainly(const Block *block, int *tag, uint8_t *stream, size_t *length) {
@@ -119,36 +166,78 @@ static Outcome encode_plainly(const Block *block, int *tag, uint8_t *stream, siz
     return BLOCK_DONE;
 }
 
-static Outcome encode_floats(const Block *block, Rounding rounding, int *tag, uint8_t *stream,
-                             size_t *length, uint8_t *scratch) {
+/* Return whether the floats got a QUANTIZE, SPLIT or CONSTANT stream. */
+static int pack_floats(const Block *block, Rounding rounding, int *tag, uint8_t *stream,
+                       size_t *length, uint8_t *scratch) {
     Window window;
     describe(block, &window);
     ptrdiff_t result = current_path->encode(&window, rounding, stream, scratch);
-    if (result != UNSHRUNK) {
-        *tag = result == CONSTANT ? CONSTANT_TAG : is_split(stream) ? SPLIT_TAG : QUANTIZE_TAG;
-        *length = result == CONSTANT ? block->itemsize : (size_t)result;
-        return BLOCK_DONE;
+    *tag = result == CONSTANT ? CONSTANT_TAG : is_split(stream) ? SPLIT_TAG : QUANTIZE_TAG;
+    *length = result == CONSTANT ? block->itemsize : (size_t)result;
+    return result != UNSHRUNK;
+}
+
+/* `scratch` starts with the room for a copy of the block, where the block may already be. */
+static Outcome encode_exactly(const Block *block, unsigned barred, int *tag, uint8_t *stream,
+                              size_t *length, uint8_t *scratch) {
+    uint8_t *rest = scratch + count_of(block) * block->itemsize;
+    Lanes lanes;
+    Block flat;
+    if (is_constant(block)) return encode_plainly(block, tag, stream, length);
+    if (!describe_lanes(block, &lanes))
+        return has_native_floats(block) &&
+                       pack_floats(block, (Rounding){EXACT}, tag, stream, length, rest)
+                   ? BLOCK_DONE
+                   : BLOCK_DECLINED;
+    if (!is_contiguous(block)) flat = flattened(block, scratch), block = &flat;
+    lanes.data = block->data, lanes.barred = barred;
+    for (ptrdiff_t result; (result = encode_layered(current_path->kernels, &lanes, stream, rest));) {
+        if (result > 0) return *tag = LAYERED_TAG, *length = (size_t)result, BLOCK_DONE;
+        Rounding rounding = {-result == TRY_QUANTIZE ? ON_STEP : EXACT};
+        if (pack_floats(block, rounding, tag, stream, length, rest)) return BLOCK_DONE;
+        lanes.barred |= (unsigned)-result;
     }
-    if (rounding.mode == EXACT)
-        return is_constant(block) ? encode_plainly(block, tag, stream, length) : BLOCK_DECLINED;
+    return encode_plainly(block, tag, stream, length);
+}
+
+static Outcome encode_rounded(const Block *block, Rounding rounding, int *tag, uint8_t *stream,
+                              size_t *length, uint8_t *scratch) {
+    if (pack_floats(block, rounding, tag, stream, length, scratch)) return BLOCK_DONE;
     Block rounded = flattened(block, scratch);
+    Window window;
     describe(&rounded, &window);
     current_path->round(&window, rounding);
-    return encode_floats(&rounded, (Rounding){EXACT, 0}, tag, stream, length,
-                         scratch + count_of(block) * block->itemsize);
+    return encode_exactly(&rounded, 0, tag, stream, length, scratch);
 }
 
 static Outcome encode(const Block *block, Encoding encoding, int *tag, uint8_t *stream,
                       size_t *length, uint8_t *scratch) {
     Method method = encoding.method;
+    int is_native = has_native_floats(block);
     if (method == AS_RAW) return encode_plainly(block, tag, stream, length);
     if (method == AS_MULTILEVEL) return BLOCK_DECLINED;
-    RoundingMode mode = method == AS_STEPS ? TO_STEP : method == AS_MANTISSAS ? TO_MANTISSA : EXACT;
-    if (has_native_floats(block))
-        return encode_floats(block, (Rounding){mode, encoding.amount}, tag, stream, length, scratch);
-    int may_be_floats = !block->kind || block->kind == 'f' || block->kind == 'c';
-    if (mode != EXACT && may_be_floats) return BLOCK_DECLINED;
-    return is_constant(block) ? encode_plainly(block, tag, stream, length) : BLOCK_DECLINED;
+    if (method == AS_MULTIPLES && is_native)
+        return pack_floats(block, (Rounding){ON_STEP}, tag, stream, length, scratch)
+                   ? BLOCK_DONE
+                   : encode_exactly(block, TRY_QUANTIZE | ANY_ORIGIN, tag, stream, length, scratch);
+    if (method == AS_STEPS || method == AS_MANTISSAS) {
+        Rounding rounding = {method == AS_STEPS ? TO_STEP : TO_MANTISSA, encoding.amount};
+        if (is_native) return encode_rounded(block, rounding, tag, stream, length, scratch);
+        if (!block->kind || block->kind == 'f' || block->kind == 'c') return BLOCK_DECLINED;
+    }
+    return encode_exactly(block, 0, tag, stream, length, scratch);
+}
+
+static Outcome decode_lanes(const uint8_t *stream, size_t length, const Block *out,
+                            uint8_t *scratch) {
+    Lanes lanes;
+    uint8_t *flat = is_contiguous(out) ? out->data : scratch;
+    if (!describe_lanes(out, &lanes) ||
+        !decode_layered(current_path->kernels, stream, length, lanes.size, lanes.count, flat,
+                        scratch + count_of(out) * out->itemsize))
+        return BLOCK_MALFORMED;
+    if (flat == scratch) scatter(flat, out);
+    return BLOCK_DONE;
 }
 
 static Outcome decode(int tag, const uint8_t *stream, size_t length, const Block *out,
@@ -169,6 +258,8 @@ static Outcome decode(int tag, const uint8_t *stream, size_t length, const Block
         if (!length || is_split(stream) != (tag == SPLIT_TAG)) return BLOCK_MALFORMED;
         describe(out, &window);
         return current_path->decode(stream, length, &window, scratch) ? BLOCK_DONE : BLOCK_MALFORMED;
+    case LAYERED_TAG:
+        return decode_lanes(stream, length, out, scratch);
     default:
         return BLOCK_DECLINED;
     }

@@ -20,7 +20,7 @@ typedef struct {
 } Block;
 
 /* Those of `Tag` in base.py that the C code reads and writes. */
-enum { CONSTANT_TAG = 1, RAW_TAG = 2, QUANTIZE_TAG = 4, SPLIT_TAG = 8 };
+enum { CONSTANT_TAG = 1, RAW_TAG = 2, QUANTIZE_TAG = 4, SPLIT_TAG = 8, LAYERED_TAG = 9 };
 
 typedef enum {
     AS_RAW,

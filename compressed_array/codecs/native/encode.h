@@ -35,7 +35,8 @@ INLINE int convert_singly(int itemsize, int size, Encoder *encoder, const uint8_
         uint64_t bits = get(itemsize, floats, i);
         if (!label || bits != last_labelled) {
             if (!(fill.found && bits == fill.bits) &&
-                to_lanes(itemsize, size, floats + i * itemsize, 1, scale, 0, 0, lanes + i * size)) {
+                to_lanes(itemsize, size, floats + i * itemsize, 1, scale, FOR_NOTHING, 0,
+                         lanes + i * size)) {
                 lane = get(size, lanes, i);
                 continue;
             }
@@ -48,11 +49,11 @@ INLINE int convert_singly(int itemsize, int size, Encoder *encoder, const uint8_
 }
 
 INLINE int convert_at_once(int itemsize, int size, const uint8_t *floats, size_t count, Scale scale,
-                           int watching, uint64_t fill, uint8_t *lanes) {
+                           Watch watch, uint64_t fill, uint8_t *lanes) {
     size_t whole = count / SHORTEST_ROW * SHORTEST_ROW, last = count - SHORTEST_ROW;
-    return whole && to_lanes(itemsize, size, floats, whole, scale, watching, fill, lanes) &&
+    return whole && to_lanes(itemsize, size, floats, whole, scale, watch, fill, lanes) &&
            (whole == count || to_lanes(itemsize, size, floats + last * itemsize, SHORTEST_ROW,
-                                       scale, watching, fill, lanes + last * size));
+                                       scale, watch, fill, lanes + last * size));
 }
 
 /* Fill the lanes, labels and palette. Return 0 if the palette overflows. */
@@ -66,10 +67,10 @@ INLINE int convert_rows(int itemsize, int size, Encoder *encoder, const Rows *ro
         for (size_t left = rows->length; left;) {
             size_t count = left < SEGMENT + SHORTEST_ROW ? left : SEGMENT;
             uint8_t *lanes = encoder->scratch.lanes + first * size;
-            int done =
-                fill.found
-                    ? convert_at_once(itemsize, size, floats, count, scale, 1, fill.bits, lanes)
-                    : convert_at_once(itemsize, size, floats, count, scale, 0, 0, lanes);
+            int done = fill.found ? convert_at_once(itemsize, size, floats, count, scale, FOR_FILL,
+                                                    fill.bits, lanes)
+                                  : convert_at_once(itemsize, size, floats, count, scale,
+                                                    FOR_NOTHING, 0, lanes);
             if (!done && !convert_singly(itemsize, size, encoder, floats, first, count, scale))
                 return 0;
             floats += count * itemsize, first += count, left -= count;
@@ -98,6 +99,30 @@ OUTLINE int convert(Encoder *encoder, const Rows *rows, const Samples *samples) 
         if (BY_SIZES(header, convert_rows, encoder, rows)) return 1;
     }
     return 0;
+}
+
+INLINE int convert_unchanged(int itemsize, const Encoder *encoder, const Rows *rows) {
+    Scale scale = scale_of(&encoder->header);
+    uint8_t *lanes = encoder->scratch.lanes;
+    for (size_t row = 0; row < rows->count; row++) {
+        prefetch_after(rows, row, itemsize);
+        for (size_t at = 0, count; at < rows->length; at += count, lanes += 2 * count) {
+            const uint8_t *floats = rows->starts[row] + at * itemsize;
+            count = smaller(rows->length - at, 8 * SEGMENT);
+            if (!to_lanes(itemsize, 2, floats, count, scale, FOR_ROUNDING, 0, lanes)) return 0;
+        }
+    }
+    return 1;
+}
+
+/* Convert to 16-bit lanes, at the samples' step, if every value is then exact. */
+OUTLINE int convert_on_step(Encoder *encoder, const Rows *rows, const Samples *samples) {
+    Header *header = &encoder->header;
+    if (!find_common_step(samples, header->itemsize, &header->exponent)) return 0;
+    Span span = span_of(samples, header->itemsize, header->exponent, (Fill){0});
+    if (span.count < samples->count || span.most - span.least > (double)reach(2)) return 0;
+    header->centre = (int64_t)((span.least + span.most) / 2), header->lane_size = 2;
+    return is_convertible(header) && BY_FLOAT(header->itemsize, convert_unchanged, encoder, rows);
 }
 
 OUTLINE int convert_mantissas(Encoder *encoder, const Rows *rows) {
@@ -151,6 +176,7 @@ static ptrdiff_t encode(const Window *block, Rounding rounding, uint8_t *stream,
     int has_step = rounding.mode != EXACT ||
                    find_exact_step(&rows, &samples, &header->exponent, &encoder.fill);
     if (!(rounding.mode == TO_MANTISSA ? convert_mantissas(&encoder, &rows)
+          : rounding.mode == ON_STEP   ? convert_on_step(&encoder, &rows, &samples)
                                        : has_step && convert(&encoder, &rows, &samples)))
         return rounding.mode == EXACT ? encode_split(block, &rows, &samples, &scratch, stream)
                                       : UNSHRUNK;

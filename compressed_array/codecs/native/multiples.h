@@ -22,29 +22,36 @@ static Scale scale_of(const Header *header) {
     return (Scale){(zero - (double)header->centre) * step, bits_of(single ? 4 : 8, zero * step)};
 }
 
-/* Convert `count` floats; return whether all fit, and none is the `fill` being watched for. */
+typedef enum { FOR_NOTHING, FOR_FILL, FOR_ROUNDING } Watch;
+
+/* Convert `count` floats; return whether all fit, and what is watched for doesn't occur. */
 INLINE int to_lanes(int itemsize, int size, const uint8_t *restrict floats, size_t count,
-                    Scale scale, int watching, uint64_t fill, uint8_t *restrict lanes) {
+                    Scale scale, Watch watch, uint64_t fill, uint8_t *restrict lanes) {
     uint64_t least = scale.zero - (uint64_t)reach(size);
     if (in_single(itemsize, size)) {
-        uint32_t strays = 0;
+        uint32_t strays = 0, changed = 0;
         for (size_t i = 0; i < count; i++) {
             uint32_t sum = (Single){((const any_f32 *)floats)[i] + (float)scale.offset}.bits;
             strays |= sum ^ (uint32_t)least;
-            if (watching) strays |= -(uint32_t)(((const any_u32 *)floats)[i] == (uint32_t)fill);
+            uint32_t bits = ((const any_u32 *)floats)[i];
+            if (watch == FOR_FILL) strays |= -(uint32_t)(bits == (uint32_t)fill);
+            if (watch == FOR_ROUNDING)
+                changed |= bits ^ (Single){(Single){.bits = sum}.value - (float)scale.offset}.bits;
             set(size, lanes, i, (uint16_t)sum ^ 0x8000u);
         }
-        return strays < 2 * (uint64_t)reach(size);
+        return !changed && strays < 2 * (uint64_t)reach(size);
     }
-    uint64_t strays = 0;
+    uint64_t strays = 0, changed = 0;
     for (size_t i = 0; i < count; i++) {
         uint64_t bits = get(itemsize, floats, i);
         uint64_t sum = bits_of(8, value_of(itemsize, bits) + scale.offset);
         strays |= sum ^ least;
-        if (watching) strays |= -(uint64_t)(bits == fill);
+        if (watch == FOR_FILL) strays |= -(uint64_t)(bits == fill);
+        if (watch == FOR_ROUNDING)
+            changed |= bits ^ bits_of(itemsize, value_of(8, sum) - scale.offset);
         set(size, lanes, i, size == 8 ? sum - scale.zero : sum ^ (uint64_t)reach(size));
     }
-    return strays < 2 * (uint64_t)reach(size);
+    return !changed && strays < 2 * (uint64_t)reach(size);
 }
 
 INLINE void from_lanes(int itemsize, int size, const uint8_t *restrict lanes, size_t count,

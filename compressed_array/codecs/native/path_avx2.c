@@ -1,3 +1,4 @@
+#include "layers/kernels.h"
 #include "quantize.h"
 
 #ifdef __x86_64__
@@ -7,5 +8,6 @@
 
 END_OF_PATH
 
-const Path avx2_path = {"avx2", encode, decode, pick, summarize, multiply, round_window};
+const Path avx2_path = {
+    "avx2", encode, decode, pick, summarize, multiply, round_window, &avx2_kernels};
 #endif

@@ -1,7 +1,9 @@
+#include "layers/kernels.h"
 #include "quantize.h"
 
 #include "portable.h"
 
 #include "algorithm.h"
 
-const Path portable_path = {"portable", encode, decode, pick, summarize, multiply, round_window};
+const Path portable_path = {
+    "portable", encode, decode, pick, summarize, multiply, round_window, &portable_kernels};

@@ -25,7 +25,8 @@ typedef struct {
 typedef enum {
     TO_STEP,     /* to multiples of 2**amount */
     TO_MANTISSA, /* to `amount` bits after the leading one */
-    EXACT        /* not at all: the encoder looks for a step that loses nothing, or else splits */
+    EXACT,       /* not at all: the encoder looks for a step that loses nothing, or else splits */
+    ON_STEP      /* not at all, and only if narrow lanes alone hold the block with no waste */
 } RoundingMode;
 
 typedef struct {
@@ -63,6 +64,7 @@ typedef struct {
     int (*multiply)(const uint8_t *stream, size_t length, int itemsize, const Product *product,
                     uint8_t *scratch);
     void (*round)(const Window *values, Rounding rounding);
+    const struct Kernels *kernels; /* for LAYERED streams */
 } Path;
 
 static inline int is_split(const uint8_t *stream) { return *stream & 1; }

@@ -3,8 +3,6 @@
  * The sign moves to the end of the tail, so that a lane doesn't leap where the values cross zero.
  * Tails are kept as two runs, which vectorises: their 4-byte parts, then their 2-byte parts. */
 
-enum { PROBES = 4 };
-
 /* Call `function` with a constant float size and a lane size that is no larger. */
 #define BY_SPLIT(header, function, ...)                                                  \
     ((header)->lane_size == 8   ? function(8, 8, __VA_ARGS__)                            \
@@ -94,33 +92,16 @@ static int has_noisy_tails(const Samples *samples) {
     return 4 * distinct >= 3 * samples->count;
 }
 
-/* Return whether a few samples occur again, as they would in a repeated pattern. Their lowest words
- * are compared with all words: chance seldom matches those. */
-OUTLINE int samples_recur(const Rows *rows, const Samples *samples) {
-    uint32_t probes[PROBES], found[SHORTEST_ROW] = {0}, total = 0;
-    size_t words = rows->length * (size_t)rows->window.itemsize / 4;
-    for (int k = 0; k < PROBES; k++) probes[k] = (uint32_t)samples->bits[k];
-    for (size_t row = 0; row < rows->count; row++)
-        for (size_t at = 0; at + SHORTEST_ROW <= words; at += SHORTEST_ROW)
-#pragma GCC unroll 1
-            for (size_t i = 0; i < SHORTEST_ROW; i++) {
-                uint32_t word = (uint32_t)get(4, rows->starts[row], at + i);
-                UNROLLED for (int k = 0; k < PROBES; k++) found[i] += word == probes[k];
-            }
-    for (size_t i = 0; i < SHORTEST_ROW; i++) total += found[i];
-    return total >= 2 * PROBES - 1;
-}
-
-/* Fill the lanes and choose their lags. Return 0 if the tails have patterns, which LZ4 finds. */
+/* Fill the lanes and choose their lags. Return 0 if the tails have patterns. */
 OUTLINE int plan_split(Header *header, const Rows *rows, const Samples *samples,
                        const Lags *candidates, uint8_t *lanes) {
-    if (samples->count < PROBES || !has_noisy_tails(samples)) return 0;
+    if (samples->count < 4 || !has_noisy_tails(samples)) return 0;
     for (header->lane_size = 2;; header->lane_size *= 2) {
         BY_SPLIT(header, split_rows, CUT_LANES, rows, lanes, lanes);
         header->lags = plan_integers(header->lane_size, lanes, header->count, candidates);
         /* Wider lanes are slower, and gain only where these take a bit or less each. */
         if (header->lane_size == header->itemsize || header->lags.chunk_bytes > CHUNK / 8)
-            return !samples_recur(rows, samples);
+            return 1;
     }
 }
 

@@ -123,6 +123,25 @@ static int find_exact_step(const Rows *rows, const Samples *samples, int *expone
     return is_coarse(samples, size, finest, exponent);
 }
 
+/* Find the largest step that divides the samples. Return 0 if that would waste bits: most of them
+ * are multiples of a larger one, or they take too few values to tell. */
+static int find_common_step(const Samples *samples, int size, int *exponent) {
+    int exponents[MAX_SAMPLES], count = 0, excess = 0, changes = 0;
+    *exponent = MAX_EXPONENT;
+    for (size_t k = 0; k < samples->count; k++) {
+        uint64_t finest = UINT64_MAX;
+        find_finest(size, (const uint8_t *)&samples->bits[k], 1, &finest);
+        double step = value_of(size, finest + 1);
+        if (!(step > 0 && step < INFINITY)) continue;
+        exponents[count] = (int)(bits_of(8, step) >> 52) - 1023;
+        if (exponents[count++] < *exponent) *exponent = exponents[count - 1];
+        changes += k && samples->bits[k] != samples->bits[k - 1];
+    }
+    /* Multiples of one step have a spare zero bit each, on average. */
+    for (int k = 0; k < count; k++) excess += (int)smaller((size_t)(exponents[k] - *exponent), 6);
+    return *exponent >= -MAX_EXPONENT && 4 * changes >= count && count && 2 * excess <= 3 * count + 16;
+}
+
 /* Return the exponent to store with: a higher one if the values are coarser than the step. */
 static int widen_step(const Rows *rows, const Samples *samples, int exponent) {
     int size = rows->window.itemsize, exact;
