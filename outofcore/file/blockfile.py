@@ -22,7 +22,7 @@ from .layout import DATA_START, HEADER_SLOT, Entry, Header, checksum
 from .reader import Reader, read_range
 from .repack import repack
 from .space import Pin, Space
-from .table import OnDamage, Pages, Root, Table
+from .table import OnDamage, Pages, Root, Table, Tree
 from .traffic import Traffic
 from .writer import Writer
 
@@ -36,19 +36,32 @@ _WALK_BATCH = 1024
 class Version:
     """The blocks as they were at one moment. They stay on the device while this lives."""
 
-    root: Root
+    tree: Tree
     stored_bytes: int
     pin: Pin
+
+    @property
+    def root(self) -> Root:
+        return self.tree.root
 
 
 class BlockFile:
     """Thread-safe blocks on a device, with a JSON description that is committed with them.
 
     With `block_count`, it starts afresh on an empty device, and needs a description before its
-    first commit. Otherwise it opens the last commit.
+    first commit. Otherwise it opens the last commit, and with `preserving` reuses no space below
+    its end, for the sake of readers that have given up their lock.
     """
 
-    def __init__(self, device: Device, traffic: Traffic, block_count: int | None = None) -> None:
+    def __init__(
+        self,
+        device: Device,
+        traffic: Traffic,
+        block_count: int | None = None,
+        *,
+        format_version: int = layout.ARRAY_VERSION,
+        preserving: bool = False,
+    ) -> None:
         self.device, self.name, self._traffic = device, device.name, traffic
         self.unusable: Exception | None = None
         self._unsynced: OSError | None = None
@@ -58,18 +71,22 @@ class BlockFile:
         self._superseded: list[Version] = []  # commits that a header on the device may still name
         self._headers_stale = False
         self.damaged_headers = 0
-        self.header = self._read_headers() if block_count is None else _blank(block_count)
+        self.header = (
+            self._read_headers() if block_count is None else _blank(block_count, format_version)
+        )
         self._space = Space(device, self.header)
         self._writer = Writer(device, self._space, traffic)
         read = functools.partial(_read_extent, self._writer, self._reader)
-        self._pages = Pages(self.header.block_count, read, traffic.window, self._space.highest_end)
+        self._pages = Pages(read, traffic.window, self._space.highest_end)
         self._table = Table(self._pages, self._space.retire)
-        self._table.reset(self.header.root, self.header.stored_bytes)
+        self._table.reset(Tree(self.header.root, self.header.block_count), self.header.stored_bytes)
         self._description = b""
         self.previous: Version | None = None
         """The commit before the last, if the last was made revocable."""
         if block_count is None:
             self._load()
+        if preserving:
+            self._space.set_aside(self.header.end)
         self._committed = self.version(), self._description
         _open_files.add(self)
 
@@ -116,13 +133,16 @@ class BlockFile:
             named = self.description
             extents, older = self._attachments(), []
             if (kept := named.get("previous")) and kept["generation"] == self.header.generation:
-                root = kept["root"] and self._named(kept["root"])
-                present = {entry.offset for _, entry in self._pages.walk(self.header.root)}
-                older = [e for _, e in self._pages.walk(root) if e.offset not in present]
+                count = operator.index(kept.get("blocks", self.block_count))
+                tree = Tree(
+                    kept["root"] and self._named(kept["root"]), min(count, layout.MAX_COUNTER)
+                )
+                present = {entry.offset for _, entry in self._pages.walk(self._table.tree)}
+                older = [e for _, e in self._pages.walk(tree) if e.offset not in present]
                 epoch, stored_bytes = (operator.index(kept[k]) for k in ("epoch", "stored_bytes"))
                 if not 0 <= epoch < self.header.epoch:
                     raise FileFormatError("the previous commit is not an earlier one")
-                self.previous = Version(root, stored_bytes, self._space.pin_past(epoch))
+                self.previous = Version(tree, stored_bytes, self._space.pin_past(epoch))
             older = [entry for entry in older if entry.offset]
             self._space.occupy(itertools.chain(self._extents(), extents, older))
         except (ValueError, TypeError, LookupError, AttributeError):
@@ -165,11 +185,11 @@ class BlockFile:
         """Yield all that the last commit has on the device, and count its stored bytes afresh."""
         yield self.header.description
         stored_bytes = 0
-        for index, entry in self._pages.walk(self.header.root):
+        for index, entry in self._pages.walk(self._table.tree):
             stored_bytes += layout.ENTRY_SIZE + (0 if index is None else entry.length)
             if entry.offset:
                 yield entry
-        self._table.reset(self.header.root, stored_bytes)
+        self._table.reset(self._table.tree, stored_bytes)
 
     def check_usable(self, writing: bool) -> None:
         """Raise if the file is closed, is a parent process's, or can't be written if `writing`."""
@@ -190,6 +210,11 @@ class BlockFile:
         return self._table.stored_bytes
 
     @property
+    def block_count(self) -> int:
+        """The number of blocks, written or not."""
+        return self._table.tree.block_count
+
+    @property
     def description(self) -> Any:
         """A copy of the description. What is assigned becomes durable with the next commit."""
         return json.loads(self._description.decode())
@@ -208,9 +233,9 @@ class BlockFile:
             self.check_usable(writing=False)
             return Version(self._table.freeze(), self.stored_bytes, self._space.pin())
 
-    def _root(self, version: Version | None) -> Root:
+    def _tree(self, version: Version | None) -> Tree:
         self.check_usable(writing=False)
-        return self._table.root if version is None else version.root
+        return self._table.tree if version is None else version.tree
 
     def get(self, indices: Sequence[int], version: Version | None = None) -> list[Block | None]:
         """Return the checked blocks, None for one never written; or raise DamagedBlockError."""
@@ -259,7 +284,7 @@ class BlockFile:
     def find(self, indices: Sequence[int], version: Version | None = None) -> list[Entry | None]:
         """Return the blocks' entries, reading no stream; or raise DamagedBlockError."""
         with self._lock:
-            return self._pages.find(self._root(version), indices)
+            return self._pages.find(self._tree(version), indices)
 
     def prefetch(self, indices: Sequence[int], version: Version | None = None) -> None:
         """Start reading blocks that are wanted soon."""
@@ -274,11 +299,14 @@ class BlockFile:
             self._reader.hint(entries)
 
     def entries(
-        self, version: Version | None = None, on_damage: OnDamage | None = None
+        self,
+        version: Version | None = None,
+        on_damage: OnDamage | None = None,
+        within: range | None = None,
     ) -> Iterator[tuple[int, Entry]]:
         """Yield the number and entry of each written block, in order, reading no stream."""
         version = version or self.version()
-        walk = self._pages.walk(version.root, on_damage=on_damage)
+        walk = self._pages.walk(version.tree, on_damage=on_damage, within=within)
         while True:
             with self._lock:
                 self.check_usable(writing=False)
@@ -306,6 +334,19 @@ class BlockFile:
             if self._table.draft_bytes > self._traffic.window():
                 self._save_table()
 
+    def discard(self, blocks: range) -> None:
+        """Make these blocks never written."""
+        with self._lock:
+            self.check_usable(writing=True)
+            for index, _ in self.entries(within=blocks) if blocks else ():
+                self._table.remove(index)
+
+    def resize(self, block_count: int) -> None:
+        """Drop the last blocks, or add some that were never written."""
+        with self._lock:
+            self.discard(range(block_count, self.block_count))
+            self._table.resize(block_count)
+
     def _save_table(self) -> Entry | None:
         repack(self._table, self.device.sector, self._move)
         self._writer.seal()  # so that pages fill small holes instead of splitting a block's
@@ -325,7 +366,9 @@ class BlockFile:
             if not self.device.writable:
                 return
             last, last_description = self._committed
-            if self._table.root is not last.root or self._description != last_description:
+            is_resized = self.block_count != last.tree.block_count
+            is_written = self._table.tree.root is not last.root
+            if is_resized or is_written or self._description != last_description:
                 self._prepare_commit(revocable)
             if self._headers_stale:
                 self._write_headers()
@@ -335,6 +378,8 @@ class BlockFile:
         root, last = self._save_table(), self._committed[0]
         if revocable:
             kept = {"generation": self.header.generation + 1, "epoch": last.pin.epoch}
+            if last.tree.block_count != self.block_count:
+                kept["blocks"] = last.tree.block_count
             place = self.header.root and self.header.root[1:5]
             self.description |= {
                 "previous": kept | {"root": place, "stored_bytes": last.stored_bytes}
@@ -356,10 +401,11 @@ class BlockFile:
             self.header.generation + 1,
             version.pin.epoch,
             end,
-            self.header.block_count,
+            self.block_count,
             min(max(version.stored_bytes, 0), end),  # Ctrl-C may have cut the count short
             root,
             description,
+            self.header.version,
         )
         self._superseded += [last, *filter(None, [self.previous])]
         self.previous = last if revocable else None
@@ -403,9 +449,9 @@ class BlockFile:
         with self._lock:
             self.check_usable(writing=False)
             self._writer.settle()
-            newer = [entry for _, entry in self._pages.walk(self._table.root, version.pin.epoch)]
+            newer = [entry for _, entry in self._pages.walk(self._table.tree, version.pin.epoch)]
             self._space.revive(version.pin)
-            self._table.reset(version.root, version.stored_bytes)
+            self._table.reset(version.tree, version.stored_bytes)
             for entry in newer:
                 self._space.retire(entry)
 
@@ -448,8 +494,8 @@ class BlockFile:
             self.device.close()
 
 
-def _blank(block_count: int) -> Header:
-    return Header(b"", 0, 0, DATA_START, block_count, 0, None, Entry(0, 0, 0, 0, 0))
+def _blank(block_count: int, version: int) -> Header:
+    return Header(b"", 0, 0, DATA_START, block_count, 0, None, Entry(0, 0, 0, 0, 0), version)
 
 
 def _held_inline(entry: Entry, stream: bytes | None) -> Entry:

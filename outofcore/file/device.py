@@ -187,13 +187,17 @@ class Device:
         if not self.is_block_device and self.size() > size:
             os.ftruncate(self._descriptor, size)
 
-    def close(self) -> None:
-        """Close it. Forked children share the lock, but only the process that took it ends it."""
+    def unlock(self) -> None:
+        """End the lock. Forked children share it, but only the process that took it ends it."""
         import fcntl
 
-        descriptor, self._descriptor = self._descriptor, -1
-        if descriptor >= 0 and self._locker == os.getpid():
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        if self._descriptor >= 0 and self._locker == os.getpid():
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        """Unlock it, and close it."""
+        self.unlock()
+        self._descriptor = -1
         self._close()
 
 

@@ -1,4 +1,4 @@
-"""The bytes of format 1: headers, entries and table pages. docs/format.md describes them."""
+"""The bytes of a file: headers, entries and table pages. docs/format.md describes them."""
 
 import dataclasses
 import functools
@@ -16,7 +16,9 @@ from .errors import FileFormatError
 __all__ = ["checksum"]
 
 MAGIC = b"\x89CARR\r\n\x1a"
-VERSION = 1
+ARRAY_VERSION, DATASET_VERSION = 1, 2
+VERSION = DATASET_VERSION
+"""The newest that this release reads."""
 HEADER_SLOT = 4096
 DATA_START = 2 * HEADER_SLOT
 ALIGNMENT = 16
@@ -62,13 +64,14 @@ class Header:
     stored_bytes: int
     root: Entry | None
     description: Entry
+    version: int = ARRAY_VERSION
 
     def pack(self) -> bytes:
         """Return the header's 512 bytes."""
         counters = self.generation, self.epoch, self.end, self.block_count, self.stored_bytes
         root = _ENTRY.pack(0, *self.root[:5]) if self.root else b""
         description = _ENTRY.pack(0, *self.description[:5])
-        fields = _FIELDS.pack(MAGIC, VERSION, self.commit_id, *counters, root, description)
+        fields = _FIELDS.pack(MAGIC, self.version, self.commit_id, *counters, root, description)
         return _HEADER.pack(fields, checksum(fields))
 
 
@@ -105,14 +108,16 @@ def _parse_header(slot: bytes, name: str) -> Header | None:
     root = Entry(*_ENTRY.unpack(packed_root)[1:]) if any(packed_root) else None
     description = Entry(*_ENTRY.unpack(packed_description)[1:])
     if not (
-        version == VERSION
+        version >= ARRAY_VERSION
         and max(counters) <= MAX_COUNTER
         and stored_bytes <= end
         and _fits(description, MAX_DESCRIPTION, end, epoch)
         and (root is None or _fits(root, _MAX_PAGE, end, epoch))
     ):
         raise FileFormatError(f"{name} is damaged: its header holds impossible sizes")
-    return Header(commit_id, generation, epoch, end, block_count, stored_bytes, root, description)
+    return Header(
+        commit_id, generation, epoch, end, block_count, stored_bytes, root, description, version
+    )
 
 
 def named_entry(fields: Sequence[int], end: int, epoch: int) -> Entry:

@@ -40,6 +40,7 @@ class Space:
         self._capacity = 2**63 if device.capacity is None else device.capacity
         self.epoch, self._highest_end = header.epoch, header.end
         self.end = DATA_START  # all from here on is free
+        self._floor = DATA_START  # nothing before this is ever free
         self._stop_of: dict[int, int] = {}
         self._start_of: dict[int, int] = {}
         self._by_size: list[tuple[int, int]] = []  # (bytes in whole sectors, start) of the holes
@@ -62,6 +63,12 @@ class Space:
         for start, stop in runs:
             self._add_hole(self.end, start)
             self.end = stop
+
+    def set_aside(self, end: int) -> None:
+        """Never use the bytes before `end` again, whatever is retired."""
+        for start in list(self._stop_of):
+            self._remove_hole(start)
+        self.end = self._floor = round_up(end, ALIGNMENT)
 
     def allocate(self, least: int, most: int) -> tuple[int, int]:
         """Return the start and stop of whole free sectors: `least` bytes, and up to `most`."""
@@ -96,7 +103,7 @@ class Space:
 
     def free(self, start: int, stop: int) -> None:
         """Make bytes that nothing refers to available."""
-        if start == stop:
+        if start == stop or start < self._floor:
             return
         if (before := self._start_of.get(start)) is not None:
             self._remove_hole(before)

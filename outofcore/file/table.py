@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias, cast
+from typing import NamedTuple, TypeAlias, cast
 
 from . import layout
 from .errors import DamagedBlockError, FileFormatError
@@ -22,20 +22,27 @@ Root: TypeAlias = Entry | Draft | None
 OnDamage: TypeAlias = Callable[[range, FileFormatError], None]
 
 
+class Tree(NamedTuple):
+    """A version of the table. Its count of blocks sets its depth."""
+
+    root: Root
+    block_count: int
+
+    @property
+    def top_shift(self) -> int:
+        return PAGE_BITS * max(0, ((self.block_count - 1).bit_length() - 1) // PAGE_BITS)
+
+
 class Pages:
     """Finds entries under any root of one file, and keeps recently read pages."""
 
     def __init__(
         self,
-        block_count: int,
         read: Callable[[Entry], bytes],
         share: Callable[[], int],
         end: Callable[[], int],
     ) -> None:
-        self.block_count, self._read, self._share = block_count, read, share
-        self._end = end
-        depth = max(1, -(-(block_count - 1).bit_length() // PAGE_BITS))
-        self.top_shift = PAGE_BITS * (depth - 1)
+        self._read, self._share, self._end = read, share, end
         self._cache: collections.OrderedDict[tuple[Entry, bool], dict[int, Entry]]
         self._cache = collections.OrderedDict()
         self._cached_bytes = 0
@@ -59,15 +66,15 @@ class Pages:
             (oldest, _), entries = self._cache.popitem(last=False)
             self._cached_bytes -= oldest.length + _ENTRY_MEMORY * len(entries)
 
-    def find(self, root: Root, indices: Iterable[int]) -> list[Entry | None]:
+    def find(self, tree: Tree, indices: Iterable[int]) -> list[Entry | None]:
         """Return each block's entry, None for one never written."""
         found = []
         number, leaf = -1, self.open(None, True)
         for index in indices:
             if index >> PAGE_BITS != number:
-                number, page = index >> PAGE_BITS, root
+                number, page = index >> PAGE_BITS, tree.root
                 try:
-                    for shift in range(self.top_shift, 0, -PAGE_BITS):
+                    for shift in range(tree.top_shift, 0, -PAGE_BITS):
                         page = self.open(page, False).get((index >> shift) % PAGE_SLOTS)
                     leaf = self.open(page, True)
                 except FileFormatError as error:
@@ -76,13 +83,17 @@ class Pages:
         return cast("list[Entry | None]", found)
 
     def walk(
-        self, root: Root, born_after: int = -1, on_damage: OnDamage | None = None
+        self,
+        tree: Tree,
+        born_after: int = -1,
+        on_damage: OnDamage | None = None,
+        within: range | None = None,
     ) -> Iterator[tuple[int | None, Entry]]:
         """Yield each written block's number and entry, in order, and (None, entry) for each page.
 
         A damaged page raises, or is passed to `on_damage` with the blocks that it covers.
         """
-        stack = [(root, 0, self.top_shift)]
+        stack, count = [(tree.root, 0, tree.top_shift)], tree.block_count
         seen = set()
         while stack:
             page, first, shift = stack.pop()
@@ -95,13 +106,16 @@ class Pages:
                     seen.add(page.offset)
                     yield None, page
                 children = sorted(self.open(page, not shift).items())
-                if children and first + (children[-1][0] << shift) >= self.block_count:
+                if children and first + (children[-1][0] << shift) >= count:
                     raise FileFormatError("the block table lists a block outside the array")
             except FileFormatError as error:
                 if on_damage is None:
                     raise
-                on_damage(range(first, min(first + (PAGE_SLOTS << shift), self.block_count)), error)
+                on_damage(range(first, min(first + (PAGE_SLOTS << shift), count)), error)
                 continue
+            if within is not None:
+                low, high = (within[0] - first) >> shift, (within[-1] - first) >> shift
+                children = [child for child in children if low <= child[0] <= high]
             if shift:
                 below = shift - PAGE_BITS
                 stack += [(child, first + (slot << shift), below) for slot, child in children[::-1]]
@@ -116,24 +130,22 @@ class Table:
 
     def __init__(self, pages: Pages, retire: Callable[[Entry], None]) -> None:
         self._pages, self._retire = pages, retire
-        self.reset(None, 0)
+        self.reset(Tree(None, 0), 0)
 
-    def reset(self, root: Root, stored_bytes: int) -> None:
+    def reset(self, tree: Tree, stored_bytes: int) -> None:
         """Continue from another version."""
-        self.root, self.stored_bytes = root, stored_bytes
+        self.tree, self.stored_bytes = tree, stored_bytes
         self.draft_bytes = 0
         self.freeze()
 
-    def freeze(self) -> Root:
-        """Return the root, and leave all under it as it is from now on."""
+    def freeze(self) -> Tree:
+        """Return the tree, and leave all in it as it is from now on."""
         self._owner = object()
-        return self.root
+        return self.tree
 
     def set(self, index: int, entry: Entry) -> None:
         """Replace one block's entry, and retire what that leaves unused."""
-        page = self._draft(None, 0, not self._pages.top_shift)
-        for shift in range(self._pages.top_shift, 0, -PAGE_BITS):
-            page = self._draft(page, (index >> shift) % PAGE_SLOTS, shift == PAGE_BITS)
+        page = self._path(index)[-1]
         old = cast("Entry | None", page.get(index % PAGE_SLOTS))
         page[index % PAGE_SLOTS] = entry
         self.stored_bytes += entry.length + (-old.length if old else ENTRY_SIZE)
@@ -141,14 +153,51 @@ class Table:
         if old:
             self._retire(old)
 
+    def remove(self, index: int) -> None:
+        """Drop a written block's entry, and the pages that this leaves empty."""
+        path = self._path(index)
+        old = cast("Entry", path[-1].pop(index % PAGE_SLOTS))
+        self.stored_bytes -= old.length + ENTRY_SIZE
+        self._retire(old)
+        while path and not path.pop():
+            index >>= PAGE_BITS
+            self.stored_bytes -= ENTRY_SIZE
+            if path:
+                del path[-1][index % PAGE_SLOTS]
+            else:
+                self.tree = self.tree._replace(root=None)
+
+    def resize(self, block_count: int) -> None:
+        """Have room for this many blocks, past which none is written."""
+        root, shift = self.tree.root, self.tree.top_shift
+        wanted, unused = Tree(None, block_count).top_shift, []
+        while root is not None and shift < wanted:
+            root, shift = Draft({0: root}), shift + PAGE_BITS
+            root.owner = self._owner
+            self.stored_bytes += ENTRY_SIZE
+        while root is not None and shift > wanted:
+            unused += [root] if isinstance(root, Entry) else []
+            root, shift = self._pages.open(root, False).get(0), shift - PAGE_BITS
+            self.stored_bytes -= ENTRY_SIZE
+        self.tree = Tree(root, block_count)
+        for page in unused:
+            self._retire(page)
+
+    def _path(self, index: int) -> list[Draft]:
+        """Return the pages from the root to a block's leaf, ready to be changed."""
+        path = [self._draft(None, 0, not (top_shift := self.tree.top_shift))]
+        for shift in range(top_shift, 0, -PAGE_BITS):
+            path.append(self._draft(path[-1], (index >> shift) % PAGE_SLOTS, shift == PAGE_BITS))
+        return path
+
     def _draft(self, parent: Draft | None, slot: int, leaf: bool) -> Draft:
-        old = self.root if parent is None else parent.get(slot)
+        old = self.tree.root if parent is None else parent.get(slot)
         if isinstance(old, Draft) and old.owner is self._owner:
             return old
         draft = Draft(self._pages.open(old, leaf))
         draft.owner = self._owner
         if parent is None:
-            self.root = draft
+            self.tree = Tree(draft, self.tree.block_count)
         else:
             parent[slot] = draft
         if old is None:
@@ -160,7 +209,7 @@ class Table:
 
     def changed_leaves(self) -> Iterator[tuple[int, dict[int, Entry]]]:
         """Yield the first block number and the entries of each unsaved page that lists blocks."""
-        stack = [(self.root, 0, self._pages.top_shift)]
+        stack = [(self.tree.root, 0, self.tree.top_shift)]
         while stack:
             page, first, shift = stack.pop()
             if isinstance(page, Draft) and shift:
@@ -172,15 +221,15 @@ class Table:
     def save(self, write: Callable[[bytes, int], Entry]) -> Entry | None:
         """Pass each changed page and its checksum to `write`, and return the root's entry."""
         written: list[Entry] = []
-        root = self.root
+        root = self.tree.root
         try:
             if isinstance(root, Draft):
-                root = self._save(root, self._pages.top_shift, write, written)
+                root = self._save(root, self.tree.top_shift, write, written)
         except OSError:
             for page in written:
                 self._retire(page)
             raise
-        self.root, self.draft_bytes = root, 0
+        self.tree, self.draft_bytes = self.tree._replace(root=root), 0
         return root
 
     def _save(

@@ -34,9 +34,13 @@ class FileAgainstDictionary(RuleBasedStateMachine):
     @initialize(count=st.sampled_from([3, 129, 2**40]), sector=st.sampled_from([512, 4096]))
     def create(self, count, sector):
         self.file = new_file(SimulatedDevice(sector=sector), count)
-        self.indices = sorted({n % count for n in (0, 1, 2, 3, 127, 128, 20_000, count - 1)})
         self.present, self.committed, self.versions = {}, {}, []
         self.attached, self.committed_attached, self.previous = [], [], None
+
+    @property
+    def indices(self):
+        count = self.file.block_count
+        return sorted({n % count for n in (0, 1, 2, 3, 127, 128, 20_000, count - 1)})
 
     @rule(seed=st.integers(0, 999), count=st.integers(1, 8))
     def write(self, seed, count):
@@ -54,6 +58,17 @@ class FileAgainstDictionary(RuleBasedStateMachine):
     def attach(self, keep, length):
         self.file.attach(keep, stream := random.Random(length).randbytes(length))
         self.attached = self.attached[:keep] + [stream] * bool(length)
+
+    @rule(count=st.sampled_from([1, 3, 128, 129, 20_001, 2**40]), undo=st.booleans())
+    def resize(self, count, undo):
+        version = self.file.version()
+        self.file.resize(count)
+        kept = {index: block for index, block in self.present.items() if index < count}
+        assert contents(self.file) == kept
+        if undo:
+            self.file.restore(version)
+        else:
+            self.present = kept
 
     @rule()
     def spill_table(self):

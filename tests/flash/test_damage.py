@@ -115,7 +115,7 @@ def test_one_damaged_header_costs_nothing_and_a_writer_mends_it(path, slot):
 @pytest.mark.parametrize(
     ("offset", "packed", "cause"),
     [
-        (8, struct.pack("<I", 2), "version 2, newer"),
+        (8, struct.pack("<I", 3), "version 3, newer"),
         (48, struct.pack("<Q", 2**60), "truncated"),
         (56, struct.pack("<Q", 2**60), "count of blocks"),
         (76, struct.pack("<I", 2**32 - 1), "impossible sizes"),

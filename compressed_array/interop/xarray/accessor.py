@@ -7,6 +7,7 @@ import numpy as np
 import xarray
 
 from ...array.array import CompressedArray
+from . import exporting
 from .compressing import compress
 
 
@@ -65,6 +66,53 @@ class Accessor:
         for variable in _compressed_variables(result):
             variable.data = np.array(variable.data)
         return result
+
+    def to_netcdf(
+        self,
+        path: Any,
+        mode: str = "w",
+        format: str | None = None,
+        group: str | None = None,
+        *,
+        encoding: Any = None,
+        unlimited_dims: Any = None,
+    ) -> None:
+        """Do as xarray's `to_netcdf`, a part at a time, and note each lossy variable's tolerance.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> import compressed_array.interop.xarray
+        >>> xr.Dataset({"t": ("x", [0.3, 1.2])}).ca.compress(0.25).ca.to_netcdf("rounded.nc")
+        >>> float(xr.load_dataset("rounded.nc").t.compressed_array_tolerance)
+        0.25
+        """
+        exporting.to_netcdf(self._labelled, path, mode, format, group, encoding, unlimited_dims)
+
+    def to_zarr(
+        self,
+        store: Any,
+        mode: str | None = None,
+        group: str | None = None,
+        encoding: Any = None,
+        *,
+        consolidated: bool | None = None,
+        append_dim: Any = None,
+        zarr_format: int | None = None,
+    ) -> None:
+        """Do as xarray's `to_zarr`, a part at a time, and note each lossy variable's tolerance.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> import compressed_array.interop.xarray
+        >>> small = xr.Dataset({"t": ("x", [0.3, 1.2])}).ca.compress(0.25)
+        >>> small.ca.to_zarr("rounded.zarr", consolidated=False)
+        >>> xr.load_dataset("rounded.zarr", consolidated=False).t.values
+        array([0.5, 1. ])
+        """
+        where = store, mode, group
+        exporting.to_zarr(self._labelled, *where, encoding, consolidated, append_dim, zarr_format)
 
     @property
     def compressed_nbytes(self) -> int:

@@ -14,6 +14,7 @@ from ...array.intake import Intake
 
 OWN = "__xarray_dataarray_variable__"
 """What xarray calls the values of a DataArray, whose own name may be None or a coordinate's."""
+OWN_NAME = "__xarray_dataarray_name__"
 
 _FEWEST_TOLERANCES_IN_RANGE = 16
 _FINER_OF_RANGE = 1e-3
@@ -141,6 +142,16 @@ class Choices:
                     return None
         finer = min(_FINER_OF_RANGE * (high - low), tolerance / _FEWEST_TOLERANCES_IN_RANGE)
         return self.options(name, variable) | {"tolerance": finer or None}
+
+
+def with_own_name(labelled: Any) -> Any:
+    """Return the Dataset that `xr.open_dataarray` takes for this DataArray; a Dataset as it is."""
+    if isinstance(labelled, xarray.Dataset):
+        return labelled
+    name = labelled.name
+    if isinstance(name, str) and name not in (*labelled.coords, *labelled.dims):
+        return labelled.to_dataset()
+    return labelled.to_dataset(name=OWN).assign_attrs({} if name is None else {OWN_NAME: name})
 
 
 def as_dataset(labelled: Any, tolerance: Any, storage: dict[str, Any]) -> tuple[Any, Choices]:

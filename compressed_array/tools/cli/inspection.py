@@ -15,7 +15,6 @@ from ...codecs import Codec
 from ...engine.stats import Stats
 from ...outofcore.file.blockfile import BlockFile
 from ...outofcore.file.errors import DamagedBlockError, FileFormatError
-from ...outofcore.file.layout import VERSION
 from ...outofcore.sizes import format_size
 
 _READ_AHEAD = 64
@@ -43,7 +42,11 @@ def _info(arguments: argparse.Namespace) -> None:
         nbytes, stored = math.prod(grid.shape) * schema.dtype.itemsize, file.stored_bytes
         if arguments.json:
             sizes = {"nbytes": nbytes, "compressed_nbytes": stored, "file_bytes": file.header.end}
-            commit = {"format": VERSION, "commit": file.header.generation, "metadata": metadata}
+            commit = {
+                "format": file.header.version,
+                "commit": file.header.generation,
+                "metadata": metadata,
+            }
             print(json.dumps(schema.to_json() | sizes | commit))
             return
         each = grid.block_shape if grid.block_length is None else f"{grid.block_length} elements"
@@ -54,7 +57,7 @@ def _info(arguments: argparse.Namespace) -> None:
             "blocks": f"{grid.count} of {each}{', transposed' * grid.transposed}",
             "dense": format_size(nbytes),
             "stored": format_size(stored) + (f", ratio {nbytes / stored:.1f}" if stored else ""),
-            "file": f"{format_size(file.header.end)}, format {VERSION}",
+            "file": f"{format_size(file.header.end)}, format {file.header.version}",
             "commit": file.header.generation,
             "metadata": json.dumps(metadata),
         }

@@ -1,0 +1,73 @@
+"""The accessor's `to_netcdf` and `to_zarr` write what xarray's do."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import compressed_array as ca
+import compressed_array.interop.xarray
+
+from .samples import weather
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(Zarr|zarr|Consolidated)")
+WRITERS = pytest.mark.parametrize("method", ["to_netcdf", "to_zarr"])
+PACKED = {"t": {"dtype": "i2", "scale_factor": 0.01, "add_offset": 280.0, "_FillValue": -32768}}
+
+
+def raw(path):
+    return xr.load_dataset(path, decode_cf=False, engine="zarr" if path.is_dir() else "netcdf4")
+
+
+@WRITERS
+@pytest.mark.parametrize("encoding", [None, PACKED])
+def test_the_file_is_xarrays(tmp_path, method, encoding):
+    ds = weather()
+    getattr(ds, method)(tmp_path / "theirs", encoding=encoding)
+    with ca.options(memory="64KiB"):
+        small = ds.ca.compress(block_shape={"time": 7, "lat": 5})
+        getattr(small.ca, method)(tmp_path / "ours", encoding=encoding)
+    xr.testing.assert_identical(raw(tmp_path / "ours"), raw(tmp_path / "theirs"))
+
+
+@WRITERS
+def test_the_loss_is_noted(tmp_path, method):
+    relative = ca.Quantize(pointwise_relative=0.01)
+    small = weather().ca.compress(0.25, codec={"rain": relative})
+    getattr(small.ca, method)(tmp_path / "out")
+    written = raw(tmp_path / "out")
+    assert written.t.compressed_array_tolerance == 0.25
+    assert written.rain.compressed_array_codec == repr(relative)
+    assert not any("compressed" in key for key in (*written["count"].attrs, *small.t.attrs))
+
+
+def test_zarr_can_be_appended_to(tmp_path):
+    ds = weather()
+    ds.isel(time=slice(25)).ca.compress().ca.to_zarr(tmp_path / "out.zarr", encoding=PACKED)
+    ds.isel(time=slice(25, None)).ca.compress().ca.to_zarr(tmp_path / "out.zarr", append_dim="time")
+    xr.testing.assert_allclose(xr.load_dataset(tmp_path / "out.zarr"), ds, atol=0.006)
+
+
+@pytest.mark.parametrize("name", [None, "lat", "t"])
+def test_a_data_array_keeps_its_name(tmp_path, name):
+    array = weather().t.rename(name)
+    array.ca.compress().chunk(time=9).ca.to_netcdf(tmp_path / "out.nc", unlimited_dims="time")
+    xr.testing.assert_identical(xr.load_dataarray(tmp_path / "out.nc"), array)
+
+
+@WRITERS
+def test_it_stays_inside_the_budget(tmp_path, method):
+    def write(days):
+        field = xr.DataArray(ca.ones((days, 256, 256), "f4") * 2, name="t")
+        field.encoding = PACKED["t"] | {"chunks": (4, 256, 256)}
+        getattr(field.ca, method)(tmp_path / str(days))
+
+    write(1)
+    tracemalloc.start()
+    with ca.options(memory="16MiB"):
+        write(192)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**24
+    assert np.all(raw(tmp_path / "192").t[::50] == -27800)
