@@ -27,7 +27,7 @@ def extension(layer, name, header, *flags):
 
 
 # Without traps, the compiler may compute both sides of a choice, which lets it vectorise.
-codec = extension("codecs", "_native", "batch.h", "-fno-trapping-math")
+codec = extension("codecs", "_native", "batch.h", "-fno-trapping-math", "-Wno-psabi")
 # Without errno, square roots vectorise.
 loops = extension("engine", "_loops", "loops.h", "-fno-math-errno")
 

@@ -1,4 +1,4 @@
-"""ZFP and SZ held to their bounds, the advisor, and the in-line compression paper's targets."""
+"""The bounded codecs and their peers, the advisor, and the in-line compression paper's targets."""
 
 import functools
 import itertools
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import iris_sample_data
 import numpy as np
-import pysz
 import threadpoolctl
 import zfpy
 
@@ -17,6 +16,8 @@ import compressed_array as ca
 from compressed_array._options import current_options
 from compressed_array.interop.formats import open_array
 
+from . import bounded_peers
+from .bounded_peers import bare_sz
 from .codecs import REAL_FIELDS, _windows
 from .edit_trials import MODES, count_violations
 from .harness import (
@@ -35,6 +36,7 @@ from .paper.experiments import SETTINGS, TILE, TOLERANCE, check, compressed, pi_
 
 
 def run(order=4096, blocks=100_000):
+    yield from bounded_peers.run()
     yield from _inline_ratio(order)
     yield from _runtime()
     fields = _fields()
@@ -112,14 +114,8 @@ def _fields():
     return fields
 
 
-def _bare_sz(block, tolerance):
-    config = pysz.szConfig()
-    config.errorBoundMode, config.absErrorBound = pysz.szErrorBoundMode.ABS, tolerance
-    return pysz.sz.compress(block, config)[0]
-
-
 def _cost_of_the_guarantee(fields):
-    for kind, bare in (ca.ZFP, zfpy.compress_numpy), (ca.SZ, _bare_sz):
+    for kind, bare in (ca.ZFP, zfpy.compress_numpy), (ca.SZ, bare_sz):
         costs = {}
         for name, values in fields.items():
             tolerance = tolerance_of(values)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from compressed_array.codecs import SZ, ZFP, Quantize
+from compressed_array.codecs import SZ, ZFP, Multilevel, Quantize
 
 MODES = [
     (ZFP, "tolerance"),
     (SZ, "tolerance"),
     (SZ, "pointwise_relative"),
+    (Multilevel, "tolerance"),
     (Quantize, "tolerance"),
     (Quantize, "pointwise_relative"),
 ]

@@ -6,7 +6,7 @@ from ._warnings import PerformanceWarning
 from .array.array import CompressedArray
 from .array.creation import asarray, empty, fromfunction, full, ones, zeros
 from .array.flash import MappedFlashArray, load, save
-from .codecs import SZ, ZFP, Lossless, Quantize, Raw
+from .codecs import SZ, ZFP, Lossless, Multilevel, Quantize, Raw
 from .functions.products.costs import predict_matmul, profile_matmul
 from .functions.products.matmul import matmul, tune_matmul
 from .functions.stencil.running import stencil
@@ -31,6 +31,7 @@ __all__ = [
     "Lossless",
     "MappedFlashArray",
     "MatmulPlan",
+    "Multilevel",
     "PerformanceWarning",
     "Quantize",
     "Raw",

@@ -34,6 +34,7 @@ CODECS = {
     "raw": ca.Raw,
     "zlib": numcodecs.Zlib(1),
     "quantize": ca.Quantize(tolerance=0.25),
+    "multilevel": ca.Multilevel(tolerance=0.25),
     "zfp": ca.ZFP(tolerance=0.25),
     "sz": ca.SZ(tolerance=0.25),
 }
@@ -56,7 +57,7 @@ def build(request, tmp_path_factory):
 def make(request, build):
     """`build` with each codec; `make.atol` is how far it may move a whole number."""
     maker = functools.partial(build, codec=CODECS[request.param])
-    maker.atol = 0.25 if request.param in ("zfp", "sz") else 0
+    maker.atol = 0.25 if request.param in ("multilevel", "zfp", "sz") else 0
     return maker
 
 

@@ -2,6 +2,7 @@
 
 from .base import Codec, Encoded, Tag
 from .lossless import Lossless
+from .multilevel import Multilevel
 from .quantize import Quantize
 from .raw import Raw
 from .registry import as_codec, codec_from_config
@@ -14,6 +15,7 @@ __all__ = [
     "Codec",
     "Encoded",
     "Lossless",
+    "Multilevel",
     "Quantize",
     "Raw",
     "Tag",

@@ -34,6 +34,7 @@ class Tag(enum.IntEnum):
     SZ = 7
     SPLIT = 8
     LAYERED = 9
+    MULTILEVEL = 16
 
 
 class Method(enum.IntEnum):
@@ -47,8 +48,8 @@ class Method(enum.IntEnum):
     MULTILEVEL = 5
 
 
-Encoding = tuple[int, int, float]
-"""A `Method`, its amount and its tolerance."""
+Encoding = tuple[int, int, float, *tuple[float, ...]]
+"""A `Method`, its amount and its tolerance; for MULTILEVEL, then `amount` fill values to keep."""
 
 Decoder = Callable[[Sequence[bytes | memoryview], Sequence[Array]], None]
 """Decodes streams of one tag into arrays of one dtype; a malformed stream raises ValueError."""

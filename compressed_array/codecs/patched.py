@@ -25,7 +25,7 @@ _FILL_VALUE_GAP = 2.0**16
 
 
 class Patched(Codec):
-    """The part of ZFP and SZ that keeps the bound; a subclass only calls its library."""
+    """The part of ZFP, SZ and Multilevel that keeps the bound; a subclass makes the bases."""
 
     tag: ClassVar[Tag]
     pointwise_relative: float | None = None
@@ -75,7 +75,7 @@ class Patched(Codec):
         pieces: list[bytes] = []
         for values in _copy_parts(block):
             pieces += self._start_afresh(values, np.zeros(values.shape, bool), block.dtype)
-        stream = seal(pieces, self.tag, block)
+        stream = self._seal(pieces, block)
         if len(stream) < block.nbytes and any(pieces[1::2]):
             return self.tag, stream
         return self._rounder(block.dtype).encode_blocks([block])[0]
@@ -129,7 +129,7 @@ class Patched(Codec):
         """Encode a block so that each element which `previous` decodes to keeps its value."""
         parts = _copy_parts(block)
         if previous[0] == self.tag:
-            pieces = unseal(previous[1], 2 * len(parts), self.tag, block)
+            pieces = self._unseal(previous[1], block)
             bases = pieces[1::2]
             expanded = [self._expand(base, parts[0]) for base in bases]
             before = [values.copy() for values in expanded]
@@ -147,7 +147,15 @@ class Patched(Codec):
             if 2 * np.count_nonzero(kept) < kept.size:
                 choices.append(self._start_afresh(values, kept, block.dtype))
             pieces += min(choices, key=lambda choice: sum(map(len, choice)))
-        return self.tag, seal(pieces, self.tag, block)
+        return self.tag, self._seal(pieces, block)
+
+    @classmethod
+    def _seal(cls, pieces: Sequence[bytes], block: Array) -> bytes:
+        return seal(pieces, cls.tag, block)
+
+    @classmethod
+    def _unseal(cls, stream: bytes | memoryview, block: Array) -> list[bytes]:
+        return unseal(stream, 4 if block.dtype.kind == "c" else 2, cls.tag, block)
 
     @classmethod
     def _expand(cls, base: bytes, like: Array) -> Array:
@@ -161,7 +169,7 @@ class Patched(Codec):
         """Decode streams of this class's tag."""
         for stream, out in zip(streams, outs, strict=True):
             parts = _parts(out)
-            pieces = unseal(stream, 2 * len(parts), cls.tag, out)
+            pieces = cls._unseal(stream, out)
             for part, patch, base in zip(parts, pieces[::2], pieces[1::2], strict=True):
                 try:
                     with np.errstate(all="ignore"):

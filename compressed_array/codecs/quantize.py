@@ -2,14 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .base import Array, Codec, Encoded, Encoding, Method, Tag
 from .fills import fills_in_chunk, real_parts
-from .frames import decode_frame, encode_frame
+from .frames import Framed, encode_frame
 from .lossless import Lossless
 from .raw import encode_constant
 from .settings import one_setting, refers_to_range, tolerance_from_range
@@ -24,7 +24,7 @@ from .streams import (
 )
 
 
-class Quantize(Codec):
+class Quantize(Framed):
     """Round floats as they are written, and pack them tightly: the fastest lossy codec.
 
     Give exactly one setting. With a tolerance, a value is stored as the nearest multiple of
@@ -186,21 +186,11 @@ class Quantize(Codec):
     def get_config(self) -> dict[str, Any]:
         return self._with_kept({"id": self.codec_id, **self._settings})
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "Quantize":
-        """Return the codec that `get_config` describes, as numcodecs asks."""
-        settings = {name: value for name, value in config.items() if name not in ("id", "kept")}
-        return cls(**settings).keeping(config.get("kept", ()))
-
     def encode(self, buf: Any) -> bytes:
         """Return an array as bytes that also hold its shape and dtype, as numcodecs asks."""
         self._rounding  # noqa: B018  (refuse a bound relative to the range, whatever the dtype)
         values = buf if type(buf) is np.ndarray else np.empty(0)
         return encode_frame(self.keeping(fills_in_chunk(values, self.round)), buf)
-
-    def decode(self, buf: Any, out: Any = None) -> Any:
-        """Return the array that `encode` was given, rounded; fill `out` if there is one."""
-        return decode_frame(self, buf, out)
 
 
 @functools.lru_cache(256)

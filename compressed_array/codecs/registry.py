@@ -9,6 +9,7 @@ from .base import DECODERS, Codec, Tag
 from .blosc import decode_blosc
 from .foreign import Foreign
 from .lossless import Lossless
+from .multilevel import Multilevel
 from .quantize import Quantize
 from .raw import Raw, decode_constant, decode_raw
 from .streams import decode_streams, decode_tagged
@@ -22,12 +23,14 @@ DECODERS[Tag.QUANTIZE] = DECODERS[Tag.SPLIT] = decode_streams
 DECODERS[Tag.LAYERED] = functools.partial(decode_tagged, Tag.LAYERED)
 DECODERS[Tag.ZFP] = ZFP.decode_streams
 DECODERS[Tag.SZ] = SZ.decode_streams
+DECODERS[Tag.MULTILEVEL] = Multilevel.decode_streams
 
 # Each is called with its config, less the id, as keyword arguments.
 CLASSES: dict[str, Callable[..., Codec]] = {
     "compressed_array.raw": Raw,
     "compressed_array.lossless": Lossless,
     "compressed_array.quantize": Quantize,
+    "compressed_array.multilevel": Multilevel,
     "compressed_array.zfp": ZFP,
     "compressed_array.sz": SZ,
 }
@@ -50,7 +53,8 @@ def as_codec(codec: Any) -> Codec:
     if isinstance(codec, type) and issubclass(codec, Codec | numcodecs().abc.Codec):
         raise TypeError(f"codec must be an instance: write {codec.__name__}(...) with its settings")
     raise TypeError(
-        f"codec must be Quantize, Lossless, Raw, ZFP, SZ or a numcodecs codec, not {codec!r}"
+        "codec must be Quantize, Multilevel, Lossless, Raw, ZFP, SZ or a numcodecs codec, "
+        f"not {codec!r}"
     )
 
 

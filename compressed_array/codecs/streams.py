@@ -144,7 +144,8 @@ def encode_streams(blocks: Sequence[Array], encoding: Encoding) -> list[Encoded 
         for tag, stream in zip(ffi.unpack(tags + first, end - first), streams, strict=True):
             encoded.append((_TAGS[tag], stream) if tag else None)
 
-    run_batch(lib.batch_encode, tuple(blocks), *encoding, tags, lengths, collect=collect)
+    settings = *encoding[:3], encoding[3:]
+    run_batch(lib.batch_encode, tuple(blocks), *settings, tags, lengths, collect=collect)
     return encoded
 
 

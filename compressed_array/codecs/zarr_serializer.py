@@ -1,14 +1,16 @@
-"""`Quantize` for Zarr format 3. Only zarr imports this, through an entry point."""
+"""`Quantize` and `Multilevel` for Zarr format 3. Only zarr imports this, through an entry point."""
 
 import asyncio
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer import Buffer, NDBuffer
 
+from .frames import Framed
+from .multilevel import Multilevel
 from .quantize import Quantize
 
 
@@ -16,12 +18,13 @@ from .quantize import Quantize
 class QuantizeSerializer(ArrayBytesCodec):
     """``serializer={"name": "compressed_array.quantize", "configuration": {"tolerance": ...}}``"""
 
-    codec: Quantize
+    codec: Framed
+    kind: ClassVar[type[Framed]] = Quantize
     is_fixed_size = False
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "QuantizeSerializer":
-        codec = Quantize.from_config(data.get("configuration", {}))
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        codec = cls.kind.from_config(data.get("configuration", {}))
         codec.resolve(None)  # a chunk doesn't know the array's range
         return cls(codec)
 
@@ -34,8 +37,10 @@ class QuantizeSerializer(ArrayBytesCodec):
 
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
         fill = np.asarray(chunk_spec.fill_value)
-        codec = self.codec.keeping([float(fill)] if fill.dtype.kind == "f" and fill else [])
-        frame = await asyncio.to_thread(codec.encode, chunk_data.as_numpy_array())
+        codec = self.codec.keeping([float(fill)] if fill.dtype.kind == "f" else [])
+        # An edited chunk is recognised only in the order that it was stored in.
+        values = np.asarray(chunk_data.as_numpy_array(), order="C" if codec.needs_previous else "K")
+        frame = await asyncio.to_thread(codec.encode, values)
         return chunk_spec.prototype.buffer.from_bytes(frame)
 
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
@@ -45,3 +50,9 @@ class QuantizeSerializer(ArrayBytesCodec):
                 f"malformed chunk: its shape is {values.shape}, not {chunk_spec.shape}"
             )
         return chunk_spec.prototype.nd_buffer.from_numpy_array(values)
+
+
+class MultilevelSerializer(QuantizeSerializer):
+    """The same, with the name ``compressed_array.multilevel``."""
+
+    kind = Multilevel

@@ -141,7 +141,7 @@ def test_a_slow_source_is_left_at_the_deadline(monkeypatch):
 def test_sz_is_left_out_when_it_is_not_installed(monkeypatch):
     monkeypatch.setitem(sys.modules, "pysz", None)
     names = {type(row.options["codec"]).__name__ for row in ca.advise(FIELD[0], tolerance=0.1)}
-    assert names == {"Quantize", "ZFP", "Lossless"}
+    assert names == {"Quantize", "Multilevel", "ZFP", "Lossless"}
 
 
 @pytest.mark.parametrize(

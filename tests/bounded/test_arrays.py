@@ -1,4 +1,4 @@
-"""ZFP and SZ keep their bound through edits, on both array classes."""
+"""ZFP, SZ and Multilevel keep their bound through edits, on both array classes."""
 
 import pickle
 from pathlib import Path
@@ -15,7 +15,7 @@ FIELD = turbulence((40, 48))
 TOLERANCE = 0.01
 
 
-@pytest.fixture(params=[ca.ZFP, ca.SZ])
+@pytest.fixture(params=[ca.ZFP, ca.SZ, ca.Multilevel])
 def codec(request):
     return request.param(tolerance=TOLERANCE)
 
@@ -90,16 +90,17 @@ def test_filling_row_by_row_compresses_as_quantize_does(codec):
 @pytest.mark.parametrize(
     ("setting", "fraction"), [({"relative": 1e-3}, 1e-3), ({"psnr": 40}, 0.01)]
 )
-def test_relative_bounds_take_the_finite_range_of_the_whole_array(build, setting, fraction):
+@pytest.mark.parametrize("kind", [ca.SZ, ca.Multilevel])
+def test_relative_bounds_take_the_finite_range_of_the_whole_array(build, kind, setting, fraction):
     x = FIELD * np.logspace(-3, 0, 40)[:, None]
     tolerance = fraction * np.ptp(x)
     x[0, :2] = np.nan, -np.inf
-    a = build(x, codec=ca.SZ(**setting), block_shape=(8, 48))
+    a = build(x, codec=kind(**setting), block_shape=(8, 48))
     assert a.codec.tolerance == pytest.approx(tolerance)
     assert_close(a, x, tolerance)
-    assert build(np.ones(5), codec=ca.SZ(**setting)).codec == ca.Lossless()
+    assert build(np.ones(5), codec=kind(**setting)).codec == ca.Lossless()
     with pytest.raises(ValueError, match="no data to take a range from"):
-        ca.zeros(5, codec=ca.SZ(**setting))
+        ca.zeros(5, codec=kind(**setting))
 
 
 def test_pointwise_relative_keeps_signs_and_zeros(build):

@@ -1,4 +1,4 @@
-"""ZFP and SZ on single blocks."""
+"""ZFP, SZ and Multilevel on single blocks."""
 
 import pickle
 import sys
@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from benchmarks.edit_trials import MODES, count_violations, violations
-from compressed_array.codecs import SZ, ZFP, Quantize, Tag, codec_from_config
+from compressed_array.codecs import SZ, ZFP, Multilevel, Quantize, Tag, codec_from_config
 from compressed_array.tools.cli.turbulence import turbulence
 
 FIELD = turbulence((32, 32, 32))
 TOLERANCE = 1e-2
-ABSOLUTE = [ZFP(tolerance=TOLERANCE), SZ(tolerance=TOLERANCE)]
+ABSOLUTE = [ZFP(tolerance=TOLERANCE), SZ(tolerance=TOLERANCE), Multilevel(TOLERANCE)]
 BOUNDED = [*ABSOLUTE, SZ(pointwise_relative=TOLERANCE)]
 UNBOUNDED = [ZFP(rate=12), ZFP(precision=20)]
 EVERY = [*BOUNDED, *UNBOUNDED, ZFP()]
@@ -104,7 +104,7 @@ def test_fill_values_are_kept_and_spoil_nothing(codec, special):
     assert len(encoded[1]) < 1.3 * len(clean[1]) + 150
 
 
-@pytest.mark.parametrize("kind", [ZFP, SZ])
+@pytest.mark.parametrize("kind", [ZFP, SZ, Multilevel])
 @pytest.mark.parametrize(
     ("values", "dtype", "tolerance"),
     [
@@ -181,7 +181,8 @@ def test_a_block_rewritten_nearly_whole_goes_through_the_library(codec, untouche
     encoded, block = store(codec, new, encoded)
     assert_in_bound(codec, block, new)
     np.testing.assert_array_equal(block.flat[:untouched], old.flat[:untouched])
-    assert len(encoded[1]) < 1.02 * len(store(codec, FIELD)[0][1])
+    spikes = 40 * untouched * isinstance(codec, Multilevel)  # they show in its far smaller stream
+    assert len(encoded[1]) < 1.02 * len(store(codec, FIELD)[0][1]) + spikes
 
 
 @each(BOUNDED)
@@ -195,7 +196,7 @@ def test_a_base_that_few_elements_need_is_dropped(codec):
     assert len(encoded[1]) < 2 * kept.nbytes
 
 
-@each(EVERY)
+@each([codec for codec in EVERY if not isinstance(codec, Multilevel)])
 def test_damage_is_refused(codec):
     block = FIELD[0].copy()
     block[0, 0] = np.nan
@@ -213,7 +214,7 @@ def test_damage_is_refused(codec):
         codec.decode_blocks([(Tag.ZFP + Tag.SZ - tag, stream)], [out])
 
 
-@each([*EVERY, SZ(relative=1e-3), SZ(psnr=40)])
+@each([*EVERY, SZ(relative=1e-3), SZ(psnr=40), Multilevel(psnr=40)])
 def test_settings_round_trip(codec):
     assert codec_from_config(codec.get_config(), False) == codec
     assert pickle.loads(pickle.dumps(codec)) == codec
@@ -229,6 +230,7 @@ def test_settings_round_trip(codec):
         (ZFP, {"rate": 65}, ValueError, "at most 64"),
         (ZFP, {"precision": 2.5}, TypeError, "whole number"),
         (ZFP, {"tolerance": 1, "rate": 4}, ValueError, "tolerance and rate"),
+        (Multilevel, {"tolerance": 1, "relative": 0.1}, ValueError, "one of"),
         (SZ, {}, ValueError, "one of"),
         (SZ, {"tolerance": 1, "psnr": 40}, ValueError, "one of"),
         (SZ, {"relative": -1}, ValueError, "relative"),

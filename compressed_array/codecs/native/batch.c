@@ -88,9 +88,11 @@ static size_t stop(Workspace *work, Stop reason, size_t place) {
 }
 
 size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int method, int amount,
-                    double tolerance, int *tags, int64_t *lengths) {
+                    double tolerance, const double *kept, int *tags, int64_t *lengths) {
     enum { CACHED_BYTES = 2 << 20 }; /* streams are collected before they outgrow the cache */
     Encoding encoding = {(Method)method, amount, tolerance};
+    for (int k = 0; method == AS_MULTILEVEL && k < amount && k < MOST_FILLS; k++)
+        encoding.kept[k] = kept[k];
     size_t used = 0;
     for (size_t i = first; i < length_of(blocks); i++) {
         Block block;

@@ -28,7 +28,7 @@ uintptr_t batch_codec_address(void);
 
 /* Streams are put end to end at the start of the memory. A declined block gets the tag 0. */
 size_t batch_encode(Workspace *work, size_t first, uintptr_t blocks, int method, int amount,
-                    double tolerance, int *tags, int64_t *lengths);
+                    double tolerance, const double *kept, int *tags, int64_t *lengths);
 /* Fill new, unshared `bytes` objects with the streams that lie end to end at `from`. */
 void batch_fill(uintptr_t streams, const uint8_t *from);
 size_t batch_decode_tagged(Workspace *work, size_t first, uintptr_t streams, uintptr_t outs,

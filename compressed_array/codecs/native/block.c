@@ -3,6 +3,7 @@
 
 #include "block.h"
 #include "layers/layered.h"
+#include "multilevel/multilevel.h"
 #include "quantize.h"
 
 static size_t count_of(const Block *block) {
@@ -155,7 +156,8 @@ static size_t scratch_room(size_t count, size_t itemsize) {
     size_t floats = most_floats(count, itemsize);
     size_t whole = layered_room(count, itemsize < 8 ? itemsize : 8);
     size_t parted = layered_room(floats, itemsize == 16 ? 8 : 4);
-    return count * itemsize + larger(larger(whole, parted), scratch_bytes(floats));
+    size_t room = count * itemsize + larger(larger(whole, parted), scratch_bytes(floats));
+    return floats ? larger(room, multilevel_scratch_room(count)) : room;
 }
 
 static Outcome encode_plainly(const Block *block, int *tag, uint8_t *stream, size_t *length) {
@@ -210,12 +212,21 @@ static Outcome encode_rounded(const Block *block, Rounding rounding, int *tag, u
     return encode_exactly(&rounded, 0, tag, stream, length, scratch);
 }
 
+static Outcome encode_bounded(const Block *block, Encoding encoding, int *tag, uint8_t *stream,
+                              size_t *length, uint8_t *scratch) {
+    if (is_constant(block)) return encode_plainly(block, tag, stream, length);
+    *tag = MULTILEVEL_TAG;
+    *length = has_native_floats(block) ? multilevel_encode(block, encoding, stream, scratch) : 0;
+    return *length ? BLOCK_DONE : BLOCK_DECLINED;
+}
+
 static Outcome encode(const Block *block, Encoding encoding, int *tag, uint8_t *stream,
                       size_t *length, uint8_t *scratch) {
     Method method = encoding.method;
     int is_native = has_native_floats(block);
     if (method == AS_RAW) return encode_plainly(block, tag, stream, length);
-    if (method == AS_MULTILEVEL) return BLOCK_DECLINED;
+    if (method == AS_MULTILEVEL)
+        return encode_bounded(block, encoding, tag, stream, length, scratch);
     if (method == AS_MULTIPLES && is_native)
         return pack_floats(block, (Rounding){ON_STEP}, tag, stream, length, scratch)
                    ? BLOCK_DONE
@@ -252,6 +263,9 @@ static Outcome decode(int tag, const uint8_t *stream, size_t length, const Block
         if (length != count_of(out) * out->itemsize) return BLOCK_MALFORMED;
         scatter(stream, out);
         return BLOCK_DONE;
+    case MULTILEVEL_TAG:
+        if (!has_native_floats(out)) return BLOCK_DECLINED;
+        return multilevel_decode(stream, length, out, scratch);
     case QUANTIZE_TAG:
     case SPLIT_TAG:
         if (!has_native_floats(out)) return BLOCK_DECLINED;

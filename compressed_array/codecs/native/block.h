@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MAX_BLOCK_RANK = 32 };
+enum { MAX_BLOCK_RANK = 32, MOST_FILLS = 4 };
 
 /* A non-empty window of rank 1 or more, with any strides. */
 typedef struct {
@@ -20,7 +20,14 @@ typedef struct {
 } Block;
 
 /* Those of `Tag` in base.py that the C code reads and writes. */
-enum { CONSTANT_TAG = 1, RAW_TAG = 2, QUANTIZE_TAG = 4, SPLIT_TAG = 8, LAYERED_TAG = 9 };
+enum {
+    CONSTANT_TAG = 1,
+    RAW_TAG = 2,
+    QUANTIZE_TAG = 4,
+    SPLIT_TAG = 8,
+    LAYERED_TAG = 9,
+    MULTILEVEL_TAG = 16,
+};
 
 typedef enum {
     AS_RAW,
@@ -28,13 +35,13 @@ typedef enum {
     AS_MULTIPLES,  /* bit for bit, given the hint that most floats are multiples of 2**amount */
     AS_STEPS,      /* floats rounded to multiples of 2**amount */
     AS_MANTISSAS,  /* floats rounded to `amount` bits after the leading one */
-    AS_MULTILEVEL, /* floats within `tolerance` */
+    AS_MULTILEVEL, /* floats within `tolerance`, but for `amount` fill values in `kept` */
 } Method;
 
 typedef struct {
     Method method;
     int amount;
-    double tolerance;
+    double tolerance, kept[MOST_FILLS];
 } Encoding;
 
 typedef enum {

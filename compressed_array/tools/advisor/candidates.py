@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..._extras import numcodecs
-from ...codecs import SZ, ZFP, Lossless, Quantize
+from ...codecs import SZ, ZFP, Lossless, Multilevel, Quantize
 from ...engine.grid import make_grid
 
 Access = Literal["rows", "columns", "matmul", "stencil", "random"]
@@ -28,7 +28,7 @@ def candidate_codecs(dtype: np.dtype[Any], tolerance: float | None) -> list[Any]
     if tolerance is None or dtype.kind not in "fc":
         exact = [Lossless(), numcodecs().Zstd(level=3)]
         return [*exact, ZFP()] if dtype.kind in "fc" else exact
-    codecs = [Quantize(tolerance=tolerance), ZFP(tolerance=tolerance), Lossless()]
+    codecs = [Quantize(tolerance), Multilevel(tolerance), ZFP(tolerance=tolerance), Lossless()]
     with contextlib.suppress(ImportError):
         codecs.append(SZ(tolerance=tolerance))
     return codecs

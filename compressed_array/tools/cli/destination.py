@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...array.storage_options import StorageOptions, warn_if_exact
-from ...codecs import SZ, ZFP, Lossless, Quantize, Raw
+from ...codecs import SZ, ZFP, Lossless, Multilevel, Quantize, Raw
 from ...interop.formats import FORMATS, export, format_for
 from ...interop.formats.writing import check_replaceable
 from .inputs import parse_shape
@@ -27,7 +27,7 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     add("--to", type=str.lower, choices=FORMATS, help="the format, whatever the suffix")
     add("--overwrite", action="store_true", help="replace an existing output")
     add("--tolerance", type=float, help="the largest error in a stored float")
-    codecs = ("raw", "lossless", "quantize", "zfp", "sz")
+    codecs = ("raw", "lossless", "quantize", "multilevel", "zfp", "sz")
     add("--codec", type=str.lower, choices=codecs, help="default: raw; with a tolerance, quantize")
     add("--block-shape", type=parse_shape, help="such as 16,32,64")
     add("--transposed", action="store_true", default=None, help="store with the axes reversed")
@@ -89,7 +89,8 @@ def _codec(name: str, tolerance: float | None) -> Any:
         return exact()
     if tolerance is None:
         raise ValueError(f"--codec {name} needs a --tolerance")
-    return {"quantize": Quantize, "zfp": ZFP, "sz": SZ}[name](tolerance=tolerance)
+    bounded = {"quantize": Quantize, "multilevel": Multilevel, "zfp": ZFP, "sz": SZ}
+    return bounded[name](tolerance=tolerance)
 
 
 def write_other(array: Any, kind: str, arguments: argparse.Namespace) -> None:

@@ -1,0 +1,21 @@
+/* The multilevel codec's loops for AVX2, in 16 bits. The AVX-512 path uses them too. */
+#include "piece.h"
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,bmi,bmi2"))), apply_to = function)
+#else
+#pragma GCC target("avx2,bmi,bmi2")
+#endif
+
+#define LANE_BITS 16
+#define USE_INTRINSICS
+#include "kernels.h"
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
+const MultilevelPath multilevel_avx2 = MULTILEVEL_PATH(multilevel_avx2_wide);
+#endif

@@ -1,0 +1,102 @@
+/* The loops of `MultilevelPath` over floats. */
+
+/* Run the statements with `Float` of `size` bytes, and with `Count` an integer as wide. */
+#define WITH_FLOATS(size, ...)                         \
+    if (size == 4) {                                   \
+        typedef float Float;                           \
+        typedef int32_t Count __attribute__((unused)); \
+        __VA_ARGS__                                    \
+    } else {                                           \
+        typedef double Float;                          \
+        typedef int64_t Count __attribute__((unused)); \
+        __VA_ARGS__                                    \
+    }
+
+/* Columns of their own let the compiler vectorise, and every path give a zero the same sign. */
+static size_t narrow(const void *values, size_t count, size_t size, double ends[2]) {
+    enum { COLUMNS = 64 };
+    size_t total = 0;
+    WITH_FLOATS(size, {
+        Float floor = (Float)ends[0], ceiling = (Float)ends[1], lows[COLUMNS], highs[COLUMNS];
+        Count within = 0;
+        for (int k = 0; k < COLUMNS; k++) lows[k] = ceiling, highs[k] = floor;
+        for (size_t i = 0; i < count; i += COLUMNS) {
+            const Float *row = (const Float *)values + i;
+            size_t columns = count - i < COLUMNS ? count - i : COLUMNS;
+            for (size_t k = 0; k < columns; k++) {
+                Float x = row[k], up = x > floor ? x : ceiling, down = x < ceiling ? x : floor;
+                lows[k] = up < lows[k] ? up : lows[k];
+                highs[k] = down > highs[k] ? down : highs[k];
+                within += (x > floor) & (x < ceiling);
+            }
+        }
+        ends[0] = INFINITY, ends[1] = -INFINITY, total = (size_t)within;
+        for (int k = 0; k < COLUMNS && total; k++) {
+            if (lows[k] < ends[0]) ends[0] = lows[k];
+            if (highs[k] > ends[1]) ends[1] = highs[k];
+        }
+    })
+    return total;
+}
+
+static void blank(const void *values, void *copy, size_t count, size_t size, double low,
+                  double high, double hole) {
+    WITH_FLOATS(size, {
+        EACH (i, count) {
+            Float x = ((const Float *)values)[i];
+            int is_ordinary = (x >= (Float)low) & (x <= (Float)high) & (x != (Float)hole);
+            ((Float *)copy)[i] = is_ordinary ? x : (Float)NAN;
+}
+})
+}
+
+static void outline(const void *values, size_t count, size_t size, double level, double jump,
+                    size_t counts[3]) {
+    WITH_FLOATS(size, {
+        const Float *x = values;
+        Count members = 0, ends = 0, cliffs = 0;
+        for (size_t i = 1; i < count; i++) {
+            Count is_end = (x[i] == (Float)level) != (x[i - 1] == (Float)level);
+            Float change = x[i] - x[i - 1];
+            members += x[i] == (Float)level, ends += is_end;
+            cliffs += is_end & ((change > (Float)jump) | (change < (Float)-jump));
+        }
+        counts[0] = (size_t)members, counts[1] = (size_t)ends, counts[2] = (size_t)cliffs;
+    })
+}
+
+static size_t count_strays(const void *values, size_t count, size_t size, double low,
+                           double spacing, double slack) {
+    double inverse = 1 / spacing, rounder = 0x1.8p52;
+    size_t strays = 0;
+    WITH_FLOATS(size, {
+        for (size_t i = 0; i < count; i++) {
+            double above = ((const Float *)values)[i] - low;
+            strays += fabs(above - (above * inverse + rounder - rounder) * spacing) > slack;
+        }
+    })
+    return strays;
+}
+
+static size_t find_edges(const void *values, size_t count, size_t size, uint32_t *edges) {
+    enum { WORD = 32 };
+    size_t found = 0;
+    uint32_t before = 0;
+    for (size_t i = 0; i < count; i += WORD) {
+        uint32_t width = (uint32_t)(count - i < WORD ? count - i : WORD), missing = 0;
+        WITH_FLOATS(size, {
+            const Float *x = (const Float *)values + i;
+            for (uint32_t k = 0; k < width; k++) missing |= (uint32_t)(x[k] != x[k]) << k;
+        })
+        for (uint32_t changes = missing ^ (missing << 1 | before); changes; changes &= changes - 1)
+            edges[found++] = (uint32_t)i + (uint32_t)__builtin_ctz(changes);
+        before = missing >> (WORD - 1);
+    }
+    if (before) edges[found++] = (uint32_t)count;
+    return found;
+}
+
+#define MULTILEVEL_PATH(wide)                                                 \
+    {                                                                         \
+        narrow, blank, outline, count_strays, find_edges, { &kernels, &wide } \
+    }
