@@ -1,5 +1,10 @@
-"""Stencils: Blk-Tune against its poster, and the kernel against Devito, in RAM and out of it."""
+"""Stencils: Blk-Tune against its poster, and the kernel against Devito, in RAM and out of it.
 
+`python -m benchmarks.stencil PART --shrink N --processor-time` measures one part on a busy machine.
+"""
+
+import argparse
+import contextlib
 import dataclasses
 import functools
 import math
@@ -14,7 +19,8 @@ from compressed_array.functions.stencil.tuning import make_problem
 from compressed_array.outofcore.sizes import format_size
 from compressed_array.outofcore.tune.paper_preset import paper_cost
 
-from .harness import MIB, SCRATCH, Row, cube, field, race, tolerance_of
+from . import acoustic
+from .harness import MIB, SCRATCH, Mirrored, Row, cube, field, race, timed, tolerance_of
 
 GIB, THREADS = 2**30, 2
 CENTRE, NEIGHBOUR = 0.4, 0.1
@@ -31,7 +37,7 @@ TABLE_1 = [
 ]
 
 
-def table_1():
+def table_1(shrink, clock):
     equal, against_poster, slowest = 0, [], 0
     for nz, steps, dram, cores, chosen, iz, target in TABLE_1:
         shape, server = (nz, 2048, 2048), ca.Hardware(cores=cores, memory=dram * GIB, l2="256KiB")
@@ -102,91 +108,160 @@ def hand_picked(tuned, shape):
     return [dataclasses.replace(tuned, **dict(zip(names, c, strict=True))) for c in choices]
 
 
-def against_hand_picked(u, steps):
+def against_hand_picked(name, tuned, plans, advance, clock):
+    # The fastest of 20 single runs is partly luck, so the leaders race again.
+    first, second, *_ = sorted(plans, key=lambda plan: timed(lambda: advance(plan), clock))
+    leaders = {"tuned": tuned, "first": first, "second": second}
+    seconds = race(2, clock=clock, **{k: functools.partial(advance, v) for k, v in leaders.items()})
+    ours, best = seconds.pop("tuned"), min(seconds.values())
+    name, detail = f"{name}: tuned plan against 20 hand-picked", f"{ours:.2f} s against {best:.2f}"
+    return Row(name, ours / best, "x the fastest's time", None, 1.1, THREADS, detail)
+
+
+def tuning(shrink, clock):
+    u, steps = field((512 // shrink, 512, 256)), 64
     tuned = ca.tune_stencil(u.shape, steps)
 
-    def runner(plan):
-        return lambda: ca.stencil(u, WEIGHTS, steps, plan=plan)
+    def diffuse(plan):
+        ca.stencil(u, WEIGHTS, steps, plan=plan)
 
-    # The fastest of 20 single runs is partly luck, so the leaders race again.
-    plans = sorted(hand_picked(tuned, u.shape), key=lambda plan: runner(plan)().seconds)
-    seconds = race(3, tuned=runner(tuned), first=runner(plans[0]), second=runner(plans[1]))
-    ours, best = seconds.pop("tuned"), min(seconds.values())
-    detail = f"{ours:.2f} s against {best:.2f} s"
-    name = "tuned plan against 20 hand-picked"
-    return Row(
-        name, ours / best, "x the fastest's time", at_most=1.1, threads=THREADS, detail=detail
-    )
+    yield against_hand_picked("7 points", tuned, hand_picked(tuned, u.shape), diffuse, clock)
+    shot = acoustic.Shot((384 // shrink, 256, 384), 32)
+    u, before = shot.start.copy(), shot.start.copy()
+    how = shot.arguments(u, shot.speed)
+    tuned = ca.tune_stencil((u, before), shot.steps, rule=acoustic.wave, **how)
+
+    def shoot(plan):
+        shot.run(u, before, shot.speed, plan=plan)
+
+    yield against_hand_picked("acoustic wave", tuned, hand_picked(tuned, u.shape), shoot, clock)
 
 
-def against_devito(u, steps):
-    """Yield the rows, and return our rate and Devito's on two threads."""
+def rates(updates, ours, peer):
+    return f"{updates / ours / 1e9:.2f} against {updates / peer / 1e9:.2f} G updates/s"
+
+
+def seven_points(shrink, clock):
+    u, steps = field((512 // shrink, 512, 256)), 64
     devito = Devito(u)
     np.testing.assert_allclose(ca.stencil(u, WEIGHTS, 4).result, devito.advance(4), atol=1e-12)
     for threads, repeats, target in [(1, 1, None), (THREADS, 3, 1.5)]:
         with ca.options(threads=threads):
-            seconds = race(
+            ours, peer = race(
                 repeats,
+                clock=clock,
                 ours=lambda: ca.stencil(u, WEIGHTS, steps),
                 peer=functools.partial(devito.advance, steps, threads),
-            )
-        ours, peer = (u.size * steps / seconds[name] for name in ("ours", "peer"))
-        detail = f"{ours / 1e9:.2f} against {peer / 1e9:.2f} G updates/s"
-        name = f"7 points on an ndarray, {format_size(u.nbytes)}"
-        yield Row(name, ours / peer, "x Devito", target, threads=threads, detail=detail)
-    return ours, peer
+            ).values()
+        name, detail = (
+            f"7 points on an ndarray, {format_size(u.nbytes)}",
+            rates(u.size * steps, ours, peer),
+        )
+        yield Row(name, peer / ours, "x Devito", target, None, threads, detail)
+
+
+@contextlib.contextmanager
+def on_flash(values, **storage):
+    path = SCRATCH / "stencil.ca"
+    SCRATCH.mkdir(exist_ok=True)
+    with ca.MappedFlashArray.from_array(path, values, overwrite=True, **storage) as array:
+        path.unlink()  # the file lasts as long as the array
+        yield array
 
 
 def digests(u):
-    return [zlib.crc32(np.asarray(u[z : z + 8])) for z in range(0, len(u), 8)]
+    return [zlib.crc32(np.asarray(u[z : z + 16])) for z in range(0, len(u), 16)]
 
 
-def out_of_core(values, steps, memory, small_rate, peer_rate):
-    """Advance the same field in RAM and in `memory`; the larger in-RAM rate is the yardstick."""
-    blocks = ca.tune_stencil(values.shape, steps, memory=memory).storage_block_shape
-    path, tolerance = SCRATCH / "stencil.ca", tolerance_of(cube())
-    size = f"{format_size(values.nbytes)} in {format_size(memory)}"
-    updates, runs = values.size * steps, {}
-    lossy = ca.CompressedArray(values, tolerance=tolerance, block_shape=blocks)
-    try:
-        with ca.MappedFlashArray.from_array(path, values, overwrite=True, block_shape=blocks) as f:
-            runs["on flash, Raw"] = ca.stencil(f, WEIGHTS, steps, memory=memory)
-            from_flash, start = digests(f), time.process_time()
-            moving = ca.stencil(f, np.ones((1, 1, 1)), 1, memory=memory).seconds
-            busy = time.process_time() - start
-    finally:
-        path.unlink(missing_ok=True)
-    lossless = ca.CompressedArray(values, block_shape=blocks)
-    in_ram = ca.stencil(values, WEIGHTS, steps).seconds
-    runs["CompressedArray, Quantize"] = run = ca.stencil(lossy, WEIGHTS, steps, memory=memory)
-    roundings = 1 + math.ceil(steps / run.plan.time_block)
-    assert np.abs(np.asarray(lossy[::97]) - values[::97]).max() <= roundings * tolerance
-    assert from_flash == digests(values)
-    values = None  # a pass holds the lossless field twice
-    runs["CompressedArray, Lossless"] = ca.stencil(lossless, WEIGHTS, steps, memory=memory)
-    assert from_flash == digests(lossless)
+def out_of_core(shrink, clock, budgets=(64 * MIB, 256 * MIB, GIB)):
+    """Advance a cube of 16 times each budget on flash, in default blocks, and as an ndarray."""
+    steps, tolerance = 96, tolerance_of(cube())
+    for memory in budgets:
+        side = round((16 * memory / 8) ** (1 / 3))
+        values = Mirrored((side // shrink, side, side))
+        # Where the cube is too large for RAM, a thinner field of the same planes gives the rate.
+        dense = field((min(values.shape[0], 4 * GIB // (8 * side**2)), side, side))
+        same = dense.shape == values.shape
+        in_ram = timed(functools.partial(ca.stencil, dense, WEIGHTS, steps), clock)
+        in_ram *= values.shape[0] / len(dense)
+        wanted = dense[1].copy()  # a thinner field's far boundary hasn't reached this plane
+        for codec in (ca.Raw(), ca.Quantize(tolerance=tolerance)):
+            with on_flash(values, codec=codec) as f:
+                start = clock()
+                run = ca.stencil(f, WEIGHTS, steps, memory=memory)
+                seconds, passes = clock() - start, math.ceil(steps / run.plan.time_block)
+                error = np.abs(np.asarray(f[1]) - wanted).max()
+                assert error <= (1 + passes) * (f.tolerance or 0)
+                assert f.tolerance or not same or digests(f) == digests(dense)
+                name = f"on flash, {type(codec).__name__}, {format_size(f.nbytes)}"
+                detail = (
+                    f"{rates(f.size * steps, seconds, in_ram)}; {passes} passes, "
+                    f"{format_size(run.bytes_read + run.bytes_written)} moved"
+                )
+            name, target = f"{name} in {format_size(memory)}", 0.8 if memory < 256 * MIB else 0.9
+            yield Row(name, in_ram / seconds, "x in RAM", target, None, THREADS, detail)
 
-    best = max(small_rate, updates / in_ram)
-    for name, run in runs.items():
-        rate, passes = updates / run.seconds, math.ceil(steps / run.plan.time_block)
+
+def waves(shrink, clock):
+    shot = acoustic.Shot((round(512 / shrink ** (1 / 3)),) * 3, 96 // min(shrink, 2))
+    devito, tolerance = acoustic.Devito(shot, THREADS), 1e-3 * float(np.ptp(shot.start))
+    devito.choose_blocks(clock)
+    eighth, lossy = 3 * shot.start.nbytes // 8, ca.Quantize(tolerance=tolerance)
+    inputs = [(shot.start, lossy), (shot.start, lossy), (shot.speed, ca.Lossless())]
+
+    def advance(place):
+        """Return the seconds, the traces and the memory of one shot."""
+        with contextlib.ExitStack() as files:
+            if place == "as ndarrays":
+                arrays, memory = [x.copy() for x, _ in inputs], None
+                held = sum(array.nbytes for array in arrays)
+            elif place == "Quantize in RAM":
+                arrays = [ca.CompressedArray(x, codec=codec) for x, codec in inputs]
+                # A pass holds the fields twice, and that comes out of the same eighth.
+                held = sum(array.compressed_nbytes for array in arrays + arrays[:2])
+                memory = max(eighth - held, eighth // 4)
+            else:
+                arrays = [files.enter_context(on_flash(x, codec=codec)) for x, codec in inputs]
+                held, memory = 0, eighth
+            start = clock()
+            run = shot.run(*arrays, memory=memory)
+            return clock() - start, run.traces[0], held + run.plan.memory_bytes
+
+    targets = {"as ndarrays": 1.2, "Quantize in RAM": 1, "Quantize on flash": 1}
+    peer, runs = math.inf, {place: [] for place in targets}
+    for _ in range(3):
+        devito.reset()
+        peer = min(peer, timed(devito.run, clock))
+        for place, done in runs.items():
+            done.append(advance(place))
+    for place, target in targets.items():
+        ours, traces, memory = min(runs[place], key=lambda run: run[0])
+        error = np.abs(traces - devito.traces.data).max() / tolerance
+        assert error < (0.01 if place == "as ndarrays" else 25)
+        name = f"acoustic wave, 3 arrays of {format_size(shot.start.nbytes)}, {place}"
         detail = (
-            f"{rate / 1e9:.2f} against {best / 1e9:.2f} G updates/s; {run.seconds:.1f} s, and "
-            f"{in_ram:.1f} s for this field as an ndarray; {passes} passes, "
-            f"{format_size(run.bytes_read + run.bytes_written)} moved"
+            f"{rates(shot.start.size * shot.steps, ours, peer)}; {format_size(memory)} in all; "
+            f"traces within {error:.1f} tolerances"
         )
-        yield Row(f"{name}, {size}", rate / best, "x in RAM", 0.9, threads=THREADS, detail=detail)
-    on_flash = updates / runs["on flash, Raw"].seconds
-    yield Row(f"on flash, Raw, {size}", on_flash / peer_rate, "x Devito in RAM", 1, threads=THREADS)
-    name, detail = "on flash, Raw: a pass that only copies", f"{busy:.1f} s of processor time"
-    yield Row(name, moving, "s", threads=THREADS, detail=detail)
+        yield Row(name, peer / ours, "x Devito in RAM", target, None, THREADS, detail)
 
 
-def run(shrink=1):
-    """Yield the rows; `shrink` divides the fields' first axes."""
-    yield from table_1()
+PARTS = {part.__name__: part for part in (table_1, seven_points, tuning, out_of_core, waves)}
+
+
+def run(shrink=1, clock=time.perf_counter, parts=PARTS):
+    """Yield the rows; `shrink` divides the fields' sizes."""
     with ca.options(threads=THREADS):
-        u, steps = field((512 // shrink, 512, 256)), 64
-        rates = yield from against_devito(u, steps)
-        yield against_hand_picked(u, steps)
-        del u
-        yield from out_of_core(field((2048 // shrink, 512, 512)), 100, 256 * MIB, *rates)
+        for name in parts:
+            yield from PARTS[name](shrink, clock)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--shrink", type=int, default=1)
+    parser.add_argument("--processor-time", action="store_true")
+    chosen = parser.parse_args()
+    clock = time.process_time if chosen.processor_time else time.perf_counter
+    for row in run(chosen.shrink, clock, chosen.parts):
+        print(row, flush=True)

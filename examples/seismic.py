@@ -18,7 +18,7 @@ import compressed_array as ca
 SPACING, TIME_STEP, FREQUENCY = 10.0, 0.0012, 15.0  # metres, seconds, hertz
 WEIGHTS = (-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560)  # of a second derivative, eighth order
 RADIUS, SPONGE, EVERY = 4, 30, 6
-TOLERANCE = 1e-4  # the direct wave peaks near 0.4, and echoes near 0.005
+TOLERANCE = 1e-3  # at the receivers, the direct wave peaks near 7, and echoes near 0.2
 
 
 def wave(u, before, speed, down, across):

@@ -13,7 +13,7 @@ Array = NDArray[Any]
 _STAGGER = 331  # cache lines: odd, and far from 0 and from half of the sets of an L1 or L2
 
 
-def _pitch(cells: int, lanes: int) -> int:
+def pitch(cells: int, lanes: int) -> int:
     """Pad by a sixteenth at most, so that neighbouring rows or planes use other cache sets."""
     lines = -(-cells // lanes)
     sets = 1024 if lines >= 16384 else 64 if lines >= 1024 else 2
@@ -26,8 +26,8 @@ def allocate(slot: Slot, shape: tuple[int, int, int], ghosts: int, lanes: int) -
     Along an axis that the slot doesn't span, all cells share one place.
     """
     (planes, rows, cells), (z, y, x) = shape, slot.spans
-    row = _pitch(cells + 2 * ghosts, lanes) if x else 1
-    plane = _pitch(row * rows, lanes) if y else row
+    row = pitch(cells + 2 * ghosts, lanes) if x else 1
+    plane = pitch(row * rows, lanes) if y else row
     # Whole lines are loaded, so there is a margin before the first row and after the last.
     margin, size = round_up(ghosts, lanes), slot.dtype.itemsize
     count = (planes - 1) * plane * z + (rows * row if y else row) + 2 * margin

@@ -45,7 +45,7 @@ def vector_lanes(line: int) -> int:
 
 
 @functools.cache
-def compile_box(program: Program) -> Any:
+def compile_box(program: Program, row_pitch: int = 0) -> Any:
     """Return the C function `box(planes, rows, frame, hints, z0, z1, y0, y1, x0, x1)`.
 
     The first four are addresses of int64 tables. `planes[z]` has the address of plane z in each
@@ -53,13 +53,18 @@ def compile_box(program: Program) -> Any:
     `cval`. The frame's ghost cells are a count, and then each one's place and source. `hints` has
     a count, a stride in bytes, and that many addresses: while a row is computed, the next of them
     is prefetched, a stride for each vector.
+
+    With a `row_pitch`, in cells, a row's neighbours along y are found by that alone. The function
+    then suits only buffers of that pitch, but needs far fewer registers.
     """
     signature = numba.void(*[numba.int64] * 10)
 
     @intrinsic  # type: ignore[untyped-decorator]
     def body(_: Any, arguments: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-            _Box(program, context, builder).emit(*cgutils.unpack_tuple(builder, values[0]))
+            _Box(program, row_pitch, context, builder).emit(
+                *cgutils.unpack_tuple(builder, values[0])
+            )
 
         return numba.void(arguments), generate
 
@@ -75,9 +80,9 @@ def compile_box(program: Program) -> Any:
 class _Box:
     """Writes the function's LLVM code."""
 
-    def __init__(self, program: Program, context: Any, builder: Any) -> None:
+    def __init__(self, program: Program, row_pitch: int, context: Any, builder: Any) -> None:
         self.program, self.context, self.builder = program, context, builder
-        self.lanes = vector_lanes(program.lanes)
+        self.lanes, self.row_pitch = vector_lanes(program.lanes), row_pitch
         self.result_types = [program.instructions[result].dtype for result in program.results]
 
     def emit(self, planes: Any, rows: Any, frame: Any, hints: Any, *bounds: Any) -> None:
@@ -92,6 +97,7 @@ class _Box:
             if step.name == "constant"
         }
         offsets = [step.operands[:3] for step in program.instructions if step.name == "load"]
+        offsets += [(role, dz, 0) for role, dz, _ in offsets]
         slot, pitch, outside = (
             [self.entry(frame, frames.HEADER + frames.ROLE * role + k) for role in range(roles)]
             for k in (frames.SLOT, frames.ROW_BYTES, frames.OUTSIDE)
@@ -127,7 +133,8 @@ class _Box:
                     if dz or dy:
                         beyond = b.icmp_signed("<", b.or_(row, number), _INDEX(0))
                         row = b.select(beyond, outside[role], row)
-                    sources[role, dz, dy] = row
+                    dtype, spans = program.slots[role]
+                    sources[role, dz, dy] = row if spans[2] else self.read(row, dtype, 0)
                 offset = b.mul(self.entry(rows, 0, y), row_cells)
                 targets = [
                     (b.add(start, b.mul(offset, _INDEX(dtype.itemsize))), dtype)
@@ -210,11 +217,13 @@ class _Box:
             elif step.name == "load":
                 role, dz, dy, dx = step.operands
                 row = sources[role, plane + dz, dy]
+                if dy and self.row_pitch and all(self.program.slots[role].spans):
+                    row, dx = sources[role, plane + dz, 0], dx + dy * self.row_pitch
                 if self.program.slots[role].spans[2]:
                     loaded = self.shifted(row, step.dtype, x, dx, width, aligned)
                     values.append(self.unpacked(loaded, step.dtype))
                 else:
-                    values.append(self.splat(self.read(row, step.dtype, 0), width))
+                    values.append(self.splat(row, width))  # it is the row's one value
             else:
                 values.append(self.compute(step, [values[k] for k in step.operands]))
         return [values[result] for result in self.program.results]

@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from .buffers import Array
 from .points import Points, Samples
@@ -32,7 +33,7 @@ class Blocking:
 
 
 class Kernel:
-    """The buffers for passes of any of the given `lengths` over fields of one shape."""
+    """The code and buffers for a run. `lengths` has the number of its passes of each length."""
 
     def __init__(
         self,
@@ -40,13 +41,14 @@ class Kernel:
         shape: Sequence[int],
         cval: float,
         blocking: Blocking,
-        lengths: Iterable[int],
+        lengths: Mapping[int, int],
         team: Team,
     ) -> None:
         self._blocking, self._team = blocking, team
         self._axes = {steps: _axes(system, shape, blocking, steps) for steps in lengths}
         passes = list(self._axes.values())
-        self._window = Window(system, cval, passes, blocking.advance, team.place)
+        updates = math.prod(shape) * sum(steps * count for steps, count in lengths.items())
+        self._window = Window(system, cval, passes, blocking.advance, updates, team.place)
         self._masks = system.mask_values(shape)
         self._free: list[list[Array]] = []
         self._slabs = 0
@@ -67,7 +69,7 @@ class Kernel:
         samples = Samples(window.system, steps, sources, probes)
         window.begin(self._axes[steps], samples)
         arrays = arrays._replace(sources=[*arrays.sources, *self._masks])
-        transfers = Transfers(window, arrays, self._blocking.piece_bytes)
+        transfers = Transfers(window, arrays, self._blocking.piece_bytes, not self._team.lanes)
         with Mover(self._team) as mover:
             self._stream(transfers, mover, progress)
         samples.deliver()

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..protocol import Region, Sliceable, read_region
 from .buffers import Array, distinct
-from .schedule import AXES_OF_RANK, round_up
+from .schedule import AXES_OF_RANK, Axis, round_up
 from .sweep import Task
 from .window import Cells, Slab, Window
 
@@ -37,7 +37,8 @@ class Transfers:
     needs the old values has been read. Those results are the halos in a plan's memory.
     """
 
-    def __init__(self, window: Window, arrays: Arrays, piece_bytes: int) -> None:
+    def __init__(self, window: Window, arrays: Arrays, piece_bytes: int, hints: bool) -> None:
+        self._hints = hints  # whether to tell the arrays what will be read
         self.window, self.arrays, self._piece_bytes = window, arrays, piece_bytes
         self.bytes_read = [0] * len(arrays.sources)
         self.bytes_written = [0] * len(arrays.targets)
@@ -66,7 +67,7 @@ class Transfers:
                 )
                 for region, pieces, position in self._pieces(stored, views):
                     tasks.append(Task(functools.partial(_read, array, region, pieces), position))
-                    if prefetch := getattr(array, "prefetch", None):
+                    if self._hints and (prefetch := getattr(array, "prefetch", None)):
                         prefetch(region)
         return tasks
 
@@ -115,22 +116,33 @@ class Transfers:
         self, cells: Cells, views: list[Array]
     ) -> Iterator[tuple[Region, list[Array], float]]:
         """Cut `cells` at storage blocks into pieces that need little time and scratch."""
-        sides, cuts = [axis.unit for axis in self.window.axes], []
-        for k in (2, 1, 0):
-            cell_bytes = len(views) * views[0].itemsize
-            sides[k] *= max(self._piece_bytes // (math.prod(sides) * cell_bytes), 1)
-            start, stop = cells[k].start, cells[k].stop
-            aligned = start // self.window.axes[k].unit * self.window.axes[k].unit
-            cuts.append([start, *range(aligned + sides[k], stop, sides[k]), stop])
-            sides[k] = min(sides[k], stop - aligned)
+        axes, cell_bytes = self.window.axes, len(views) * views[0].itemsize
         across = self._array_axes[min(1, len(self._array_axes) - 1)]
-        for edges in itertools.product(*map(itertools.pairwise, reversed(cuts))):
-            key: list[Any] = [0, 0, 0]
-            for k in self._array_axes:
-                key[k] = slice(edges[k][0] - cells[k].start, edges[k][1] - cells[k].start)
-            region = tuple(slice(*edges[k]) for k in self._array_axes)
-            middle = sum(edges[across]) / 2 - cells[across].start
-            yield region, [view[tuple(key)] for view in views], middle / len(cells[across])
+        for box in itertools.product(*map(_by_alignment, axes, cells)):
+            # Parts of blocks pass through a copy of the whole ones.
+            room = self._piece_bytes // cell_bytes // (1 if all(whole for _, whole in box) else 2)
+            sides, cuts = [axis.unit for axis in axes], []
+            for k in (2, 1, 0):
+                start, stop, unit = box[k][0].start, box[k][0].stop, axes[k].unit
+                units = -(-stop // unit) - start // unit
+                count = -(-units // max(room // math.prod(sides), 1))
+                sides[k] *= -(-units // count)
+                cuts.append([start, *range(start // unit * unit + sides[k], stop, sides[k]), stop])
+            for edges in itertools.product(*map(itertools.pairwise, reversed(cuts))):
+                key: list[Any] = [0, 0, 0]
+                for k in self._array_axes:
+                    key[k] = slice(edges[k][0] - cells[k].start, edges[k][1] - cells[k].start)
+                region = tuple([slice(*edges[k]) for k in self._array_axes])
+                middle = sum(edges[across]) / 2 - cells[across].start
+                yield region, [view[tuple(key)] for view in views], middle / len(cells[across])
+
+
+def _by_alignment(axis: Axis, cells: range) -> list[tuple[range, bool]]:
+    """Cut `cells` into whole storage blocks and the parts at their ends; say which are whole."""
+    first = min(round_up(cells.start, axis.unit), cells.stop)
+    last = cells.stop if cells.stop == axis.length else cells.stop // axis.unit * axis.unit
+    edges = itertools.pairwise([cells.start, first, max(last, first), cells.stop])
+    return [(range(*pair), k == 1) for k, pair in enumerate(edges) if pair[0] < pair[1]]
 
 
 def _read(array: Sliceable, region: Region, parts: list[Array]) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from .buffers import Array, allocate, distinct
+from .buffers import Array, allocate, distinct, pitch
 from .codegen import compile_box, vector_lanes
 from .frames import make_frames
 from .native import address_of
@@ -22,6 +22,7 @@ from .system import System
 
 Cells = Sequence[range]
 _NO_PLANE = -(2**61)
+_LONG_RUN = 2**35  # operations
 
 
 @dataclasses.dataclass
@@ -45,6 +46,7 @@ class Window:
         cval: float,
         passes: Sequence[Sequence[Axis]],
         advance: int,
+        updates: int,
         place: Callable[[Array], None],
     ) -> None:
         self.system, self._cval, self._place = system, np.array(cval), place
@@ -53,6 +55,12 @@ class Window:
             max(len(stage.held if k else stage.read) for axes in passes for stage in axes[k].stages)
             for k in range(3)
         ]
+        z, y, _ = passes[0]
+        # Compiling for one pitch takes half a second, and needs rows that lie where they seem to.
+        regular = y.boundary == "fixed" and z.boundary != "constant"
+        pays = regular and y.radius > 1 and updates * system.cost >= _LONG_RUN
+        row_pitch = pitch(self._shape[2] + 2 * self._ghosts, system.lanes) * pays
+        self._boxes = [compile_box(phase.program, row_pitch) for phase in system.phases]
         depth = max(_planes_under_way(axes[0], advance) for axes in passes)
         self._rings = {slot: self._allocate(slot, depth) for slot in system.spares}
         self._live: collections.deque[Slab] = collections.deque()
@@ -147,8 +155,8 @@ class Window:
                 self._outside.append(row)
                 outside[role] = self._start(row)
         headers = [
-            [compile_box(phase.program).address, address_of(values), address_of(self._ghost_table)]
-            for phase, values in zip(system.phases, self._constants, strict=True)
+            [box.address, address_of(values), address_of(self._ghost_table)]
+            for box, values in zip(self._boxes, self._constants, strict=True)
         ]
         return make_frames(system, headers, [buffer.strides[1] for buffer in buffers], outside)
 

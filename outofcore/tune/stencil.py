@@ -22,7 +22,9 @@ _LONGEST_PASS = 4096
 _CACHE_SHARE = 0.65  # of L2, for a tile and its halo; the rest is for what streams through
 _DEPTH_TO_HEIGHT = 2.25
 _ROWS_IN_CACHE = 200  # fewer leave no room for a tile in three dimensions
-_STORAGE_BLOCK_BYTES, _STORAGE_SHARE = (2**14, 2**18), 128
+_WHOLE_ROW_BYTES = 2**13  # cutting shorter rows costs more than spilling from L2 does
+_CUT_ROW = 64
+_STORAGE_BLOCK_BYTES, _STORAGE_SHARE = (2**14, 2**18), 512
 
 
 class _Choice(NamedTuple):
@@ -33,22 +35,25 @@ class _Choice(NamedTuple):
     block_shape: Shape
 
 
-def inner_block(problem: StencilProblem, block: Shape) -> Shape:
+def inner_block(problem: StencilProblem, block: Shape, steps: int) -> Shape:
     """Step 1: return the tile of long rows that stays in one core's cache with its halo."""
     hardware, lanes, cell = problem.hardware, problem.lanes, problem.cell_bytes
     if len(block) == 1:
         return (min(block[0], round_up(max(hardware.l1 // cell // 2, 1), lanes)),)
-    longest = max(hardware.l2 // _ROWS_IN_CACHE // problem.itemsize, lanes)
-    row = round_up(-(-block[-1] // -(-block[-1] // longest)), lanes)
+    longest = max(hardware.l2 // _ROWS_IN_CACHE, _WHOLE_ROW_BYTES) // problem.itemsize
+    held = min(block[-1] + 2 * steps * problem.phases * problem.radius[-1], problem.shape[-1])
+    row = round_up(-(-held // -(-held // longest)), lanes)
     rows = _CACHE_SHARE * hardware.l2 / (row * cell)
     # A tile's face across z comes from DRAM, and that across y from L3, so tiles are deep.
     side = int(rows if len(block) == 2 else math.sqrt(_DEPTH_TO_HEIGHT * rows))
-    side = round_up(max(side - 2 * problem.radius[0], 4), 2)  # planes are computed in pairs
+    side = round_up(
+        max(side - 2 * problem.radius[0], 4 * max(problem.radius[0], 1)), 2
+    )  # planes are computed in pairs
     planes = min(round_up(-(-block[0] // -(-block[0] // side)), 2), block[0])
     if len(block) == 2:
         return planes, row
     height = int(rows / (planes + 2 * problem.radius[0])) - 2 * problem.radius[1]
-    return planes, min(max(height, 4), block[1]), row
+    return planes, min(max(height, 4, 2 * problem.radius[1]), block[1]), row
 
 
 def _counts(most: int) -> set[int]:
@@ -103,7 +108,7 @@ def plan_stencil(
     plan = StencilPlan(
         block_shape=winner.block_shape,
         time_block=winner.time_block,
-        inner_shape=inner_block(problem, winner.block_shape),
+        inner_shape=inner_block(problem, winner.block_shape, winner.time_block),
         algorithm=winner.algorithm,
     )
     return costed(problem, plan, _reason(problem, memory, winner, others))
@@ -133,19 +138,26 @@ def costed(problem: StencilProblem, plan: StencilPlan, reason: str) -> StencilPl
         plan,
         io_bytes=int(predicted.io_bytes.item()),
         memory_bytes=int(predicted.memory_bytes.item()),
-        storage_block_shape=storage_block(problem, int(predicted.memory_bytes.item())),
+        storage_block_shape=storage_block(
+            problem, int(predicted.memory_bytes.item()), plan.block_shape
+        ),
         reason=reason,
     )
 
 
-def storage_block(problem: StencilProblem, memory: int) -> Shape:
-    """Return the storage blocks, or recommend some: long rows, thin across, so halos are cheap."""
+def storage_block(problem: StencilProblem, memory: int, block: Shape = ()) -> Shape:
+    """Return the storage blocks, or recommend some: thin across, so that halos are cheap.
+
+    Their rows are long, unless a plan's `block` cuts the rows of a 3-D field.
+    """
     if math.prod(problem.storage) > 1:
         return problem.storage
     least, most = _STORAGE_BLOCK_BYTES
     room = min(max(memory // _STORAGE_SHARE, least), most) // problem.itemsize
     *across, row = problem.shape
     longest = room // min(4 ** len(across), math.prod(across))
+    if len(block) == 3 and block[-1] < row:
+        longest = min(longest, _CUT_ROW)
     sides = [row if row <= longest else _power_of_two(longest)]
     for k, length in enumerate(across):
         rows = (room // math.prod(sides)) ** (1 / (len(across) - k))

@@ -21,21 +21,23 @@ Figures = NDArray[Any]
 # How many of the array's axes, from the first, each algorithm skews. The others overlap.
 SKEWED_AXES = {"wavefront": 1, "skewed": 2, "overlapped": 0}
 _LINE_BYTES, _MOST_LANES = 64, 16
-_PIECE_BYTES, _PIECE_SHARE = 2**20, 128
+_PIECE_BYTES, _PIECE_SHARE, _MOST_SCRATCH = 2**22, 32, 1 / 12
 _WINDOW_SHARE, _WINDOW_LIMITS = 64, (2**17, 2**25)  # as in `Traffic`
 _STAGGER = 331  # as in the kernel's `buffers`
 _STAGE_BYTES, _FREE_STAGES, _MOST_BOOKKEEPING = 700, 256, 2**18  # Python's objects
 _POINT_BYTES = 256  # in the kernel's tables, while they are sorted
 
 # Nominal seconds. Only their ratios matter, and those vary little between machines.
-_FLASH_BYTE, _FRESH_BYTE = 0.5e-9, 0.25e-9
+_DEVICE_BYTE = 0.1e-9  # the part of a device's time that computing doesn't hide
+_MOVED_BYTE, _PIECE = 0.15e-9, 1e-4  # on one core, to copy or code a byte; to start on a piece
+_FRESH_BYTE = 0.5e-9
 _OPERATION_BYTE = 0.0025e-9  # on one core, for each byte of an element, with its inputs in cache
-_REFILL_BYTE = 0.05e-9  # to bring a cell from DRAM to one core's cache
+_REFILL_BYTE = 0.03e-9  # to bring a cell from DRAM to one core's cache
 _DEEPEST = 24  # planes; a thicker slab no longer keeps its faces in the last cache
 _ROW = 20  # the updates that it costs to start a row
 _BLOCK, _PASS = 2e-4, 5e-4
 
-_LEAST_ADVANCE, _THICKEST_ADVANCE = 2**19, 16  # cells; planes for each cell of radius
+_LEAST_ADVANCE, _THICKEST_ADVANCE = 2**18, 16  # cells; planes for each cell of radius
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +65,7 @@ class StencilProblem:
     every: int = 0  # passes end at each multiple of this
     done: int = 0  # the steps before these
     waits: bool = False  # whether threads would idle while a slab is read or written
+    compact: bool = False  # whether the arrays are compressed in RAM, or lossy on a device
     scratch_pieces: int = 0  # the copies that the storage holds of what is being moved
     io_windows: int = 0  # of a file's buffers, each a share of the budget
 
@@ -195,6 +198,8 @@ def predict(
     io_bytes: Any = 0
     updates: Any = 0
     seconds = memory * _FRESH_BYTE
+    piece = np.maximum(piece_bytes(problem, memory), math.prod(problem.storage) * problem.itemsize)
+    byte = _byte_seconds(problem, piece)
     for steps, count in passes.items():
         axes = longest if steps == time_block else _axes(problem, algorithm, steps, sides)
         read = math.prod(axis.read for axis in axes)
@@ -215,9 +220,15 @@ def predict(
         update = _update_seconds(problem) * (1 + rows) + _refill_seconds(problem) * refills
         advances = math.prod(axis.stages for axis in axes) * np.ceil(axes[0].side / advance)
         overhead = _BLOCK * advances + _PASS
-        seconds = seconds + count * (traffic * _FLASH_BYTE + computed * update + overhead)
+        seconds = seconds + count * (traffic * byte + computed * update + overhead)
         io_bytes, updates = io_bytes + count * traffic, updates + count * computed
     return Prediction(io_bytes, memory, updates, seconds, advance, slabs)
+
+
+def _byte_seconds(problem: StencilProblem, piece: Any = math.inf) -> Any:
+    # A device's bytes are also checked, and copied once more.
+    moving = _MOVED_BYTE * (1 + problem.waits) / problem.threads
+    return moving + _DEVICE_BYTE * (not problem.compact) + _PIECE / piece
 
 
 def _update_seconds(problem: StencilProblem) -> float:
@@ -240,7 +251,7 @@ def _streaming(
     if len(axes) == 1 or not SKEWED_AXES[algorithm]:
         return z.side, np.minimum(1 + problem.waits, blocks)
     radius, cut = problem.radius[0], z.stages > 1
-    most = np.ceil(z.side / (_THICKEST_ADVANCE * max(radius, 1)))
+    most = np.maximum(np.ceil(z.side / (_THICKEST_ADVANCE * max(radius, 1))), 1 + problem.waits)
     cells = z.side * math.prod(axis.held for axis in axes[1:])
     parts = np.clip(cells // _LEAST_ADVANCE, 1, most)
     advance = np.ceil(z.side / np.where(cut & (z.side == problem.storage[0]), parts, 1))
@@ -300,9 +311,7 @@ def _memory(
     stages = np.maximum(sum(axis.stages for axis in axes) - _FREE_STAGES, 0)
     memory = memory + np.minimum(memory / 8, _MOST_BOOKKEEPING) + 2 * _STAGE_BYTES * stages
     # Pieces and windows are shares of a total that includes them.
-    total = memory / max(
-        1 - problem.io_windows / _WINDOW_SHARE - problem.scratch_pieces / _PIECE_SHARE, 0.01
-    )
+    total = memory / max(1 - problem.io_windows / _WINDOW_SHARE - _scratch_share(problem), 0.01)
     window = np.clip(total / _WINDOW_SHARE, *_WINDOW_LIMITS)
     piece = np.maximum(piece_bytes(problem, total), math.prod(problem.storage) * problem.itemsize)
     return np.asarray(
@@ -310,15 +319,21 @@ def _memory(
     )
 
 
+def _scratch_share(problem: StencilProblem) -> float:
+    return min(problem.scratch_pieces / _PIECE_SHARE, _MOST_SCRATCH)
+
+
 def piece_bytes(problem: StencilProblem, memory: Any) -> Any:
     """Return the most that one call moves, unless a storage block is larger."""
-    return np.minimum(memory // _PIECE_SHARE if problem.scratch_pieces else math.inf, _PIECE_BYTES)
+    if not problem.scratch_pieces:
+        return _PIECE_BYTES // 4
+    return np.minimum(memory * _scratch_share(problem) // problem.scratch_pieces, _PIECE_BYTES)
 
 
 def least_seconds(problem: StencilProblem, time_block: int) -> float:
     """Return a time that no plan beats with passes of `time_block` steps or fewer."""
     cells = math.prod(problem.shape)
-    moved = (2 * problem.field_bytes + problem.coefficient_bytes) * _FLASH_BYTE
+    moved = (2 * problem.field_bytes + problem.coefficient_bytes) * _byte_seconds(problem)
     each_pass = cells * (moved + _refill_seconds(problem)) + _BLOCK + _PASS
     updating = problem.steps * cells * _update_seconds(problem)
     return float(updating + _ceil(problem.steps, time_block) * each_pass)

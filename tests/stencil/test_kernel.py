@@ -11,7 +11,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import compressed_array as ca
-from compressed_array.kernels.stencil import sweep
+from compressed_array.kernels.stencil import codegen, sweep, window
 
 from .oracle import PAD_MODES, heat, noise, sweeps
 
@@ -132,6 +132,18 @@ def test_tuned_runs_on_threads(shape, boundary):
         with ca.options(threads=3):
             run = ca.stencil(field.copy(), weights, 13, boundary=boundary, memory=memory)
         assert np.array_equal(run.result, wanted)
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_the_code_for_long_runs_and_for_wide_registers(monkeypatch, lines):
+    monkeypatch.setattr(window, "_LONG_RUN", 0)
+    monkeypatch.setattr(codegen, "_has_line_registers", lambda: lines)
+    monkeypatch.setattr(window, "compile_box", codegen.compile_box.__wrapped__)
+    field, weights = noise((9, 20, 70), "f4"), noise((3, 5, 3), seed=1) / 20
+    plan = ca.StencilPlan(block_shape=(4, 9, 70), time_block=2, inner_shape=(3, 4, 40))
+    boundary = ["reflect", "fixed", "periodic"]
+    run = ca.stencil(field.copy(), weights, 3, boundary=boundary, plan=plan)
+    assert np.array_equal(run.result, sweeps(field, weights, 3, boundary=boundary))
 
 
 def test_passes_far_longer_than_the_array():

@@ -186,14 +186,11 @@ class _Passes:
         plan: StencilPlan,
         lanes: int,
     ) -> None:
-        from ...kernels.stencil.codegen import compile_box
         from ...kernels.stencil.run import Blocking, Kernel
         from ...kernels.stencil.team import Team
 
         self._fields, self._job, self._plan, self.seconds = fields, job, plan, 0.0
         self._system, self._last = job.system(), problem.done + problem.steps
-        for phase in self._system.phases:
-            compile_box(phase.program)
         self._kernel = None
         if problem.steps and problem.nbytes:
             run: Any = functools.partial(parallel_map, threads=problem.threads)

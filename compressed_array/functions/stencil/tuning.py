@@ -32,7 +32,8 @@ from .storage import is_on_flash, storage_unit
 
 _KEPT_FOR_THE_SYSTEM = 4 * 2**30
 _THREADS_A_LANE, _LEAST_LANES = 4, 2
-_FOREIGN_COPIES, _COPIES_A_THREAD = 4, 2  # of a piece that is moved: streams, blocks and values
+_FOREIGN_COPIES = 4  # of a piece that is moved: streams, blocks and values
+_COMPACT_RATIO = 4
 _FLASH_WINDOWS = 5  # read ahead, written behind, the table, and buffers kept for reuse
 
 
@@ -43,17 +44,17 @@ def io_lanes(problem: StencilProblem, arrays: Sequence[Any] = ()) -> int:
     return max(problem.threads // _THREADS_A_LANE, _LEAST_LANES) * problem.waits
 
 
-def on_blocks(problem: StencilProblem, flash: bool, exact: bool) -> StencilProblem:
+def on_blocks(problem: StencilProblem, flash: bool, bulky: bool) -> StencilProblem:
     """Return `problem` with what a compressed array adds to it.
 
-    Lossy blocks are small enough for a file's own reading ahead and writing behind to hide them.
+    Unless its blocks are `bulky`, a file's own reading ahead and writing behind hide the device.
     """
-    waits = problem.waits or (flash and exact and problem.threads > 1)
-    problem = dataclasses.replace(problem, waits=waits)
+    waits = problem.waits or (flash and bulky and problem.threads > 1)
+    problem = dataclasses.replace(problem, waits=waits, compact=not waits and not (flash and bulky))
     movers = io_lanes(problem) or problem.threads
     return dataclasses.replace(
         problem,
-        scratch_pieces=max(problem.scratch_pieces, _COPIES_A_THREAD * movers),
+        scratch_pieces=max(problem.scratch_pieces, movers),
         io_windows=problem.io_windows + _FLASH_WINDOWS * flash,
     )
 
@@ -66,6 +67,15 @@ def _common_unit(shape: Sequence[int], arrays: Sequence[Any]) -> tuple[int, ...]
         for along in zip(*units, strict=True)
     ]
     return tuple([max(min(pair), 1) for pair in zip(sides, shape, strict=True)]) if units else None
+
+
+def _is_bulky(array: CompressedArray, fields: Sequence[Any]) -> bool:
+    """Return whether blocks may be nearly as large as their values. A field's will change."""
+    if array.tolerance is not None:
+        return False
+    if (stored := array._buffer.storage) is None or any(array is field for field in fields):
+        return True
+    return _COMPACT_RATIO * stored.store.nbytes > stored.nbytes
 
 
 def _on_arrays(
@@ -84,11 +94,11 @@ def _on_arrays(
         or problem.storage,
         halo_bytes=sum(np.dtype(field.dtype).itemsize for field in plain),
         waits=problem.threads > 1 and (foreign or any(isinstance(a, np.memmap) for a in arrays)),
-        scratch_pieces=max(_FOREIGN_COPIES * foreign, _COPIES_A_THREAD * split),
+        scratch_pieces=max(_FOREIGN_COPIES * foreign, 2 * split),
     )
     for array in arrays:
         if isinstance(array, CompressedArray):
-            problem = on_blocks(problem, is_on_flash(array), array.tolerance is None)
+            problem = on_blocks(problem, is_on_flash(array), _is_bulky(array, fields))
     return problem
 
 

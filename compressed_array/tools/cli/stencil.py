@@ -88,9 +88,9 @@ def _plan(arguments: argparse.Namespace) -> tuple[StencilProblem, int, StencilPl
     room = capacity(arguments.d) if exact and not vars(arguments).get("resume") else None
     hardware = dataclasses.replace(problem.hardware, flash=room, sector=sector_size(arguments.d))
     problem = dataclasses.replace(problem, hardware=hardware, halo_bytes=0)
-    problem = dataclasses.replace(
-        on_blocks(problem, True, exact), storage=storage_block(problem, memory)
-    )
+    problem = on_blocks(problem, True, exact)
+    unit = storage_block(problem, memory, choose().block_shape)
+    problem = dataclasses.replace(problem, storage=unit)
     return problem, memory, choose()
 
 
