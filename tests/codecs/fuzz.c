@@ -49,7 +49,8 @@ static void check_decoding(const uint8_t *stream, size_t length, Statistic stati
         if (valid) assert_same(flat, block);
         uint8_t element[8];
         size_t size = (size_t)flat->itemsize, place = flat->count - 1 - length % 97 % flat->count;
-        assert(path->pick(stream, length, flat->count, (int)size, place, element, scratch) == valid);
+        assert(path->pick(stream, length, flat->count, (int)size, place, element, scratch) ==
+               valid);
         assert(!valid || !memcmp(element, flat->data + place * size, size));
         for (int k = 0; k < 2; k++)
             assert(found[k] == expected[k] || (isnan(found[k]) && isnan(expected[k])));
@@ -83,8 +84,11 @@ static uint8_t *dirty(uint8_t *memory, size_t bytes, int path) {
 }
 
 static void check_layers(const uint8_t *settings, const uint8_t *body, size_t length) {
-    Block block = {.kind = "\0iuf"[settings[0] >> 2 & 3], .itemsize = 1u << (settings[0] & 3), 3,
-                   {settings[1] + 1u, settings[2] + 1u, settings[3] + 256u * (settings[4] & 31) + 1}};
+    Block block = {
+        .kind = "\0iuf"[settings[0] >> 2 & 3],
+        .itemsize = 1u << (settings[0] & 3),
+        3,
+        {settings[1] + 1u, settings[2] + 1u, settings[3] + 256u * (settings[4] & 31) + 1}};
     size_t count = 1;
     for (int axis = 2; axis >= 0; count *= block.shape[axis--])
         block.strides[axis] = (ptrdiff_t)(count * block.itemsize);
@@ -96,7 +100,8 @@ static void check_layers(const uint8_t *settings, const uint8_t *body, size_t le
     Block out = block;
     block.data = malloc(bytes), out.data = malloc(bytes);
 
-    Outcome outcome = block_codec.decode(LAYERED_TAG, body, length, &block, dirty(scratch, room, 0));
+    Outcome outcome =
+        block_codec.decode(LAYERED_TAG, body, length, &block, dirty(scratch, room, 0));
     for (int path = 1; supported_path(path); path++) {
         assert(block_codec.decode(LAYERED_TAG, body, length, &out, dirty(scratch, room, path)) ==
                outcome);

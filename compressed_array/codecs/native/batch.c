@@ -191,7 +191,8 @@ size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const i
         }
         work->needed = scratch_bytes(count);
         if (work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
-        if (!current_path->summarize(stream, length, count, itemsize, statistic, result, work->memory))
+        if (!current_path->summarize(stream, length, count, itemsize, statistic, result,
+                                     work->memory))
             return stop(work, STOP_MALFORMED, i);
     }
     return stop(work, STOP_FINISHED, length_of(streams));

@@ -6,6 +6,8 @@
 #include "multilevel/multilevel.h"
 #include "quantize.h"
 
+enum { LONG_RUN = 256 }; /* bytes that are worth decoding straight to their place */
+
 static size_t count_of(const Block *block) {
     size_t count = 1;
     for (int axis = 0; axis < block->rank; axis++) count *= block->shape[axis];
@@ -82,7 +84,9 @@ static void copy_runs(const Block *block, uint8_t *flat, int to_flat) {
 
 static void gather(const Block *block, uint8_t *flat) { copy_runs(block, flat, 1); }
 
-static void scatter(const uint8_t *flat, const Block *block) { copy_runs(block, (uint8_t *)flat, 0); }
+static void scatter(const uint8_t *flat, const Block *block) {
+    copy_runs(block, (uint8_t *)flat, 0);
+}
 
 static int is_constant(const Block *block) {
     size_t size = block->itemsize;
@@ -157,7 +161,8 @@ static size_t scratch_room(size_t count, size_t itemsize) {
     size_t whole = layered_room(count, itemsize < 8 ? itemsize : 8);
     size_t parted = layered_room(floats, itemsize == 16 ? 8 : 4);
     size_t room = count * itemsize + larger(larger(whole, parted), scratch_bytes(floats));
-    return floats ? larger(room, multilevel_scratch_room(count)) : room;
+    size_t rows = (count * itemsize / LONG_RUN + 1) * sizeof(uint8_t *);
+    return rows + floats ? larger(room, multilevel_scratch_room(count)) : room;
 }
 
 static Outcome encode_plainly(const Block *block, int *tag, uint8_t *stream, size_t *length) {
@@ -193,7 +198,8 @@ static Outcome encode_exactly(const Block *block, unsigned barred, int *tag, uin
                    : BLOCK_DECLINED;
     if (!is_contiguous(block)) flat = flattened(block, scratch), block = &flat;
     lanes.data = block->data, lanes.barred = barred;
-    for (ptrdiff_t result; (result = encode_layered(current_path->kernels, &lanes, stream, rest));) {
+    ptrdiff_t result;
+    while ((result = encode_layered(current_path->kernels, &lanes, stream, rest))) {
         if (result > 0) return *tag = LAYERED_TAG, *length = (size_t)result, BLOCK_DONE;
         Rounding rounding = {-result == TRY_QUANTIZE ? ON_STEP : EXACT};
         if (pack_floats(block, rounding, tag, stream, length, rest)) return BLOCK_DONE;
@@ -242,12 +248,21 @@ static Outcome encode(const Block *block, Encoding encoding, int *tag, uint8_t *
 static Outcome decode_lanes(const uint8_t *stream, size_t length, const Block *out,
                             uint8_t *scratch) {
     Lanes lanes;
-    uint8_t *flat = is_contiguous(out) ? out->data : scratch;
-    if (!describe_lanes(out, &lanes) ||
-        !decode_layered(current_path->kernels, stream, length, lanes.size, lanes.count, flat,
-                        scratch + count_of(out) * out->itemsize))
+    Runs first;
+    if (!describe_lanes(out, &lanes)) return BLOCK_MALFORMED;
+    size_t bytes = lanes.count * lanes.size, rows = 0;
+    first_run(out, &first);
+    Target target = {first.rank ? scratch : out->data, NULL, lanes.count, first.bytes / lanes.size,
+                     lanes.size};
+    scratch += bytes + (-(uintptr_t)(scratch + bytes) & 7);
+    if (first.rank && first.bytes >= LONG_RUN) {
+        target.rows = (uint8_t **)scratch;
+        EACH_RUN (run, runs, out) target.rows[rows++] = run;
+    }
+    scratch += rows * sizeof *target.rows;
+    if (!decode_layered(current_path->kernels, stream, length, &target, scratch))
         return BLOCK_MALFORMED;
-    if (flat == scratch) scatter(flat, out);
+    if (first.rank && !target.rows) scatter(target.flat, out);
     return BLOCK_DONE;
 }
 
@@ -271,7 +286,8 @@ static Outcome decode(int tag, const uint8_t *stream, size_t length, const Block
         if (!has_native_floats(out)) return BLOCK_DECLINED;
         if (!length || is_split(stream) != (tag == SPLIT_TAG)) return BLOCK_MALFORMED;
         describe(out, &window);
-        return current_path->decode(stream, length, &window, scratch) ? BLOCK_DONE : BLOCK_MALFORMED;
+        return current_path->decode(stream, length, &window, scratch) ? BLOCK_DONE
+                                                                      : BLOCK_MALFORMED;
     case LAYERED_TAG:
         return decode_lanes(stream, length, out, scratch);
     default:

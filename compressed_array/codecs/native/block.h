@@ -32,7 +32,7 @@ enum {
 typedef enum {
     AS_RAW,
     AS_LOSSLESS,
-    AS_MULTIPLES,  /* bit for bit, given the hint that most floats are multiples of 2**amount */
+    AS_MULTIPLES,  /* bit for bit, and sooner, where most floats are multiples of 2**amount */
     AS_STEPS,      /* floats rounded to multiples of 2**amount */
     AS_MANTISSAS,  /* floats rounded to `amount` bits after the leading one */
     AS_MULTILEVEL, /* floats within `tolerance`, but for `amount` fill values in `kept` */

@@ -139,7 +139,8 @@ static int find_common_step(const Samples *samples, int size, int *exponent) {
     }
     /* Multiples of one step have a spare zero bit each, on average. */
     for (int k = 0; k < count; k++) excess += (int)smaller((size_t)(exponents[k] - *exponent), 6);
-    return *exponent >= -MAX_EXPONENT && 4 * changes >= count && count && 2 * excess <= 3 * count + 16;
+    if (!count || *exponent < -MAX_EXPONENT || 4 * changes < count) return 0;
+    return 2 * excess <= 3 * count + 16;
 }
 
 /* Return the exponent to store with: a higher one if the values are coarser than the step. */

@@ -50,7 +50,8 @@ INLINE void group_sized(int bits, const uint8_t *bytes, size_t count, uint8_t *o
         ALIGNED uint8_t clipped[STRIP], twos[STRIP / 2], fours[STRIP / 4];
         size_t length = smaller(STRIP, count - at);
         uint8_t most = (uint8_t)((1 << bits) - 1);
-        for (size_t i = 0; i < length; i++) clipped[i] = bytes[at + i] < most ? bytes[at + i] : most;
+        for (size_t i = 0; i < length; i++)
+            clipped[i] = bytes[at + i] < most ? bytes[at + i] : most;
         if (length < STRIP) memset(clipped + length, 0, STRIP - length);
         join_pairs(bits, clipped, STRIP, bits == 4 ? out : twos);
         if (bits <= 2) join_pairs(2 * bits, twos, STRIP / 2, bits == 2 ? out : fours);

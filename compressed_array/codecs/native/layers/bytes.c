@@ -20,7 +20,8 @@ static Guess guess_from_samples(const uint8_t *bytes, size_t count) {
     uint32_t runs = (uint32_t)smaller(SAMPLED_RUNS, count / 16), total = runs * SAMPLED_RUN;
     for (size_t run = 1; run <= runs; run++) {
         const uint8_t *start = bytes + scattered(run, count - SAMPLED_RUN);
-        UNROLLED for (int i = 0; i < SAMPLED_RUN; i++) tallies[i & 1][start[i]]++;
+        UNROLLED for (int i = 0; i < SAMPLED_RUN; i++)
+            tallies[i & 1][start[i]]++;
     }
     Guess guess = {0, 8};
     uint32_t lower = 0;
@@ -53,7 +54,7 @@ void read_planes(Coder *coder, int size, size_t count, uint8_t *out) {
     uint8_t *widths = read_list(coder, 1, groups);
     require(coder, coder->kernels->range(1, widths, groups, 0).most <= 8);
     set(8, widths + groups, 0, 0);
-    const uint8_t *planes = advance(coder, coder->kernels->sum_bytes(widths, groups));
+    const uint8_t *planes = take_padded(coder, coder->kernels->sum_bytes(widths, groups));
     coder->kernels->unpack_planes(planes, widths, count, out);
 }
 
@@ -116,6 +117,7 @@ void write_bytes(Coder *coder, const uint8_t *bytes, size_t count, float price, 
     uint8_t *free = coder->free;
     if (!count || write_uniform(coder, 1, bytes, count)) return;
     require(coder, ++coder->depth <= DEEPEST_BYTES);
-    count <= 8 ? write_stored(coder, bytes, count) : choose_bytes(coder, bytes, count, price, barred);
+    count <= 8 ? write_stored(coder, bytes, count)
+               : choose_bytes(coder, bytes, count, price, barred);
     coder->depth--, coder->free = free;
 }

@@ -87,7 +87,8 @@ static void find_copies(const Lanes *lanes, size_t window, uint32_t *slots, Copi
         while (at > done && at > distance &&
                !memcmp(data + (at - 1) * size, data + (at - 1 - distance) * size, size))
             at--;
-        memcpy(copies->new_lanes + copies->new_count * size, data + done * size, (at - done) * size);
+        memcpy(copies->new_lanes + copies->new_count * size, data + done * size,
+               (at - done) * size);
         copies->new_count += copies->gaps[copies->count] = (uint32_t)(at - done);
         copies->lengths[copies->count] = (uint32_t)(end - at);
         copies->distances[copies->count++] = (uint32_t)distance;

@@ -38,7 +38,7 @@ INLINE size_t number_values(int size, const Lanes *lanes, Table table, size_t li
         if (!slot) return 0;
         if (!*slot) {
             if (entries == limit) return 0;
-            table.values[*slot = (uint16_t)++entries] = value;
+            table.values[ *slot = (uint16_t)++entries] = value;
         }
         numbers[i] = *slot;
     }
@@ -87,5 +87,6 @@ void read_dictionary(Coder *coder, int size, size_t count, uint8_t *out) {
     size_t entries = take_number(coder, 1, smaller(count, 65536));
     const uint8_t *values = read_list(coder, size, entries), *ranks = read_list(coder, 2, count);
     require(coder, coder->kernels->range(2, ranks, count, 0).most < entries);
-    BY_SIZE(size, look_up, values, ranks, count, out);
+    EACH_PART (part, 0, count)
+        BY_SIZE(size, look_up, values, ranks + 2 * part.first, part.count, part.data);
 }

@@ -1,7 +1,7 @@
 /* The search, among samples of floats, for the lattice that they came from. */
 #include "layers.h"
 
-enum { FEWEST_VALUES = 8 };
+enum { FEWEST_VALUES = 8, SHORTEST_PIECE = 512 };
 
 /* The distinct samples that are finite and not far from the rest, rising. */
 typedef struct {
@@ -25,7 +25,8 @@ double lowest_bit(double value) {
 }
 
 double last_place(int size, double value) {
-    return value_of(8, bits_of(8, value) & (uint64_t)2047 << 52) * power_of_two(-mantissa_bits(size));
+    return value_of(8, bits_of(8, value) & (uint64_t)2047 << 52) *
+           power_of_two(-mantissa_bits(size));
 }
 
 double nearest_on(const Lattice *lattice, double value) {
@@ -219,10 +220,19 @@ static int fit_any(const Values *values, double finest, Fit *fit) {
     }
     if (!multiple || fabs(ratio - estimate.step) > 4 * estimate.error + noise / fabs(multiple))
         return 1;
-    if (ratio < 0.5) consider(values, (Lattice){.step = nearest_whole(1 / ratio), .divides = 1}, fit);
+    if (ratio < 0.5)
+        consider(values, (Lattice){.step = nearest_whole(1 / ratio), .divides = 1}, fit);
     for (int away = -1; away <= 1; away++)
         consider(values, (Lattice){.step = value_of(size, bits_of(size, ratio) + away)}, fit);
     return 1;
+}
+
+/* Give the index 0 to the value nearest `middle`. */
+static void centre_lattice(Fit *fit, double middle) {
+    Lattice *lattice = &fit->lattice;
+    double start = lattice->origin - lattice->snap;
+    fit->middle = middle;
+    lattice->shift += nearest_whole((middle - start) / fit->spacing - lattice->shift);
 }
 
 int fit_lattice(const Lanes *lanes, const Survey *survey, Fit *fit) {
@@ -237,7 +247,8 @@ int fit_lattice(const Lanes *lanes, const Survey *survey, Fit *fit) {
     Fit other;
     int found = fit_binary(&values, fit);
     /* Another lattice must be coarser. None is, if two values lie a step apart. */
-    double finest = fmax(2 * last_place(lanes->size, values.largest), found ? 1.5 * fit->spacing : 0);
+    double finest =
+        fmax(2 * last_place(lanes->size, values.largest), found ? 1.5 * fit->spacing : 0);
     int searches = !(lanes->barred & ANY_ORIGIN) && finest < span;
     for (size_t k = 1, close = 0; k < count && searches; k++)
         searches = (close += v[k] - v[k - 1] < finest) <= count / 32;
@@ -251,9 +262,32 @@ int fit_lattice(const Lanes *lanes, const Survey *survey, Fit *fit) {
     return 1;
 }
 
-void centre_lattice(Fit *fit, double middle) {
-    Lattice *lattice = &fit->lattice;
-    double start = lattice->origin - lattice->snap;
-    fit->middle = middle;
-    lattice->shift += nearest_whole((middle - start) / fit->spacing - lattice->shift);
+static int fit_piece(const Lanes *lanes, size_t piece, size_t length, Survey *survey, Fit *fit) {
+    const uint8_t *start = lanes->data + piece * length * lanes->size;
+    Lanes part = list_of(start, length, lanes->size, FLOATS, 0);
+    take_survey(&part, 48 + length / 32, survey);
+    return fit_lattice(&part, survey, fit) && survey->end - survey->first >= 8;
+}
+
+/* Fit each plane apart, if the middle one has a step well over `spacing`. */
+Pieces fit_pieces(Coder *coder, const Lanes *lanes, double spacing, double middle) {
+    if (lanes->rank < 3 || lanes->barred & ANY_ORIGIN) return (Pieces){0};
+    size_t length = lanes->shape[lanes->rank - 1] * lanes->shape[lanes->rank - 2];
+    Pieces pieces = {NULL, lanes->count / length, length};
+    Survey *survey = reserve(coder, sizeof *survey);
+    Fit fit;
+    if (length < SHORTEST_PIECE || !fit_piece(lanes, pieces.count / 2, length, survey, &fit) ||
+        fit.spacing < 3 * spacing)
+        return (Pieces){0};
+    pieces.fits = reserve(coder, pieces.count * sizeof fit);
+    for (size_t piece = 0, failures = 0; piece < pieces.count; piece++) {
+        Fit own;
+        if (fit_piece(lanes, piece, length, survey, &own)) fit = own;
+        else if (survey->distinct >= 8 && ++failures > pieces.count / 4) return (Pieces){0};
+        /* With one centre, the planes that share a step predict each other. */
+        pieces.fits[piece] = fit;
+        if (fabs(middle - fit.middle) < 0x1p28 * fit.spacing)
+            centre_lattice(pieces.fits + piece, middle);
+    }
+    return pieces;
 }

@@ -4,8 +4,8 @@
 static void tally_bytes(const uint8_t *bytes, size_t count, uint32_t *tallies) {
     uint32_t parts[4][256] = {0}; /* so that a repeated byte doesn't wait for its own tally */
     size_t i = 0;
-    for (; i + 8 <= count; i += 8)
-        UNROLLED for (int k = 0; k < 8; k++) parts[k & 3][bytes[i + k]]++;
+    for (; i + 8 <= count; i += 8) UNROLLED
+        for (int k = 0; k < 8; k++) parts[k & 3][bytes[i + k]]++;
     for (; i < count; i++) parts[0][bytes[i]]++;
     for (int byte = 0; byte < 256; byte++)
         tallies[byte] = parts[0][byte] + parts[1][byte] + parts[2][byte] + parts[3][byte];
@@ -62,7 +62,8 @@ void write_huffman(Coder *coder, const uint8_t *bytes, size_t count) {
     size_t used = 0, alphabet = 0, share = count / HUFFMAN_STREAMS;
     tally_bytes(bytes, count, tallies);
     for (size_t byte = 0; byte < 256; byte++)
-        if (tallies[byte]) leaves[used++] = (uint64_t)tallies[byte] << 8 | byte, alphabet = byte + 1;
+        if (tallies[byte])
+            leaves[used++] = (uint64_t)tallies[byte] << 8 | byte, alphabet = byte + 1;
     sort_keys(leaves, spare, used);
     uint64_t least = 1 + (count >> LONGEST_CODE);
     while (find_lengths(leaves, (int)used, least, lengths) > LONGEST_CODE) least += 1 + least / 2;
@@ -87,7 +88,8 @@ void read_huffman(Coder *coder, int size, size_t count, uint8_t *out) {
     size_t alphabet = take_number(coder, 2, 256), places[HUFFMAN_STREAMS], ends[HUFFMAN_STREAMS];
     read_lanes(coder, 1, alphabet, lengths);
     uint64_t longest = coder->kernels->range(1, lengths, alphabet, 0).most;
-    require(coder, size == 1 && longest <= LONGEST_CODE && assign_codes(lengths, alphabet, entries));
+    require(coder,
+            size == 1 && longest <= LONGEST_CODE && assign_codes(lengths, alphabet, entries));
     for (size_t byte = 0; byte < alphabet; byte++) {
         uint32_t length = lengths[byte];
         for (uint32_t at = entries[byte] >> 8; length && at >> longest == 0; at += 1u << length)
@@ -96,7 +98,7 @@ void read_huffman(Coder *coder, int size, size_t count, uint8_t *out) {
     size_t total = 0;
     for (int s = 0; s < HUFFMAN_STREAMS; s++)
         places[s] = 8 * total, ends[s] = total += take_number(coder, 0, 2 * count);
-    const uint8_t *in = advance(coder, total);
+    const uint8_t *in = take_padded(coder, total);
     coder->kernels->read_codes(table, (int)longest, in, places, 8 * total, count, out);
     for (int s = 0; s < HUFFMAN_STREAMS; s++) require(coder, (places[s] + 7) / 8 == ends[s]);
 }

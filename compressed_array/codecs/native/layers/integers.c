@@ -4,7 +4,7 @@
 enum { MAX_DIFFERENCES = 8, MAX_TRIALS = 32, SHORTEST_HALVED_BYTES = 64 };
 
 /* A Huffman code takes about as long as all else, so it must save this share of a lane's bits, and
- * as much again for each of the first few bits that prediction has saved. */
+ * as much again for each of the first three half bits that prediction has saved. */
 static const float PRICE = 0.04f, HIGHEST_PRICE = 2;
 
 typedef struct {
@@ -83,7 +83,7 @@ static void write_predicted(Coder *coder, const Lanes *lanes, uint64_t least) {
     put_number(coder, coding.base);
 
     float bit = (float)(trials.trials * TRIAL_LANES * COST_OF_A_BIT);
-    float saved = fminf(((float)first_cost - (float)cost) / bit, 3);
+    float saved = fminf(2 * ((float)first_cost - (float)cost) / bit, 3);
     float price = PRICE * (1 + saved) * (1 + (float)cost / bit);
     price = fminf(fmaxf(price, lanes->price), HIGHEST_PRICE);
     uint8_t *bytes = reserve(coder, levels * round_up(count, CHUNK));
@@ -106,14 +106,18 @@ void read_predicted(Coder *coder, int size, size_t count, uint8_t *out) {
     }
     int form = (int)take_number(coder, 2, 2 * (uint64_t)size + 1), levels = form / 2;
     Coding coding = {take_number(coder, 0, all_bits(size)), form & 1};
-    size_t spacing = round_up(count, CHUNK);
-    uint8_t *lanes = out == coder->padded && !least ? out : reserve_padded(coder, count * size);
-    uint8_t *bytes = reserve(coder, levels * spacing);
-    for (int level = 0; level < levels; level++)
-        read_lanes(coder, 1, count, bytes + level * spacing);
-    kernels->join_bytes(size, bytes, spacing, levels, count, coding, lanes);
+    uint8_t *lanes =
+        out && out == coder->padded && !least ? out : reserve_padded(coder, count * size);
+    uint8_t *room = reserve(coder, levels * round_up(count, CHUNK));
+    const uint8_t *bytes[8] = {0};
+    for (int level = 0; level < levels; level++, room += round_up(count, CHUNK))
+        if (meets(coder, STORED)) bytes[level] = take_padded(coder, count);
+        else read_lanes(coder, 1, count, room), bytes[level] = room;
+    kernels->join_bytes(size, bytes, levels, count, coding, lanes);
     while (taken--) kernels->accumulate(size, lanes, count, differences[taken]);
-    if (lanes != out) kernels->widen(size, size, lanes, count, least, 1, out);
+    if (lanes == out) return;
+    EACH_PART (part, 0, count)
+        kernels->widen(size, size, lanes + part.first * size, part.count, least, 1, part.data);
 }
 
 static uint64_t common_divisor(uint64_t a, uint64_t b) {
@@ -156,7 +160,10 @@ void read_scaled(Coder *coder, int size, size_t count, uint8_t *out) {
     uint64_t least = take_number(coder, 0, all_bits(size));
     uint64_t factor = take_number(coder, 1, all_bits(size));
     require(coder, !(narrow & (narrow - 1)));
-    coder->kernels->widen(size, narrow, read_list(coder, narrow, count), count, least, factor, out);
+    const uint8_t *lanes = read_list(coder, narrow, count);
+    EACH_PART (part, 0, count)
+        coder->kernels->widen(size, narrow, lanes + part.first * narrow, part.count, least, factor,
+                              part.data);
 }
 
 void write_dense(Coder *coder, const Lanes *lanes) {
@@ -175,7 +182,8 @@ static int is_noise(const Lanes *lanes, const Survey *survey) {
     size_t leaps = 0, below_it = 0, samples = survey->count;
     uint64_t varying = 0;
     for (size_t k = 0; k < survey->distinct; below_it += survey->tallies[k++]) {
-        size_t expected = (size_t)(key_of(lanes, survey->bits[k]) >> (8 * size - 8)) * samples / 256;
+        size_t expected =
+            (size_t)(key_of(lanes, survey->bits[k]) >> (8 * size - 8)) * samples / 256;
         if (expected > below_it + samples / 10 || below_it > expected + samples / 10) return 0;
         varying |= survey->bits[k] ^ survey->bits[0];
     }
@@ -188,11 +196,12 @@ static int is_noise(const Lanes *lanes, const Survey *survey) {
         }
         if (5 * leaps < 2 * samples) return 0;
     }
-    return varying & 1 && (size == 1 || survey->distinct + 2 >= samples);
+    return varying & 1 && (size == 1 ? 2 * survey->distinct : survey->distinct + 2) >= samples;
 }
 
 /* Patch in the lanes that are far from the samples, such as NaT and -9999, if there are any. */
-static int write_with_outliers(Coder *coder, const Lanes *lanes, const Survey *survey, Range range) {
+static int write_with_outliers(Coder *coder, const Lanes *lanes, const Survey *survey,
+                               Range range) {
     uint64_t low = key_of(lanes, survey->bits[survey->first]);
     uint64_t high = key_of(lanes, survey->bits[survey->end - 1]), span = high - low + 1;
     int has_fill = 0;

@@ -43,8 +43,8 @@ static inline double lattice_density(Lattice lattice) {
 typedef struct Kernels {
     Range (*range)(int size, const uint8_t *lanes, size_t count, uint64_t flip);
     /* Write `((lane - base) >> shift) * factor`; return the largest, before it is narrowed. */
-    uint64_t (*narrow)(int size, int narrow_size, const uint8_t *lanes, size_t count,
-                       uint64_t base, int shift, uint64_t factor, uint8_t *out);
+    uint64_t (*narrow)(int size, int narrow_size, const uint8_t *lanes, size_t count, uint64_t base,
+                       int shift, uint64_t factor, uint8_t *out);
     /* Write `base + lane * factor`. */
     void (*widen)(int size, int narrow_size, const uint8_t *lanes, size_t count, uint64_t base,
                   uint64_t factor, uint8_t *out);
@@ -57,8 +57,8 @@ typedef struct Kernels {
     /* Code in place, and return all bits that are set. */
     uint64_t (*code)(int size, uint8_t *lanes, size_t count, Coding coding);
     void (*take_byte)(int size, const uint8_t *lanes, size_t count, int byte, uint8_t *out);
-    /* Undo those two. Each of the `levels` padded runs of bytes lies `spacing` after the last. */
-    void (*join_bytes)(int size, const uint8_t *bytes, size_t spacing, int levels, size_t count,
+    /* Undo those two, from `levels` lists of bytes that can be read to the end of a chunk. */
+    void (*join_bytes)(int size, const uint8_t *const *bytes, int levels, size_t count,
                        Coding coding, uint8_t *padded);
 
     /* Widths are padded. Return the end of the planes, after which 64 bytes may be touched. */

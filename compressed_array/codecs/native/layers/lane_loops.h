@@ -1,15 +1,15 @@
 /* The kernels for lanes of any size. */
 
 /* Run a statement with `Lane` and `Signed` as the lanes' types, and `size` as a constant. */
-#define WITH_BITS(bits, ...)                                    \
-    {                                                           \
+#define WITH_BITS(bits, ...)                                          \
+    {                                                                 \
         typedef uint##bits##_t ANYWHERE Lane __attribute__((unused)); \
-        typedef int##bits##_t Signed __attribute__((unused));   \
-        enum { size = sizeof(Lane), top = bits - 1 };           \
-        __VA_ARGS__;                                            \
+        typedef int##bits##_t Signed __attribute__((unused));         \
+        enum { size = sizeof(Lane), top = bits - 1 };                 \
+        __VA_ARGS__;                                                  \
     }
-#define WITH_WIDE_LANES(...)                      \
-    if (size == 2) WITH_BITS(16, __VA_ARGS__)     \
+#define WITH_WIDE_LANES(...)                       \
+    if (size == 2) WITH_BITS(16, __VA_ARGS__)      \
     else if (size == 4) WITH_BITS(32, __VA_ARGS__) \
     else WITH_BITS(64, __VA_ARGS__)
 #define WITH_LANES(...)                      \
@@ -37,13 +37,13 @@ static Range range_of(int size, const uint8_t *lanes, size_t count, uint64_t fli
 }
 
 /* Run a statement with `narrow_size` as a constant too. */
-#define WITH_NARROW(bytes, ...)          \
-    {                                    \
-        enum { narrow_size = bytes };    \
-        __VA_ARGS__;                     \
+#define WITH_NARROW(bytes, ...)       \
+    {                                 \
+        enum { narrow_size = bytes }; \
+        __VA_ARGS__;                  \
     }
-#define WITH_BOTH_SIZES(...)                                                    \
-    WITH_LANES(if (narrow_size == size) WITH_NARROW(size, __VA_ARGS__)          \
+#define WITH_BOTH_SIZES(...)                                                      \
+    WITH_LANES(if (narrow_size == size) WITH_NARROW(size, __VA_ARGS__)            \
                else if (size > 1 && narrow_size == 1) WITH_NARROW(1, __VA_ARGS__) \
                else if (size > 2 && narrow_size == 2) WITH_NARROW(2, __VA_ARGS__) \
                else if (size > 4) WITH_NARROW(4, __VA_ARGS__))
@@ -74,6 +74,8 @@ static void widen(int size, int narrow_size, const uint8_t *restrict lanes, size
     WITH_BOTH_SIZES({
         if (factor == 1)
             EACH_LANE AT(out) = (Lane)(base + get(narrow_size, lanes, i));
+        else if (size == 8 && narrow_size < 8 && !(factor >> 32))
+            EACH_LANE AT(out) = (Lane)(base + get(narrow_size, lanes, i) * (uint32_t)factor);
         else
             EACH_LANE AT(out) = (Lane)(base + get(narrow_size, lanes, i) * factor);
     })
@@ -167,19 +169,22 @@ INLINE void join_halves(int size, const uint8_t *restrict low, const uint8_t *re
 }
 
 /* Codes have `width` bytes, of which only `levels` are given. */
-INLINE void join_sized(int size, int width, const uint8_t *restrict bytes, size_t spacing,
+INLINE void join_sized(int size, int width, const uint8_t *const *restrict bytes,
                        int levels, size_t count, Coding coding, uint8_t *restrict lanes) {
     static const ALIGNED uint8_t zeros[CHUNK];
     Vector base = (Vector){0} + each_lane(size) * coding.base;
-    for (size_t first = 0; first < count; first += CHUNK, bytes += CHUNK, lanes += CHUNK * size) {
+    for (size_t first = 0; first < count; first += CHUNK, lanes += CHUNK * size) {
         ALIGNED uint8_t twos[4][2 * CHUNK], fours[2][4 * CHUNK], codes[8 * CHUNK];
-#define LEVEL(k) ((k) < levels ? bytes + (k) * spacing : zeros)
+#define LEVEL(k) ((k) < levels ? bytes[k] + first : zeros)
         UNROLLED for (int k = 0; k < width / 2; k++)
             join_halves(2, LEVEL(2 * k), LEVEL(2 * k + 1), twos[k]);
         UNROLLED for (int k = 0; k < width / 4; k++)
             join_halves(4, twos[2 * k], twos[2 * k + 1], fours[k]);
         if (width == 8) join_halves(8, fours[0], fours[1], codes);
-        const uint8_t *joined = width == 1 ? bytes : width == 2 ? *twos : width == 4 ? *fours : codes;
+        const uint8_t *joined = width == 1   ? *bytes + first
+                                : width == 2 ? *twos
+                                : width == 4 ? *fours
+                                             : codes;
         if (width < size) {
             for (int i = 0; i < CHUNK; i++) set(size, codes, i, get(width, joined, i));
             joined = codes;
@@ -191,10 +196,10 @@ INLINE void join_sized(int size, int width, const uint8_t *restrict bytes, size_
     }
 }
 
-static void join_bytes(int size, const uint8_t *bytes, size_t spacing, int levels, size_t count,
+static void join_bytes(int size, const uint8_t *const *bytes, int levels, size_t count,
                        Coding coding, uint8_t *lanes) {
     int narrow_size = levels > 4 ? 8 : levels > 2 ? 4 : levels;
-    WITH_BOTH_SIZES(join_sized(size, narrow_size, bytes, spacing, levels, count, coding, lanes))
+    WITH_BOTH_SIZES(join_sized(size, narrow_size, bytes, levels, count, coding, lanes))
 }
 
 static void mark_outside(int size, const uint8_t *restrict lanes, size_t count, uint64_t least,
@@ -263,6 +268,9 @@ static int is_binary(const Lattice *lattice) {
 static void from_lattice(int size, const uint8_t *restrict indices, size_t count,
                          const Lattice *lattice, uint8_t *restrict floats) {
     if (lattice->divides) return BY_FLOAT(size, evaluate, 1, indices, count, *lattice, floats);
+    Lattice unsnapped = {lattice->shift, lattice->step, lattice->origin};
+    if (!bits_of(8, lattice->snap) && !is_binary(lattice))
+        return BY_FLOAT(size, evaluate, 0, indices, count, unsnapped, floats);
     if (!is_binary(lattice)) return BY_FLOAT(size, evaluate, 0, indices, count, *lattice, floats);
     uint32_t shift = (uint32_t)(int32_t)lattice->shift;
     double step = lattice->step;

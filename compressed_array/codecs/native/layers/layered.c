@@ -93,15 +93,34 @@ void write_lanes(Coder *coder, const Lanes *lanes) {
     coder->depth--, coder->free = free;
 }
 
+Part part_of_rows(const Target *target, size_t first, size_t end) {
+    uint32_t length = (uint32_t)target->length, column = (uint32_t)first % length;
+    uint8_t *data = target->rows[(uint32_t)first / length] + column * target->size;
+    return (Part){data, first, smaller(length - column, end - first)};
+}
+
+const uint8_t *take_padded(Coder *coder, size_t bytes) {
+    const uint8_t *start = advance(coder, bytes);
+    if (start - coder->start >= 8 && coder->end - coder->at >= CHUNK) return start;
+    return memcpy(reserve_padded(coder, bytes), start, bytes);
+}
+
 void read_lanes(Coder *coder, int size, size_t count, uint8_t *out) {
     static Reader *const readers[LAYER_COUNT] = {
-        read_stored, read_uniform,   read_planes,  read_huffman,    read_grouped, read_predicted,
-        read_scaled, read_dictionary, read_runs,   read_repeated,   read_columns, read_patched,
-        read_nudged, read_lattice,   read_ordered, read_swapped, read_widened, read_copied};
+        read_stored, read_uniform,    read_planes,  read_huffman,  read_grouped, read_predicted,
+        read_scaled, read_dictionary, read_runs,    read_repeated, read_columns, read_patched,
+        read_nudged, read_lattice,    read_ordered, read_swapped,  read_widened, read_copied};
     uint8_t *free = coder->free;
     if (!count) return;
     require(coder, ++coder->depth <= MAX_DEPTH);
-    readers[take_number(coder, 0, LAYER_COUNT - 1)](coder, size, count, out);
+    unsigned takes_rows = 1 << PREDICTED | 1 << SCALED | 1 << DICTIONARY | 1 << PATCHED |
+                          1 << NUDGED | 1 << LATTICE | 1 << WIDENED;
+    Layer layer = *advance(coder, 1);
+    require(coder, layer < LAYER_COUNT);
+    uint8_t *flat = out || takes_rows >> layer & 1 ? out : coder->target->flat;
+    readers[layer](coder, size, count, flat);
+    if (flat != out)
+        EACH_PART (part, 0, count) memcpy(part.data, flat + part.first * size, part.count * size);
     coder->depth--, coder->free = free;
 }
 
@@ -121,7 +140,7 @@ ptrdiff_t encode_layered(const Kernels *kernels, const Lanes *lanes, uint8_t *st
                          uint8_t *scratch) {
     Coder coder;
     size_t bytes = lanes->count * lanes->size;
-    /* What is held back is for the reader's copy of the stream, and its padding. */
+    /* What is held back is for the reader's padded copies of parts of the stream. */
     begin(&coder, kernels, scratch, layered_room(lanes->count, lanes->size) - bytes - (128 << 10));
     coder.at = stream, coder.end = stream + 3 * bytes + 2048;
     switch (sigsetjmp(coder.exit, 0)) {
@@ -135,15 +154,17 @@ ptrdiff_t encode_layered(const Kernels *kernels, const Lanes *lanes, uint8_t *st
     return (size_t)(coder.at - stream) < bytes - bytes / 32 ? coder.at - stream : 0;
 }
 
-int decode_layered(const Kernels *kernels, const uint8_t *stream, size_t length, int size,
-                   size_t count, uint8_t *out, uint8_t *scratch) {
+int decode_layered(const Kernels *kernels, const uint8_t *stream, size_t length,
+                   const Target *target, uint8_t *scratch) {
     Coder coder;
-    if (count > MAX_LANES || length > layered_room(count, size)) return 0;
+    size_t count = target->count;
+    int size = target->size;
+    if (count > MAX_LANES) return 0;
     begin(&coder, kernels, scratch, layered_room(count, size));
     if (sigsetjmp(coder.exit, 0)) return 0;
-    coder.at = (uint8_t *)reserve(&coder, 64 + length) + 64, coder.end = coder.at + length;
-    memcpy(coder.at, stream, length);
+    coder.start = coder.at = (uint8_t *)stream, coder.end = coder.at + length;
     take_number(&coder, count * 16 + size, count * 16 + size);
-    read_lanes(&coder, size, count, out);
+    coder.target = target;
+    read_lanes(&coder, size, count, target->rows ? NULL : target->flat);
     return coder.at == coder.end;
 }

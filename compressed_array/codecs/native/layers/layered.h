@@ -28,6 +28,13 @@ typedef struct {
  * spares the searches that floats rounded to a power of two don't need. */
 enum { TRY_QUANTIZE = 1 << 24, TRY_SPLIT = 1 << 25, ANY_ORIGIN = 1 << 26 };
 
+/* Where lanes are decoded to: `flat`, or else rows of `length` lanes, with `flat` as scratch. */
+typedef struct {
+    uint8_t *flat, **rows;
+    size_t count, length;
+    int size;
+} Target;
+
 /* Decoding a stream may need all of this, so it must never shrink. */
 static inline size_t layered_room(size_t count, size_t size) {
     return (count < MAX_LANES ? count : MAX_LANES) * (8 * size + 24) + (512 << 10);
@@ -38,7 +45,7 @@ static inline size_t layered_room(size_t count, size_t size) {
 ptrdiff_t encode_layered(const Kernels *kernels, const Lanes *lanes, uint8_t *stream,
                          uint8_t *scratch);
 /* Return 0 if the stream is malformed. */
-int decode_layered(const Kernels *kernels, const uint8_t *stream, size_t length, int size,
-                   size_t count, uint8_t *out, uint8_t *scratch);
+int decode_layered(const Kernels *kernels, const uint8_t *stream, size_t length,
+                   const Target *target, uint8_t *scratch);
 
 #endif

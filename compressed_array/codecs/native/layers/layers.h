@@ -13,8 +13,25 @@
 
 /* These numbers are stored. */
 typedef enum {
-    STORED, UNIFORM, PLANES, HUFFMAN, GROUPED, PREDICTED, SCALED, DICTIONARY,
-    RUNS, REPEATED, COLUMNS, PATCHED, NUDGED, LATTICE, ORDERED, SWAPPED, WIDENED, COPIED, LAYER_COUNT
+    STORED,
+    UNIFORM,
+    PLANES,
+    HUFFMAN,
+    GROUPED,
+    PREDICTED,
+    SCALED,
+    DICTIONARY,
+    RUNS,
+    REPEATED,
+    COLUMNS,
+    PATCHED,
+    NUDGED,
+    LATTICE,
+    ORDERED,
+    SWAPPED,
+    WIDENED,
+    COPIED,
+    LAYER_COUNT
 } Layer;
 
 /* A writer that nests so many surveys, of up to three layers each, and then layers of bytes, stays
@@ -28,9 +45,10 @@ static const float PRICE_IN_FLOATS = 1.5f;
 /* The state of a writer or a reader. */
 typedef struct {
     const Kernels *kernels;
-    uint8_t *at, *end;        /* of the stream; a reader's copy has padding at both ends */
-    uint8_t *free, *last;     /* of the scratch memory */
-    uint8_t *padded;          /* where the next layer reads to, if that is padded for it */
+    uint8_t *start, *at, *end; /* of the stream */
+    uint8_t *free, *last;      /* of the scratch memory */
+    uint8_t *padded;           /* where the next layer reads to, if that is padded for it */
+    const Target *target;
     int depth;
     sigjmp_buf exit;
 } Coder;
@@ -58,9 +76,31 @@ INLINE uint8_t *advance(Coder *coder, size_t bytes) {
     return (coder->at += bytes) - bytes;
 }
 
+/* Contiguous lanes of a reader's output, which is the target's rows if `out` is NULL. */
+typedef struct {
+    uint8_t *data;
+    size_t first, count;
+} Part;
+
+Part part_of_rows(const Target *target, size_t first, size_t end);
+
+INLINE Part part_from(const Coder *coder, uint8_t *out, int size, size_t first, size_t end) {
+    if (out || first == end) return (Part){out ? out + first * size : NULL, first, end - first};
+    return part_of_rows(coder->target, first, end);
+}
+
+#define EACH_PART(part, start, end)                                       \
+    for (Part part = part_from(coder, out, size, start, end); part.count; \
+         part = part_from(coder, out, size, part.first + part.count, end))
+
 /* Repeat the first `done` bytes until there are `total`. */
 INLINE void extend(uint8_t *bytes, size_t done, size_t total) {
     for (; done < total; done *= 2) memcpy(bytes + done, bytes, smaller(done, total - done));
+}
+
+/* Move past the next byte if it names `layer`. */
+INLINE int meets(Coder *coder, Layer layer) {
+    return coder->at < coder->end && *coder->at == layer && advance(coder, 1);
 }
 
 INLINE void put_byte(Coder *coder, unsigned byte) { *advance(coder, 1) = (uint8_t)byte; }
@@ -82,6 +122,8 @@ INLINE Lanes below(Layer layer, const Lanes *lanes, const void *data, int size, 
 /* layered.c. A list of no lanes takes no bytes. */
 void put_number(Coder *coder, uint64_t number);
 uint64_t take_number(Coder *coder, uint64_t least, uint64_t most);
+/* Advance, and return bytes that can be read from 8 before them to 64 after. */
+const uint8_t *take_padded(Coder *coder, size_t bytes);
 void write_lanes(Coder *coder, const Lanes *lanes);
 void read_lanes(Coder *coder, int size, size_t count, uint8_t *out);
 uint8_t *read_list(Coder *coder, int size, size_t count);
@@ -145,6 +187,14 @@ int write_repeated(Coder *coder, const Lanes *lanes, const Survey *survey);
 int write_copied(Coder *coder, const Lanes *lanes, const Survey *survey);
 int write_columns(Coder *coder, const Lanes *lanes);
 
+typedef struct {
+    size_t count;
+    uint32_t *starts; /* and the count of lanes */
+    uint8_t *values;
+} RunList;
+
+RunList read_run_list(Coder *coder, int size, size_t count);
+
 /* patches.c */
 typedef struct {
     uint8_t *marks;
@@ -155,7 +205,7 @@ typedef struct {
 uint8_t *new_marks(Coder *coder, size_t count);
 Marked find_marked(Coder *coder, uint8_t *marks, size_t count);
 void write_marks(Coder *coder, const Lanes *lanes, const uint8_t *marks);
-uint8_t *read_marks(Coder *coder, size_t count);
+Marked read_places(Coder *coder, size_t count);
 /* Write the marks and the marked lanes, which end a PATCHED layer. */
 void write_patches(Coder *coder, const Lanes *lanes, Marked marked, unsigned barred);
 uint8_t *collect(Coder *coder, const Lanes *lanes, Marked marked);
@@ -176,9 +226,17 @@ typedef struct {
     size_t misses;  /* samples, not far from the rest, that it doesn't give exactly */
 } Fit;
 
+/* Lattices for equal pieces of the lanes. GRIB packs each field of a stack on its own. */
+typedef struct {
+    Fit *fits;
+    size_t count, length;
+} Pieces;
+
+Pieces fit_pieces(Coder *coder, const Lanes *lanes, double spacing, double middle);
 int fit_lattice(const Lanes *lanes, const Survey *survey, Fit *fit);
-/* Give the index 0 to the value nearest `middle`. */
-void centre_lattice(Fit *fit, double middle);
 double lowest_bit(double value);
 double last_place(int size, double value);
 double nearest_on(const Lattice *lattice, double value);
+
+/* lattice.c */
+int write_on_lattice(Coder *coder, const Lanes *lanes, const Survey *survey, Pieces pieces);

@@ -20,21 +20,35 @@ void write_marks(Coder *coder, const Lanes *lanes, const uint8_t *marks) {
     write_lanes(coder, &inner);
 }
 
-uint8_t *read_marks(Coder *coder, size_t count) {
+static uint8_t *read_marks(Coder *coder, size_t count) {
     uint8_t *marks = read_list(coder, 1, count);
     memset(marks + count, 0, CHUNK);
     require(coder, coder->kernels->range(1, marks, count, 0).most == 1);
     return marks;
 }
 
-INLINE void copy_marked(int size, Marked marked, const uint8_t *from, int to_list, uint8_t *to) {
+/* Runs give their places without the marks between them being written out. */
+Marked read_places(Coder *coder, size_t count) {
+    if (!meets(coder, RUNS)) return find_marked(coder, read_marks(coder, count), count);
+    uint8_t *free = coder->free;
+    Marked marked = {.places = reserve(coder, 4 * count)};
+    RunList runs = read_run_list(coder, 1, count);
+    require(coder, coder->kernels->range(1, runs.values, runs.count, 0).most == 1);
+    for (size_t run = 0; run < runs.count; run++)
+        for (uint32_t at = runs.starts[run]; runs.values[run] && at < runs.starts[run + 1]; at++)
+            marked.places[marked.count++] = at;
+    coder->free = free, reserve(coder, 4 * marked.count);
+    return marked;
+}
+
+INLINE void collect_sized(int size, Marked marked, const uint8_t *lanes, uint8_t *list) {
     for (size_t k = 0; k < marked.count; k++)
-        set(size, to, to_list ? k : marked.places[k], get(size, from, to_list ? marked.places[k] : k));
+        set(size, list, k, get(size, lanes, marked.places[k]));
 }
 
 uint8_t *collect(Coder *coder, const Lanes *lanes, Marked marked) {
     uint8_t *list = reserve(coder, marked.count * lanes->size);
-    BY_SIZE(lanes->size, copy_marked, marked, lanes->data, 1, list);
+    BY_SIZE(lanes->size, collect_sized, marked, lanes->data, list);
     return list;
 }
 
@@ -45,16 +59,27 @@ void write_patches(Coder *coder, const Lanes *lanes, Marked marked, unsigned bar
     write_lanes(coder, &patches);
 }
 
+INLINE void apply_patches(int size, Coder *coder, size_t count, Marked marked, const uint8_t *list,
+                          uint8_t *out) {
+    for (size_t k = 0; k < marked.count;) {
+        Part part = part_from(coder, out, size, marked.places[k], count);
+        for (size_t at; k < marked.count && (at = marked.places[k] - part.first) < part.count; k++)
+            set(size, part.data, at, get(size, list, k));
+    }
+}
+
 void read_patched(Coder *coder, int size, size_t count, uint8_t *out) {
     read_lanes(coder, size, count, out);
     uint8_t *marks = read_marks(coder, count);
-    if (coder->at < coder->end && *coder->at == UNIFORM) {
-        uint64_t value = get(size, advance(coder, 1 + size) + 1, 0);
-        return coder->kernels->fill_marked(size, marks, count, value, out);
+    if (meets(coder, UNIFORM)) {
+        uint64_t value = get(size, advance(coder, size), 0);
+        EACH_PART (part, 0, count)
+            coder->kernels->fill_marked(size, marks + part.first, part.count, value, part.data);
+        return;
     }
     Marked marked = find_marked(coder, marks, count);
     const uint8_t *list = read_list(coder, size, marked.count);
-    BY_SIZE(size, copy_marked, marked, list, 0, out);
+    BY_SIZE(size, apply_patches, coder, count, marked, list, out);
 }
 
 INLINE void repeat_into_holes(int size, uint8_t *lanes, Marked holes) {
@@ -73,10 +98,10 @@ static int has_alike_rows(const Lanes *lanes, size_t row) {
     int size = lanes->size, votes = 0;
     for (size_t trial = 1; trial <= TRIALS; trial++) {
         const uint8_t *above = lanes->data + scattered(trial, lanes->count - row - 1) * size;
-        double change = number_of(lanes, get(size, above, row + 1)) -
-                        number_of(lanes, get(size, above, row));
-        double rest = change - number_of(lanes, get(size, above, 1)) +
-                      number_of(lanes, get(size, above, 0));
+        double change =
+            number_of(lanes, get(size, above, row + 1)) - number_of(lanes, get(size, above, row));
+        double rest =
+            change - number_of(lanes, get(size, above, 1)) + number_of(lanes, get(size, above, 0));
         votes += (fabs(rest) < fabs(change)) - (fabs(rest) > fabs(change));
     }
     return votes >= 0;
@@ -88,9 +113,14 @@ INLINE void extend_into_holes(int size, uint8_t *lanes, Marked holes, size_t row
     for (size_t k = 0; k < holes.count; k++) {
         size_t at = holes.places[k];
         if (at <= row) continue;
-        int64_t guess = (int64_t)((get(size, lanes, at - 1) ^ flip) + (get(size, lanes, at - row) ^ flip) -
-                                  (get(size, lanes, at - row - 1) ^ flip));
-        set(size, lanes, at, (uint64_t)(guess < least ? least : guess > most ? most : guess) ^ flip);
+        int64_t guess =
+            (int64_t)((get(size, lanes, at - 1) ^ flip) + (get(size, lanes, at - row) ^ flip) -
+                      (get(size, lanes, at - row - 1) ^ flip));
+        set(size, lanes, at,
+            (uint64_t)(guess < least  ? least
+                       : guess > most ? most
+                                      : guess) ^
+                flip);
     }
 }
 

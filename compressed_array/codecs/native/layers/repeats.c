@@ -11,7 +11,8 @@ static int repeats_so(const Lanes *lanes, size_t period, size_t times) {
     return 1;
 }
 
-static int samples_repeat_so(const Lanes *lanes, const Survey *survey, size_t period, size_t times) {
+static int samples_repeat_so(const Lanes *lanes, const Survey *survey, size_t period,
+                             size_t times) {
     for (size_t k = 0; k < survey->count; k++) {
         uint32_t place = survey->places[k], turn = place / (uint32_t)period % (uint32_t)times;
         size_t other = turn ? place - turn * period : place + period;
@@ -21,7 +22,8 @@ static int samples_repeat_so(const Lanes *lanes, const Survey *survey, size_t pe
 }
 
 /* `inner` has all but its data. */
-static int write_copies(Coder *coder, const Lanes *lanes, Lanes inner, size_t period, size_t times) {
+static int write_copies(Coder *coder, const Lanes *lanes, Lanes inner, size_t period,
+                        size_t times) {
     size_t once = period * lanes->size;
     uint8_t *first_copies = reserve(coder, inner.count * lanes->size);
     for (size_t group = 0; group < inner.count / period; group++)

@@ -82,7 +82,8 @@ int write_runs(Coder *coder, const Lanes *lanes, const Survey *survey, size_t pe
     Marked runs = find_marked(coder, marks, count);
     uint8_t *values = collect(coder, lanes, runs);
     size_t lag = choose_lag(lanes, runs);
-    Lists lists = {reserve(coder, runs.count), reserve(coder, runs.count * size),
+    Lists lists = {reserve(coder, runs.count),
+                   reserve(coder, runs.count * size),
                    {reserve(coder, 4 * runs.count), reserve(coder, 4 * runs.count)}};
     BY_SIZE(size, match_runs, runs.places, values, runs.count, lag, &lists);
 
@@ -117,7 +118,8 @@ INLINE void place_runs(int size, Coder *coder, Lists lists, size_t runs, size_t 
             int list = get(size, values, run - 1) != 0, is_new = symbol == NEW_VALUE;
             require(coder, lists.length_counts[list]-- && (is_new ? lists.value_count-- : run - 1));
             start = (size_t)starts[run - 1] + 1 + *lists.lengths[list]++;
-            set(size, values, run, is_new ? get(size, lists.values, 0) : get(size, values, run - 2));
+            set(size, values, run,
+                is_new ? get(size, lists.values, 0) : get(size, values, run - 2));
             lists.values += is_new * size;
         }
         require(coder, starts[run - 1] < start && start < count);
@@ -126,7 +128,7 @@ INLINE void place_runs(int size, Coder *coder, Lists lists, size_t runs, size_t 
     require(coder, !lists.value_count && !lists.length_counts[0] && !lists.length_counts[1]);
 }
 
-void read_runs(Coder *coder, int size, size_t count, uint8_t *out) {
+RunList read_run_list(Coder *coder, int size, size_t count) {
     size_t runs = take_number(coder, 1, count), lag = take_number(coder, 0, count);
     Lists lists = {.value_count = take_number(coder, 1, runs)};
     lists.symbols = read_list(coder, 1, runs - 1);
@@ -139,5 +141,10 @@ void read_runs(Coder *coder, int size, size_t count, uint8_t *out) {
     uint8_t *values = reserve(coder, runs * size);
     /* With no lag, one beyond the end spares the catching up, and lets no match through. */
     BY_SIZE(size, place_runs, coder, lists, runs, lag ? lag : count + REACH, count, starts, values);
-    coder->kernels->fill_runs(size, starts, values, runs, out);
+    return (RunList){runs, starts, values};
+}
+
+void read_runs(Coder *coder, int size, size_t count, uint8_t *out) {
+    RunList runs = read_run_list(coder, size, count);
+    coder->kernels->fill_runs(size, runs.starts, runs.values, runs.count, out);
 }
