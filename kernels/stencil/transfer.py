@@ -38,8 +38,8 @@ class Transfers:
     """
 
     def __init__(self, window: Window, arrays: Arrays, piece_bytes: int, hints: bool) -> None:
-        self._hints = hints  # whether to tell the arrays what will be read
         self.window, self.arrays, self._piece_bytes = window, arrays, piece_bytes
+        self._hints = hints  # whether to tell the arrays what will be read
         self.bytes_read = [0] * len(arrays.sources)
         self.bytes_written = [0] * len(arrays.targets)
         self._array_axes = AXES_OF_RANK[len(arrays.targets[0].shape)]

@@ -49,7 +49,7 @@ class Journal:
         problem = hashlib.sha256(what.encode()).hexdigest()
         self._run: Record = {"problem": problem, "steps": job.steps, "inputs": inputs}
         self._pieces: list[range] = []  # the steps whose traces each attachment holds
-        self._begun = False
+        self._begun, self._latest = False, ""  # the name of the last commit that was attempted
         self.done, self.stopped, self.owes_callback = 0, False, False
         self.plan: StencilPlan | None = None
 
@@ -139,7 +139,8 @@ class Journal:
         """Record that the fields have had `done` steps, and whether the callback is yet to run."""
         *others, last = self._stores
         progress: Record = {"steps_done": done, "calling": calling, "stopped": stopped}
-        progress |= self._run | {"commit": os.urandom(8).hex()}
+        self._latest = os.urandom(8).hex()
+        progress |= self._run | {"commit": self._latest}
         records = []
         for storage, store in zip(self._storages, self._stores, strict=True):
             storage.write_back()
@@ -188,7 +189,7 @@ class Journal:
             for storage in self._storages:
                 roll_back(storage)
             self._reconcile()
-            if (record := _record_of(self._stores[-1])).get("problem") == self._run["problem"]:
+            if (record := _record_of(self._stores[-1])).get("commit") == self._latest:
                 self.done = record["steps_done"]
 
 

@@ -206,10 +206,8 @@ class _Passes:
                 int(predicted.slabs.item()),
                 int(piece_bytes(problem, plan.memory_bytes)),
             )
-            team, lengths = (
-                Team(run, problem.threads, lanes, len(nodes)),
-                problem.passes(plan.time_block),
-            )
+            team = Team(run, problem.threads, lanes, len(nodes))
+            lengths = problem.passes(plan.time_block)
             self._kernel = Kernel(self._system, job.shape, job.cval, blocking, lengths, team)
 
     def take_all(self, traces: Sequence[Array]) -> None:
@@ -219,9 +217,8 @@ class _Passes:
                 journal.begin(self._plan, traces)
         calling = bool(journal and journal.owes_callback)
         while not (calling and self._call_back(traces)) and fields.done < self._last:
-            stop = (
-                min(self._last, fields.done + self._plan.time_block) if self._kernel else self._last
-            )
+            longest = self._plan.time_block if self._kernel else job.steps
+            stop = min(self._last, fields.done + longest)
             if job.every:
                 stop = min(stop, fields.done // job.every * job.every + job.every)
             calling = job.callback is not None and stop % job.every == 0
@@ -260,11 +257,8 @@ class _Passes:
 
         if self._kernel is None:
             return
-        job, arrays, rows = (
-            self._job,
-            Arrays(*self._fields.open_pass()),
-            slice(steps.start, steps.stop),
-        )
+        job, rows = self._job, slice(steps.start, steps.stop)
+        arrays = Arrays(*self._fields.open_pass())
         probes: list[Points] = []
         inner = []
         for probe, trace in zip(job.probes, traces, strict=True):
