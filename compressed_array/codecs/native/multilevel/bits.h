@@ -48,18 +48,22 @@ static inline uint64_t take_bits(Bits *bits, int count) {
 static inline void put_number(Bits *bits, uint64_t value, int order) {
     uint64_t lifted = value + ((uint64_t)1 << order);
     int length = bit_length(lifted) - 1;
-    put_bits(bits, (uint64_t)1 << (length - order), length - order + 1);
-    put_bits(bits, low_bits(lifted, (unsigned)length), length);
+    int head = length - order + 1;
+    uint64_t mark = (uint64_t)1 << (head - 1), rest = low_bits(lifted, (unsigned)length);
+    if (head + length <= 56) put_bits(bits, mark | rest << head, head + length);
+    else put_bits(bits, mark, head), put_bits(bits, rest, length);
 }
 
 static inline uint64_t take_number(Bits *bits, int order) {
     enum { MOST_ZEROS = 40 };
     Bits ahead = *bits;
-    uint64_t window = take_bits(&ahead, MOST_ZEROS);
-    if (!window) return spoil(bits), 0;
-    int zeros = __builtin_ctzll(window), length = zeros + order;
-    bits->position += (size_t)zeros + 1;
-    return ((uint64_t)1 << length) + take_bits(bits, length) - ((uint64_t)1 << order);
+    uint64_t window = take_bits(&ahead, 56), rest;
+    if (!low_bits(window, MOST_ZEROS)) return spoil(bits), 0;
+    int head = __builtin_ctzll(window) + 1, length = head - 1 + order;
+    bits->position += (size_t)head;
+    if (head + length > 56) rest = take_bits(bits, length);
+    else rest = low_bits(window >> head, (unsigned)length), bits->position += (size_t)length;
+    return ((uint64_t)1 << length) + rest - ((uint64_t)1 << order);
 }
 
 /* 0, -1, 1, -2, ... become 0, 1, 2, 3, ... */

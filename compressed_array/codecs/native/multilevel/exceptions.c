@@ -92,8 +92,11 @@ void write_exceptions(Bits *bits, const Piece *piece, const void *values, const 
     size_t size = piece->size, spelled = 0;
     Repeat repeat = {word_at(values, size, edges[0]), 0, 0};
     uint64_t before = 0;
-    for (size_t k = 0; k < edge_count; k += 2)
-        for (size_t i = edges[k]; i < edges[k + 1]; i++, repeat.count++) {
+    for (size_t k = 0; k < edge_count; k += 2) {
+        const uint8_t *run = (const uint8_t *)values + edges[k] * size;
+        size_t count = edges[k + 1] - edges[k];
+        size_t stride = memcmp(run, run + size, (count - 1) * size) ? 1 : count;
+        for (size_t i = edges[k]; i < edges[k + 1]; i += stride, repeat.count += stride) {
             uint64_t word = word_at(values, size, i);
             if (word == repeat.word) continue;
             /* Many values that are too large for the tolerance are better left to another codec. */
@@ -101,6 +104,7 @@ void write_exceptions(Bits *bits, const Piece *piece, const void *values, const 
             if (spelled > piece->count / 8 + 8) return spoil(bits);
             before = repeat.word, repeat.word = word, repeat.count = 0;
         }
+    }
     write_repeat(bits, &repeat, before, size);
 }
 

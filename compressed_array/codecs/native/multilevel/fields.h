@@ -118,14 +118,14 @@ typedef float SingleSum;
 typedef double SingleSum;
 #endif
 
-#define NORMALIZE(Stored, Sum)                                                         \
-    {                                                                                  \
-        Sum low = (Sum)piece->low, inverse = (Sum)(1 / piece->unit);                   \
-        Sum missing = (Sum)MISSING - (Sum)bottom;                                      \
-        EACH (i, count) {                                                              \
-            Sum units = ((Sum)((const Stored *)values)[i] - low) * inverse + (Sum)0.5; \
-            numbers[i] = (Lane)((int32_t)(units == units ? units : missing) + bottom); \
-        }                                                                              \
+#define NORMALIZE(Stored, Sum)                                                          \
+    {                                                                                   \
+        Sum low = (Sum)piece->low, inverse = (Sum)(1 / piece->unit);                    \
+        Sum missing = (Sum)MISSING - (Sum)bottom;                                       \
+        EACH (i, count) {                                                               \
+            Sum units = ((Sum)((const Stored *)values)[i] - low) * inverse + (Sum)0.5;  \
+            numbers[i] = (Lane)((int32_t)(units > missing ? units : missing) + bottom); \
+        }                                                                               \
     }
 
 OUTLINE void normalize(const Piece *piece, const void *values, const Pyramid *pyramid) {
@@ -153,7 +153,9 @@ OUTLINE void restore(const Piece *piece, const Pyramid *pyramid, const Block *ou
     first_line(&lines, out);
     size_t length = lines.length;
     ptrdiff_t stride = lines.stride;
+    Lines ahead = lines_ahead(&lines);
     do {
+        fetch_line(&ahead);
         uint8_t *start = lines.start;
         if (piece->size == 4 && stride == 4) RESTORE(float, SingleSum, 4)
         else if (piece->size == 4) RESTORE(float, SingleSum, stride)

@@ -1,5 +1,9 @@
 /* Vectors of eight whole numbers of LANE_BITS, which wrap. */
 
+#ifdef __ARM_NEON
+#include <arm_neon.h>
+#endif
+
 #ifdef __NO_INLINE__ /* a sanitized build, which would take long to compile */
 #define INLINE static inline
 #ifdef __clang__
@@ -89,7 +93,9 @@ INLINE Vector magnitude(Vector v) { return greatest(v, -v); }
 
 /* Multiply by weights over 2**15, and round halves up. */
 INLINE Vector scaled(Vector v, Vector weights) {
-#if LANE_BITS == 16
+#if LANE_BITS == 16 && defined(__ARM_NEON)
+    return (Vector)vqrdmulhq_s16((int16x8_t)v, (int16x8_t)weights);
+#elif LANE_BITS == 16
     Integers product = __builtin_convertvector((Signed)v, Integers) *
                        __builtin_convertvector((Signed)weights, Integers);
     return __builtin_convertvector((product + 16384) >> 15, Vector);

@@ -103,7 +103,9 @@ static const void *gather(const Block *block, size_t count, Arena *arena) {
     if (is_packed && lines.length == count && (uintptr_t)lines.start % size == 0)
         return lines.start;
     uint8_t *dense = take_room(arena, count * size), *next = dense;
+    Lines ahead = lines_ahead(&lines);
     do {
+        fetch_line(&ahead);
         if (is_packed) memcpy(next, lines.start, lines.length * size);
         for (ptrdiff_t i = 0; !is_packed && i < (ptrdiff_t)lines.length; i++)
             if (size == 4) memcpy(next + 4 * i, lines.start + i * lines.stride, 4);

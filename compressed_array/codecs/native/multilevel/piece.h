@@ -185,6 +185,24 @@ static inline int next_line(Lines *lines) {
     return 0;
 }
 
+/* The processor's own prefetcher loses track of short lines that lie far apart. */
+static inline Lines lines_ahead(const Lines *lines) {
+    enum { BYTES_AHEAD = 2048 };
+    Lines ahead = *lines;
+    size_t bytes = lines->length * lines->block->itemsize;
+    if (lines->stride != (ptrdiff_t)lines->block->itemsize || bytes < 64 || bytes > BYTES_AHEAD)
+        ahead.length = 0;
+    for (size_t done = 0; ahead.length && done < BYTES_AHEAD; done += bytes) next_line(&ahead);
+    return ahead;
+}
+
+static inline void fetch_line(Lines *ahead) {
+    if (!ahead->length) return;
+    for (size_t at = 0; at < ahead->length * (size_t)ahead->stride + 63; at += 64)
+        __builtin_prefetch(ahead->start + at);
+    next_line(ahead);
+}
+
 static inline uint64_t word_at(const void *values, size_t size, size_t i) {
     uint32_t single;
     uint64_t word;

@@ -13,7 +13,8 @@
     }
 
 /* Columns of their own let the compiler vectorise, and every path give a zero the same sign. */
-static size_t narrow(const void *values, size_t count, size_t size, double ends[2]) {
+INLINE size_t find_ends(int is_fenced, const void *values, size_t count, size_t size,
+                        double ends[2]) {
     enum { COLUMNS = 64 };
     size_t total = 0;
     WITH_FLOATS(size, {
@@ -24,10 +25,11 @@ static size_t narrow(const void *values, size_t count, size_t size, double ends[
             const Float *row = (const Float *)values + i;
             size_t columns = count - i < COLUMNS ? count - i : COLUMNS;
             for (size_t k = 0; k < columns; k++) {
-                Float x = row[k], up = x > floor ? x : ceiling, down = x < ceiling ? x : floor;
+                Float x = row[k], up = !is_fenced || x > floor ? x : ceiling;
+                Float down = !is_fenced || x < ceiling ? x : floor;
                 lows[k] = up < lows[k] ? up : lows[k];
                 highs[k] = down > highs[k] ? down : highs[k];
-                within += (x > floor) & (x < ceiling);
+                within += is_fenced ? (x > floor) & (x < ceiling) : x == x;
             }
         }
         ends[0] = INFINITY, ends[1] = -INFINITY, total = (size_t)within;
@@ -37,6 +39,14 @@ static size_t narrow(const void *values, size_t count, size_t size, double ends[
         }
     })
     return total;
+}
+
+static size_t narrow(const void *values, size_t count, size_t size, double ends[2]) {
+    /* Most often no value is beyond the ends, which is quicker to find out. */
+    double found[2] = {ends[0], ends[1]};
+    size_t total = find_ends(0, values, count, size, found);
+    if (!(found[0] > ends[0] && found[1] < ends[1])) return find_ends(1, values, count, size, ends);
+    return ends[0] = found[0], ends[1] = found[1], total;
 }
 
 static void blank(const void *values, void *copy, size_t count, size_t size, double low,
