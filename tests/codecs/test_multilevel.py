@@ -176,6 +176,17 @@ def test_values_that_were_integers_cost_no_more_with_a_finer_tolerance():
     assert fine < 1.02 * coarse
 
 
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+def test_steps_and_sparse_values_take_no_more_than_with_quantize(dtype):
+    rng = np.random.default_rng(0)
+    steps = np.kron(rng.normal(size=(8, 8)), np.ones((25, 25)))
+    for block in steps, np.where(rng.random(steps.shape) < 0.01, steps, 0):
+        block = (block * (1 + 1j if dtype == "c16" else 1)).astype(dtype)
+        encoded = encode(Multilevel(0.008), block)
+        assert np.abs(decode(encoded, block) - block).max() <= 0.008
+        assert len(encoded[1]) <= len(encode(Quantize(0.005), block)[1])
+
+
 def test_the_byte_order_changes_nothing():
     for _, block in BLOCKS["coast"], BLOCKS["complex"]:
         swapped = block.astype(block.dtype.newbyteorder())

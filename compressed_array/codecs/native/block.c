@@ -1,4 +1,5 @@
 /* Which stream a block gets, and which decoder reads each tag. See block.h. */
+#include <math.h>
 #include <string.h>
 
 #include "block.h"
@@ -221,9 +222,17 @@ static Outcome encode_rounded(const Block *block, Rounding rounding, int *tag, u
 static Outcome encode_bounded(const Block *block, Encoding encoding, int *tag, uint8_t *stream,
                               size_t *length, uint8_t *scratch) {
     if (is_constant(block)) return encode_plainly(block, tag, stream, length);
-    *tag = MULTILEVEL_TAG;
-    *length = has_native_floats(block) ? multilevel_encode(block, encoding, stream, scratch) : 0;
-    return *length ? BLOCK_DONE : BLOCK_DECLINED;
+    if (!has_native_floats(block)) return BLOCK_DECLINED;
+    /* Rounding to a grid would move fill values, and otherwise may do better. */
+    Rounding rounding = {TO_STEP};
+    frexp(encoding.tolerance * (block->kind == 'c' ? PART_OF_TOLERANCE : 1), &rounding.amount);
+    int is_rival = !encoding.amount && has_many_repeats(block) &&
+                   pack_floats(block, rounding, tag, stream, length, scratch);
+    size_t own = multilevel_encode(block, encoding, stream, scratch);
+    if (is_rival && (!own || *length < own))
+        return encode_rounded(block, rounding, tag, stream, length, scratch);
+    *tag = MULTILEVEL_TAG, *length = own;
+    return own ? BLOCK_DONE : BLOCK_DECLINED;
 }
 
 static Outcome encode(const Block *block, Encoding encoding, int *tag, uint8_t *stream,

@@ -1,12 +1,15 @@
 /* Values to bits: down the pyramid to choose the passes, then up it as the decoder goes. */
 
-/* A coarse value that doesn't matter stands in for a neighbour that does, to predict it well. */
-OUTLINE void split_rows(Sizes sizes, const Lane *fine, Lane *coarse, Lane *targets) {
+/* A coarse value that doesn't matter stands in for a neighbour that does, to predict a region well.
+ */
+OUTLINE void split_rows(Sizes sizes, int is_sparse, const Lane *fine, Lane *coarse, Lane *targets) {
+    Vector may_stand_in = splat(is_sparse ? 0 : -1);
     for (size_t r = 0; r < sizes.planes * sizes.rows; r++) {
         for (size_t i = 0; i < sizes.width; i += LANES) {
             Vector first = load(fine + 2 * i), second = load(fine + 2 * i + LANES);
             Vector even = evens(first, second), odd = odds(first, second);
-            store(coarse + i, either(is_missing(even), odd, even)), store(targets + i, odd);
+            store(coarse + i, either(is_missing(even) & may_stand_in, odd, even)),
+                store(targets + i, odd);
         }
         coarse[sizes.fresh] = fine[2 * sizes.fresh],
         coarse[sizes.fresh + 1] = fine[2 * sizes.fresh + 1];
@@ -40,7 +43,7 @@ static void descend(Piece *piece, Pyramid *pyramid, Lane **targets, Arena *arena
         Sizes sizes = sizes_of(pass);
         Field coarse = spare_field(pyramid, axis, sizes.coarse);
         targets[number] = take_room(arena, sizes.planes * sizes.rows * sizes.width * sizeof(Lane));
-        split_rows(sizes, pyramid->field.data, coarse.data, targets[number]);
+        split_rows(sizes, piece->is_sparse, pyramid->field.data, coarse.data, targets[number]);
         pyramid->field = coarse;
     }
     int64_t last = piece->passes[piece->pass_count - 1].step, root = pyramid->field.data[0];

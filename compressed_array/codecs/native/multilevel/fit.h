@@ -1,6 +1,6 @@
 /* The encoder's choices for a pass, from samples. None of them bears on the bound. */
 
-enum { AXIS_SAMPLES = 128, GHOST_SAMPLES = 24, FEWEST_TO_FIT = 384, BITS_IN_WEIGHT = 10 };
+enum { AXIS_SAMPLES = 128, GHOST_SAMPLES = 16, FEWEST_TO_FIT = 384, BITS_IN_WEIGHT = 10 };
 
 /* About log2(x) + 127, in units of 2**-23: what an error of that size costs. */
 INLINE uint32_t rough_logarithm(float x) { return bits_of_float(x); }
@@ -39,16 +39,16 @@ OUTLINE int choose_axis(Field field, const size_t shape[3], float floor, float *
     return best;
 }
 
-/* Choose by how well a cubic predicts the last fresh value of a row. */
-OUTLINE int choose_ghosts(const Pass *pass, Field coarse, const Lane *targets) {
+/* Return what each rule makes the first or the last fresh value of a row cost, under the cubic. */
+static Integers ghost_costs(int at_start, const Pass *pass, Field coarse, const Lane *targets) {
     static const float cubic[4] = {-0.0625f, 0.5625f, 0.5625f, -0.0625f};
     Sizes sizes = sizes_of(pass);
     size_t rows = sizes.planes * sizes.rows;
     /* The cubic's weights on the last four values: without ghosts, and from each order of them. */
     float plain[4] = {0}, orders[3][4] = {{0}};
-    Differences differences = differences_for(pass->last_gap, sizes.coarse);
+    Differences differences = differences_for(at_start ? 1 : pass->last_gap, sizes.coarse);
     for (int tap = 0; tap < 4; tap++) {
-        int g = tap - 1 - (int)(sizes.coarse - sizes.fresh);
+        int g = tap - 1 - (at_start ? 1 : (int)(sizes.coarse - sizes.fresh));
         plain[g < 0 && -g < (int)sizes.coarse ? -g : 0] += cubic[tap];
         for (int order = 0; order < 3 && g >= 0; order++)
             for (int k = 0; k < 4; k++)
@@ -67,14 +67,20 @@ OUTLINE int choose_ghosts(const Pass *pass, Field coarse, const Lane *targets) {
     Integers costs = {0};
     for (size_t n = 0; n < rows && n < GHOST_SAMPLES; n++) {
         size_t row = rows > GHOST_SAMPLES ? scattered(n, 0, rows) : n;
-        const Lane *last = coarse.data + row * coarse.stride + sizes.coarse - 1;
-        Lane target = targets[row * sizes.width + sizes.fresh - 1];
+        const Lane *end = coarse.data + row * coarse.stride + (at_start ? 0 : sizes.coarse - 1);
+        Lane target = targets[row * sizes.width + (at_start ? 0 : sizes.fresh - 1)];
         if (target == MISSING) continue;
         Floats errors = {0};
         for (size_t k = 0; k < 4 && k < sizes.coarse; k++)
-            errors += weights[k] * (float)((int64_t)*(last - k) - target);
+            errors += weights[k] * (float)((int64_t)*(at_start ? end + k : end - k) - target);
         costs += (Integers)((Floats)((Integers)errors & INT32_MAX) + (float)pass->step / 2) >> 8;
     }
+    return costs;
+}
+
+OUTLINE int choose_ghosts(const Pass *pass, Field coarse, const Lane *targets) {
+    Integers costs = ghost_costs(0, pass, coarse, targets);
+    if (pass->coarse > 2) costs += ghost_costs(1, pass, coarse, targets);
     int best = 0;
     for (int rule = 1; rule < GHOST_RULES; rule++)
         if (costs[rule] < costs[best]) best = rule;

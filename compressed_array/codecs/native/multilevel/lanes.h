@@ -85,6 +85,27 @@ INLINE Vector magnitude(Vector v) { return (Vector)_mm_abs_epi16((__m128i)v); }
 INLINE Vector scaled(Vector v, Vector weights) { return BY(_mm_mulhrs_epi16, v, weights); }
 INLINE Vector high_half(Vector a, Vector b) { return BY(_mm_mulhi_epu16, a, b); }
 
+#elif defined(USE_INTRINSICS)
+
+#define BY(intrinsic, a, b) (Vector) intrinsic((__m256i)(a), (__m256i)(b))
+INLINE Vector least(Vector a, Vector b) { return BY(_mm256_min_epi32, a, b); }
+INLINE Vector greatest(Vector a, Vector b) { return BY(_mm256_max_epi32, a, b); }
+INLINE Vector magnitude(Vector v) { return (Vector)_mm256_abs_epi32((__m256i)v); }
+
+/* These two rely on every lane having the same factor. */
+INLINE Vector scaled(Vector v, Vector weights) {
+    __m256i even = _mm256_mul_epi32((__m256i)v, (__m256i)weights) + 16384;
+    __m256i odd = _mm256_mul_epi32(_mm256_srli_epi64((__m256i)v, 32), (__m256i)weights) + 16384;
+    return (Vector)_mm256_blend_epi32(_mm256_srli_epi64(even, 15), _mm256_slli_epi64(odd, 17),
+                                      0xAA);
+}
+
+INLINE Vector high_half(Vector v, Vector factors) {
+    __m256i even = _mm256_mul_epu32((__m256i)v, (__m256i)factors);
+    __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)v, 32), (__m256i)factors);
+    return (Vector)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xAA);
+}
+
 #else
 
 INLINE Vector least(Vector a, Vector b) { return either((Vector)((Signed)a < (Signed)b), a, b); }

@@ -22,9 +22,9 @@ static size_t count_of(const Block *block) {
     return count;
 }
 
-/* At worst three copies of the values, and seven lanes of 32 bits for each. */
+/* At worst three copies of the values, and eight words of 32 bits for each. */
 size_t multilevel_scratch_room(size_t count) {
-    return 52 * (count < MOST_IN_PIECE ? count : MOST_IN_PIECE) + 96 * 1024;
+    return 56 * (count < MOST_IN_PIECE ? count : MOST_IN_PIECE) + 96 * 1024;
 }
 
 /* Axes of length 1 are dropped, and all but the last two of the others are merged. */
@@ -144,15 +144,20 @@ static int encode_piece(const Block *block, Bound bound, Bits *bits, Arena arena
     const void *ordinary = survey_piece(path, values, bound, &piece, copy);
     if (!ordinary) return 0;
     put_word(bits, word_of(piece.low, size), size), put_word(bits, word_of(piece.high, size), size);
-    if (piece.low < piece.high) {
-        Arena rest = arena;
-        void *decoded = may_meet_fill(&piece, bound) ? take_room(&rest, count * size) : NULL;
-        kernels_for(&piece)->encode(&piece, ordinary, bits, decoded, rest);
-        if (decoded && ordinary != copy) ordinary = memcpy(copy, ordinary, count * size);
-        if (decoded) avoid_fills(&piece, bound, decoded, copy);
-    }
     uint32_t *edges = take_room(&arena, (count + 1) * sizeof *edges);
     size_t edge_count = ordinary == values ? 0 : path->find_edges(ordinary, count, size, edges);
+    if (piece.low < piece.high) {
+        size_t exceptions = 0;
+        for (size_t k = 0; k < edge_count; k += 2) exceptions += edges[k + 1] - edges[k];
+        piece.is_sparse = count - exceptions < 2 * edge_count;
+        void *decoded = may_meet_fill(&piece, bound) ? take_room(&arena, count * size) : NULL;
+        kernels_for(&piece)->encode(&piece, ordinary, bits, decoded, arena);
+        if (decoded) {
+            if (ordinary != copy) memcpy(copy, ordinary, count * size);
+            avoid_fills(&piece, bound, decoded, copy);
+            edge_count = path->find_edges(copy, count, size, edges);
+        }
+    }
     write_exceptions(bits, &piece, values, edges, edge_count);
     put_bits(bits, 0, (int)(-bits->position % 8));
     return !is_overrun(bits);
@@ -201,7 +206,7 @@ static size_t encode_within(const Block *block, Bound bound, uint8_t *stream, si
         Bits bits = {stream, 0, 8 * (room < most ? room : most)};
         return encode_piece(block, bound, &bits, (Arena){scratch}) ? bits.position / 8 : 0;
     }
-    if (block->kind == 'c') bound.tolerance *= 0.7071; /* the bound is on the modulus */
+    if (block->kind == 'c') bound.tolerance *= PART_OF_TOLERANCE;
     if (room < LENGTH_BYTES) return 0;
     uint8_t *body = stream + LENGTH_BYTES;
     uint32_t first = (uint32_t)encode_within(halves, bound, body, room -= LENGTH_BYTES, scratch);
@@ -235,4 +240,18 @@ Outcome multilevel_decode(const uint8_t *stream, size_t length, const Block *out
     int is_sound =
         length && stream[0] == PLAIN && decode_within(stream + 1, length - 1, out, scratch);
     return is_sound ? BLOCK_DONE : BLOCK_MALFORMED;
+}
+
+int has_many_repeats(const Block *block) {
+    enum { SAMPLES = 32 };
+    int axis = block->rank - 1, repeats = 0;
+    while (axis && block->shape[axis] == 1) axis--;
+    for (size_t n = 0; n < SAMPLES && block->shape[axis] > 1; n++) {
+        const uint8_t *element = block->data;
+        for (int k = 0; k <= axis; k++)
+            element +=
+                (ptrdiff_t)scattered(n, k % 3, block->shape[k] - (k == axis)) * block->strides[k];
+        repeats += !memcmp(element, element + block->strides[axis], block->itemsize);
+    }
+    return 4 * repeats > 3 * SAMPLES;
 }

@@ -4,6 +4,9 @@
 
 #include "../block.h"
 
+/* Of a complex number's bound, which is on the modulus, for each part. */
+#define PART_OF_TOLERANCE 0.7071
+
 size_t multilevel_scratch_room(size_t count);
 
 /* Return the stream's length, which is under the block's bytes, or 0 to decline. */
@@ -11,5 +14,8 @@ size_t multilevel_encode(const Block *block, Encoding encoding, uint8_t *stream,
 
 /* A stream that has been edited is declined. */
 Outcome multilevel_decode(const uint8_t *stream, size_t length, const Block *out, uint8_t *scratch);
+
+/* Whether most elements equal the next, as in steps and sparse data, which interpolation blurs. */
+int has_many_repeats(const Block *block);
 
 #endif

@@ -49,6 +49,7 @@ typedef struct {
     double low, high, unit;
     int step;       /* of the finest pass, in units */
     int on_lattice; /* every value is a whole number of steps above `low` */
+    int is_sparse;  /* the values that matter are mostly far from each other */
     uint64_t root;
     int pass_count;
     Pass passes[MOST_PASSES]; /* the finest first */

@@ -23,6 +23,14 @@ INLINE FourIntegers sums_of_magnitudes(const Vector v[BATCH]) {
         sums[k] = _mm_madd_epi16((__m128i)magnitude(v[k]), _mm_set1_epi16(1));
     return (FourIntegers)_mm_hadd_epi32(_mm_hadd_epi32(sums[0], sums[1]),
                                         _mm_hadd_epi32(sums[2], sums[3]));
+#elif defined(USE_INTRINSICS)
+    __m256i sizes[BATCH];
+    for (int k = 0; k < BATCH; k++)
+        sizes[k] = _mm256_min_epu32((__m256i)magnitude(v[k]), _mm256_set1_epi32(MOST_IN_SUM));
+    __m256i sums = _mm256_hadd_epi32(_mm256_hadd_epi32(sizes[0], sizes[1]),
+                                     _mm256_hadd_epi32(sizes[2], sizes[3]));
+    return (FourIntegers)_mm_add_epi32(_mm256_castsi256_si128(sums),
+                                       _mm256_extracti128_si256(sums, 1));
 #else
     FourIntegers sums = {0};
     for (int k = 0; k < BATCH; k++) {
