@@ -13,7 +13,7 @@ from .base import Array, Codec, Encoded
 
 _VERSION = 1
 _HEAD = struct.Struct("<BBcBB")  # version, tag, memory order, rank, length of the dtype's name
-_MOST_CANDIDATES = 256
+_MOST_CANDIDATES = 2048
 
 _decoded: dict[int, tuple[weakref.ref[Array], Encoded]] = {}
 """The chunks that a caller still holds, oldest first, each with its stream."""

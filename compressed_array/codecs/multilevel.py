@@ -73,8 +73,7 @@ class Multilevel(Patched, Framed):
     def native_encoding(self, dtype: np.dtype[Any]) -> Encoding | None:
         if dtype.kind not in "fc":
             return Lossless().native_encoding(dtype)
-        # The engine passes no fill values on.
-        return self._encoding(self.tolerance) if dtype in NATIVE_DTYPES and not self.kept else None
+        return self._encoding(self.tolerance) if dtype in NATIVE_DTYPES else None
 
     def encode_blocks(
         self, blocks: Sequence[Array], previous: Sequence[Encoded | None] | None = None

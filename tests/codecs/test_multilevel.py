@@ -20,6 +20,7 @@ import pytest
 import compressed_array as ca
 from benchmarks.edit_trials import violations
 from compressed_array.codecs import Multilevel, Quantize, Tag
+from compressed_array.codecs.streams import encode_streams
 from tests.codecs import multilevel_reader
 from tests.codecs.cases import assert_same, random_block, random_window, round_trip, smooth
 from tests.codecs.test_builds import NATIVE, SANITIZERS, has_libfuzzer
@@ -152,6 +153,11 @@ def test_a_fill_is_neither_lost_nor_made(dtype, fill):
     assert (out[COAST] == block[COAST]).all()
     if block.itemsize > 2:
         np.testing.assert_array_equal(out == block[COAST][0], block == block[COAST][0])
+
+
+def test_native_callers_get_the_same_stream():
+    codec, block = Multilevel(0.1).keeping([281.5]), np.where(COAST, 281.5, HILL)
+    assert encode_streams([block], codec.native_encoding(block.dtype)) == [encode(codec, block)]
 
 
 def test_no_value_comes_back_as_a_fill():

@@ -167,7 +167,7 @@ OUTLINE int choose_model(const Lane *queue, size_t count) {
         Vector tokens =
             __builtin_convertvector(((Integers)AS_FLOATS(sizes) >> 21) - 4 * 128, Vector);
         tokens = either((Vector)((Signed)sizes < 8), sizes, tokens);
-        for (int k = 0; k < LANES; k++) counts[tokens[k]]++;
+        for (int k = 0; k < LANES; k++) counts[tokens[k] % TOKENS]++;
         counts[0] -= (uint32_t)(LANES - lanes);
     }
     int model = cheapest_model(counts);

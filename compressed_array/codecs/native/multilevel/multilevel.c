@@ -22,7 +22,7 @@ static size_t count_of(const Block *block) {
     return count;
 }
 
-/* At worst three copies of the values, and eight words of 32 bits for each. */
+/* At worst three copies of the values, and eight numbers of 32 bits for each. */
 size_t multilevel_scratch_room(size_t count) {
     return 56 * (count < MOST_IN_PIECE ? count : MOST_IN_PIECE) + 96 * 1024;
 }

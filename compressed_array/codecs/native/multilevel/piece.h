@@ -92,8 +92,7 @@ static inline int may_refine(const size_t shape[3], int axis) {
 }
 
 /* Drop every second value along `axis`, and return the pass that brings them back. A row keeps its
- * last value too, if that isn't too near the one before: extrapolation is what smooth data costs.
- */
+ * last value too, unless that is too near the one before, because extrapolation is costly. */
 static inline Pass coarsen(Grid *grid, int axis) {
     Pass pass = {{grid->shape[0], grid->shape[1], grid->shape[2]}, .axis = axis};
     size_t length = grid->shape[axis];

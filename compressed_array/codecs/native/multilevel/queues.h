@@ -95,10 +95,13 @@ INLINE Ticket *sort_plane(int encoding, int is_first, int is_ragged, Queues *que
             unsigned queue = chosen >> 8 * k & 255, lanes = is_ragged ? layout.lanes[i + k] : LANES;
             v[k] = load(encoding ? residuals + k * LANES : queues->next[queue]);
             if (is_ragged) v[k] &= load(ramp + LANES - lanes);
-            if (encoding)
-                *ticket++ = (Ticket){(uint8_t)queue, (uint8_t)lanes},
+            if (encoding) {
+                *ticket++ = (Ticket){(uint8_t)queue, (uint8_t)lanes};
                 queues->counts[queue] += lanes;
-            else store(residuals + k * LANES, v[k]), queues->next[queue] += lanes;
+            } else {
+                store(residuals + k * LANES, v[k]);
+                queues->next[queue] += lanes;
+            }
         }
         /* The mask only keeps a damaged stream within the queues. */
         FourIntegers whole = sums_of_magnitudes(v) & (2 * LANES * MOST_IN_SUM - 1);

@@ -13,7 +13,7 @@ enum {
     SPREADS = 3,
     SCALES = 102,
     MODELS = SCALES * SPREADS,
-    TOKENS = 120, /* magnitudes 0 to 7, then four to an octave */
+    TOKENS = 128, /* magnitudes 0 to 7, then four to an octave */
 };
 
 /* The greatest magnitude in a table of pairs, or of fours. */
