@@ -23,7 +23,7 @@ _CACHE_SHARE = 0.65  # of L2, for a tile and its halo; the rest is for what stre
 _DEPTH_TO_HEIGHT = 2.25
 _ROWS_IN_CACHE = 200  # fewer leave no room for a tile in three dimensions
 _WHOLE_ROW_BYTES = 2**13  # cutting shorter rows costs more than spilling from L2 does
-_LEAST_HEIGHT = 8  # rows; with fewer, starting each box costs more than the cache saves
+_LEAST_PLANE_BYTES = 2**15  # of a tile; with less, starting it costs more than the cache saves
 _CUT_ROW = 64
 _STORAGE_BLOCK_BYTES, _STORAGE_SHARE = (2**14, 2**18), 512
 
@@ -54,7 +54,8 @@ def inner_block(problem: StencilProblem, block: Shape, steps: int) -> Shape:
     if len(block) == 2:
         return planes, row
     height = int(rows / (planes + 2 * problem.radius[0])) - 2 * problem.radius[1]
-    return planes, min(max(height, _LEAST_HEIGHT, 2 * problem.radius[1]), block[1]), row
+    least = min(max(_LEAST_PLANE_BYTES // (row * problem.itemsize), 4), 8)
+    return planes, min(max(height, least, 2 * problem.radius[1]), block[1]), row
 
 
 def _counts(most: int) -> set[int]:
