@@ -120,8 +120,10 @@ static void encode_piece(Piece *piece, const void *values, Bits *bits, void *dec
     plant_root(&pyramid, piece);
     for (int number = piece->pass_count - 1; number >= 0; number--) {
         Field fine = output_of(&pyramid, piece, number);
+        int is_needed = number || decoded;
+        if (!is_needed) fine.stride = 0; /* spares the cache */
         encode_pass(piece, number, &pyramid, fine, numbers[number], arena);
-        if (number || decoded) pass_on(&pyramid, piece, number, fine);
+        if (is_needed) pass_on(&pyramid, piece, number, fine);
     }
     Block dense = {decoded, 'f', piece->size, 1, {piece->count}, {(ptrdiff_t)piece->size}};
     if (decoded) restore(piece, &pyramid, &dense);

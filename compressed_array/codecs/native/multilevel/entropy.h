@@ -156,7 +156,7 @@ OUTLINE int choose_model(const Lane *queue, size_t count) {
     size_t vectors = count / LANES, busy = 0, looks = vectors < 32 ? vectors : 32;
     for (size_t n = 0; n < looks; n++)
         busy += !is_zero(load(queue + LANES * scattered(n, 0, vectors)));
-    size_t stride = LANES * (1 + vectors * busy / 32 / 64);
+    size_t stride = LANES * (1 + vectors * busy / 32 / 48);
     for (size_t i = 0; i < count; i += stride) {
         size_t lanes = count - i < LANES ? count - i : LANES;
         Vector sizes = magnitude(load(queue + i)) & first_lanes(lanes);

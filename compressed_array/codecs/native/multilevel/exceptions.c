@@ -82,9 +82,12 @@ void write_exceptions(Bits *bits, const Piece *piece, const void *values, const 
                       size_t edge_count) {
     put_number(bits, edge_count / 2, 0);
     if (!edge_count) return;
+    /* A few planes show which guide is better. */
+    size_t tried = 0, end = edges[0] + 3 * piece->shape[1] * piece->shape[2];
+    while (tried < edge_count && edges[tried] < end) tried++;
     Bits trials[2] = {{0}, {0}};
     for (int by_planes = 0; by_planes < 2 && piece->shape[0] > 1; by_planes++)
-        write_edges(trials + by_planes, guide_for(piece, edges, by_planes), edge_count);
+        write_edges(trials + by_planes, guide_for(piece, edges, by_planes), tried);
     int by_planes = trials[1].position < trials[0].position;
     put_bits(bits, (uint64_t)by_planes, 1);
     write_edges(bits, guide_for(piece, edges, by_planes), edge_count);

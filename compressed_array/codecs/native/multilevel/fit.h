@@ -1,6 +1,6 @@
 /* The encoder's choices for a pass, from samples. None of them bears on the bound. */
 
-enum { AXIS_SAMPLES = 128, GHOST_SAMPLES = 16, FEWEST_TO_FIT = 384, BITS_IN_WEIGHT = 10 };
+enum { AXIS_SAMPLES = 96, GHOST_SAMPLES = 16, FEWEST_TO_FIT = 384, BITS_IN_WEIGHT = 10 };
 
 /* About log2(x) + 127, in units of 2**-23: what an error of that size costs. */
 INLINE uint32_t rough_logarithm(float x) { return bits_of_float(x); }

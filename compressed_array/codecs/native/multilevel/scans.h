@@ -96,7 +96,10 @@ static size_t find_edges(const void *values, size_t count, size_t size, uint32_t
         uint32_t width = (uint32_t)(count - i < WORD ? count - i : WORD), missing = 0;
         WITH_FLOATS(size, {
             const Float *x = (const Float *)values + i;
-            for (uint32_t k = 0; k < width; k++) missing |= (uint32_t)(x[k] != x[k]) << k;
+            if (width < WORD)
+                for (uint32_t k = 0; k < width; k++) missing |= (uint32_t)(x[k] != x[k]) << k;
+            else
+                for (uint32_t k = 0; k < WORD; k++) missing |= x[k] != x[k] ? 1u << k : 0;
         })
         for (uint32_t changes = missing ^ (missing << 1 | before); changes; changes &= changes - 1)
             edges[found++] = (uint32_t)i + (uint32_t)__builtin_ctz(changes);
