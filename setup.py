@@ -7,29 +7,29 @@ import numpy
 import setuptools
 
 
-def extension(layer, name, header, *flags):
+def options(layer, *flags):
     # Relative, because setuptools refuses absolute sources.
     folder = Path("compressed_array", layer, "native")
-    builder = cffi.FFI()
-    builder.cdef((folder / header).read_text())
-    builder.set_source(
-        f"compressed_array.{layer}.{name}",
-        f'#include "{header}"',
-        sources=sorted(map(str, folder.rglob("*.c"))),
-        depends=sorted(map(str, Path("compressed_array").glob("*/native/**/*.h"))),
-        include_dirs=[str(folder), numpy.get_include()],
-        libraries=["m"],
+    return {
+        "sources": sorted(map(str, folder.rglob("*.c"))),
+        "depends": sorted(map(str, Path("compressed_array").glob("*/native/**/*.h"))),
+        "include_dirs": [str(folder), numpy.get_include()],
+        "libraries": ["m"],
         # Fused multiply-adds would make results differ between machines.
-        extra_compile_args=["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", *flags],
-        py_limited_api=False,
-    )
-    return builder
+        "extra_compile_args": ["-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", *flags],
+        "py_limited_api": False,
+    }
 
 
+codec = cffi.FFI()
+codec.cdef(Path("compressed_array/codecs/native/batch.h").read_text())
 # Without traps, the compiler may compute both sides of a choice, which lets it vectorise.
-codec = extension("codecs", "_native", "batch.h", "-fno-trapping-math", "-Wno-psabi")
-# Without errno, square roots vectorise.
-loops = extension("engine", "_loops", "loops.h", "-fno-math-errno")
+codec.set_source(
+    "compressed_array.codecs._native",
+    '#include "batch.h"',
+    **options("codecs", "-fno-trapping-math", "-Wno-psabi"),
+)
+engine = setuptools.Extension("compressed_array.engine._engine", **options("engine"))
 
 if __name__ == "__main__":
-    setuptools.setup(cffi_modules=["setup.py:codec", "setup.py:loops"])
+    setuptools.setup(cffi_modules=["setup.py:codec"], ext_modules=[engine])

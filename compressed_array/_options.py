@@ -79,10 +79,10 @@ def options(**settings: Any) -> Iterator[Options]:
 
     Examples
     --------
-    >>> a = ca.CompressedArray([0.3, 1.2])
+    >>> a = ca.CompressedArray([0.3, 100.2])
     >>> with ca.options(tolerance=0.25):
     ...     (a * 2).tolist()
-    [0.5, 2.5]
+    [0.5, 200.5]
     """
     chosen = dataclasses.replace(current_options(), **_validated(**settings))
     token = _scoped.set(chosen)

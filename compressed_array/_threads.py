@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 import threadpoolctl
 
 from ._options import current_options
+from .outofcore.limits import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -131,6 +132,13 @@ def parallel_map(
 @functools.cache
 def _blas_libraries() -> list[Any]:
     return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def blas_keeps_to(count: int) -> bool:
+    """Return whether BLAS, left to itself, uses at most `count` threads."""
+    if count >= usable_cores():
+        return True
+    return not _blas_users and all(library.num_threads <= count for library in _blas_libraries())
 
 
 @contextlib.contextmanager

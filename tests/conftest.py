@@ -1,11 +1,13 @@
 import functools
 import os
+from unittest import mock
 
 import numcodecs
 import pytest
 from hypothesis import HealthCheck, settings
 
 import compressed_array as ca
+from compressed_array.array import residency
 from compressed_array.tools.cli import main
 from tests import kit
 
@@ -26,6 +28,16 @@ settings.load_profile("quick")
 @pytest.fixture
 def tiny():
     with kit.tiny_units():
+        yield
+
+
+@pytest.fixture
+def engine_only():
+    """Defer all results and keep arrays in their blocks, which have their usual size."""
+    with (
+        kit.limited(SMALL_BYTES=0, FUSED_BYTES=0, WHOLE_SHARE=0, RESIDENT_SHARE=0),
+        mock.patch.multiple(residency, PLAIN_RATIO=0, BUSY_PLAIN_RATIO=0),
+    ):
         yield
 
 

@@ -9,20 +9,39 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
-from compressed_array.array import buffer
-from compressed_array.engine import grid
+from compressed_array.array import limits, residency
+from compressed_array.engine import _engine, grid
 from compressed_array.plan import tiles
 
 
 @contextlib.contextmanager
-def tiny_units():
-    """Make small arrays take the paths of large ones: deferred, in many blocks and tiles."""
+def tiny_units(state="blocked"):
+    """Make small arrays take the paths of large ones: deferred, in many blocks and tiles.
+
+    They stay "blocked"; or become "resident" and still go through the engine; or the pool is so
+    small that they keep "moving" between the two, and some operations go straight to NumPy.
+    """
+    pool, small = {"blocked": (0, 0), "resident": (0.8, 0), "moving": (6e-5, 64)}[state]
     with (
-        mock.patch.object(buffer, "SMALL_BYTES", 0),
+        limited(SMALL_BYTES=small, FUSED_BYTES=4 * small, WHOLE_SHARE=0, RESIDENT_SHARE=pool),
+        mock.patch.multiple(
+            residency, PLAIN_RATIO=1.3 * bool(pool), BUSY_PLAIN_RATIO=2 * bool(pool)
+        ),
         mock.patch.object(tiles, "TILE_BYTES", 128),
         mock.patch.object(grid, "BLOCK_BYTES", 64),
     ):
         yield
+
+
+@contextlib.contextmanager
+def limited(**settings):
+    """Change how much is handed straight to NumPy, or stays resident."""
+    try:
+        with mock.patch.multiple(limits, **settings):
+            _engine.renew_limits()
+            yield
+    finally:
+        _engine.renew_limits()
 
 
 def assert_same(actual, expected, rtol=0, atol=0):

@@ -21,7 +21,7 @@ def default(name):
         return getattr(chosen, name)
 
 
-def test_threads_only_ever_lowers_blas(monkeypatch):
+def test_threads_only_ever_lowers_blas(monkeypatch, engine_only):
     blas, asked = threadpoolctl.ThreadpoolController().select(user_api="blas"), []
     a = ca.CompressedArray(x := np.random.default_rng(0).random((600, 600)))
     with blas.limit(limits=1), ca.options(threads=4), monkeypatch.context() as patch:

@@ -5,20 +5,24 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from .._options import _process_options, _scoped
 from ..codecs import Codec
 from ..codecs.base import Array
 from ..codecs.foreign import Foreign
+from ..engine._engine import use_classes
 from ..engine.regions import Shape
 from ..engine.source import Source
 from ..engine.stats import Stats
 from ..plan.execute import copy_into
+from ..plan.layout import Layout
 from ..plan.sources import Dense
-from ..plan.view import sliced
+from ..plan.view import sliced, view_of
 from .buffer import Buffer
 from .display import Display
 from .hooks import HOOKS
 from .inputs import as_source, converted
 from .intake import Intake
+from .limits import DIRECT, limits_of
 from .methods import Methods
 from .operators import Operators
 from .pickling import reduce_storage
@@ -51,7 +55,8 @@ class CompressedArray(Methods, Operators, Display):
     tolerance : float, optional
         The largest error in a stored float: short for ``codec=Quantize(tolerance=...)``.
     codec : optional
-        `Quantize`, `Lossless` (the default), `Raw`, `ZFP`, `SZ`, or a numcodecs codec.
+        `Quantize`, `Lossless` (the default), `Raw`, `Multilevel`, `ZFP`, `SZ`, or a codec of
+        numcodecs.
         A compressed array that is only given another layout or cache keeps its codec.
     block_shape : tuple of int, optional
         The shape of a block, in the array's own axes. By default about 256 KiB, nearly cubic.
@@ -74,7 +79,8 @@ class CompressedArray(Methods, Operators, Display):
     __array_priority__ = 0.0  # an ndarray's; Dask's tensordot reads it
 
     def __init__(self, data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> None:
-        self._attach(Buffer(Intake(data, initial_values(data, dtype), storage).in_ram()))
+        buffer = Intake(data, initial_values(data, dtype), storage).in_ram()
+        self._attach(buffer, buffer.layout, True)
 
     @property
     def codec(self) -> Any:
@@ -109,8 +115,9 @@ class CompressedArray(Methods, Operators, Display):
         >>> ca.zeros((100, 100), block_shape=(10, 50)).block_shape
         (10, 50)
         """
-        storage = self._buffer.storage
-        source = storage if storage is not None and self._is_whole() else self._source()
+        buffer = self._buffer
+        values = buffer.settings if buffer.expression is None else buffer.expression
+        source = view_of(values, self._layout)
         sides = self.shape if type(source) is Dense else source.block_shape
         return tuple([max(1, n) for n in map(min, sides, self.shape)])
 
@@ -123,8 +130,7 @@ class CompressedArray(Methods, Operators, Display):
         >>> ca.zeros((100, 100), block_length=150).block_length
         150
         """
-        storage = self._buffer.storage
-        return None if storage is None else storage.grid.block_length
+        return self._buffer.settings.grid.block_length
 
     @property
     def transposed(self) -> bool:
@@ -136,8 +142,7 @@ class CompressedArray(Methods, Operators, Display):
         >>> a.transposed, a.shape
         (True, (2, 3))
         """
-        storage = self._buffer.storage
-        return storage is not None and storage.grid.transposed
+        return self._buffer.settings.grid.transposed
 
     @property
     def stats(self) -> Stats:
@@ -189,9 +194,10 @@ class CompressedArray(Methods, Operators, Display):
         >>> 1 < a.inline_compression_ratio < a.compression_ratio
         True
         """
-        held, storage = self.compressed_nbytes, self._buffer.storage
-        decoded = 0 if storage is None else storage.peak_decoded_bytes
-        return self._buffer.readable().nbytes / max(1, held + decoded)
+        buffer = self._buffer
+        decoded = 0 if buffer.is_deferred or buffer.is_plain else buffer.settings.peak_decoded_bytes
+        decoded = max(decoded, buffer.stats.peak_decoded_bytes)
+        return buffer.readable().nbytes / max(1, self.compressed_nbytes + decoded)
 
     def flush(self) -> None:
         """Encode dirty blocks, or evaluate a deferred result. On flash, commit durably.
@@ -204,7 +210,7 @@ class CompressedArray(Methods, Operators, Display):
         >>> a.stats.encodes
         1
         """
-        self._buffer.stored().flush()
+        self._buffer.flush()
 
     def clear_cache(self) -> None:
         """Flush, and free the decoded blocks.
@@ -217,7 +223,7 @@ class CompressedArray(Methods, Operators, Display):
         >>> a.info["Cached"], float(a[0])
         ('0 blocks, 0 dirty, 0 B', 1.0)
         """
-        self._buffer.stored().clear_cache()
+        self._buffer.clear_cache()
 
     def read_into(self, region: tuple[slice, ...], out: Array) -> None:
         """Fill the ndarray `out` with ``self[region]``, where `region` is a tuple of slices.
@@ -239,7 +245,7 @@ class CompressedArray(Methods, Operators, Display):
 
     def __reduce__(self) -> tuple[Any, ...]:
         whole = self if self._is_whole() else self.copy()
-        return reduce_storage(whole._buffer.stored())
+        return reduce_storage(whole._buffer.frozen())
 
 
 def wrap(values: Source, now: bool = False, codec: Codec | None = None) -> CompressedArray:
@@ -248,3 +254,4 @@ def wrap(values: Source, now: bool = False, codec: Codec | None = None) -> Compr
 
 
 HOOKS["from_buffer"] = CompressedArray._from_buffer
+use_classes(CompressedArray, Buffer, Layout, _scoped, _process_options, limits_of, DIRECT)

@@ -1,60 +1,32 @@
-"""What an array is: a layout over a buffer."""
+"""What an array is: a layout over a buffer. Native code has its attributes and quickest paths."""
 
-import math
 from typing import Any, Self
 
-import numpy as np
-
-from .._options import current_options
 from ..codecs.base import Array
-from ..engine.elements import Shortcut, no_shortcut
-from ..engine.regions import Shape
+from ..engine._engine import NativeArray
 from ..engine.source import Source
 from ..plan.execute import to_dense
 from ..plan.layout import Layout, resolve_shape
 from ..plan.sources import Dense
-from ..plan.view import Aligned, view_of
-from . import buffer as buffers
+from ..plan.view import view_of
+from . import limits
 from .buffer import Buffer
 from .flags import Flags
+from .rounding import Lineage, inherit
+from .statements import assign, present_scope
 
-_LARGEST_THIN_COPY = 2**25
 
-
-class ArrayBase:
+class ArrayBase(NativeArray):
     """The attributes of an array, and its values as a source or a target."""
 
     _buffer: Buffer
     _layout: Layout
-    _base: "ArrayBase | None"
-    _writeable: bool
-    _locked: bool
-    """Whether it must stay read-only."""
-    _get: Shortcut
-    _put: Shortcut
-
-    def _attach(self, buffer: Buffer, writeable: bool = True) -> None:
-        self._buffer, self._base = buffer, None
-        self._writeable, self._locked = writeable, not writeable
-        self._set_layout(buffer.layout)
 
     @classmethod
     def _from_buffer(cls, buffer: Buffer, writeable: bool = True) -> Self:
-        array = object.__new__(cls)
-        array._attach(buffer, writeable)
+        array = cls.__new__(cls)
+        array._attach(buffer, buffer.layout, writeable)
         return array
-
-    def _set_layout(self, layout: Layout) -> None:
-        self._layout, self._get, self._put = layout, no_shortcut, no_shortcut
-
-    def _view(self, layout: Layout, writeable: bool = True) -> Self:
-        """Return a view of the same buffer; one that isn't `writeable` can never become so."""
-        view = object.__new__(type(self))
-        view._buffer, view._base = self._buffer, self if self._base is None else self._base
-        view._writeable = self._writeable and writeable
-        view._locked = self._locked or not writeable
-        view._set_layout(layout)
-        return view
 
     def _is_whole(self) -> bool:
         """Return whether this shows its buffer as it is."""
@@ -66,27 +38,23 @@ class ArrayBase:
 
     def _source(self) -> Source:
         """Return the values, for use before anything writes to the buffer."""
-        if self.nbytes <= buffers.SMALL_BYTES:
-            self._buffer.note_small_read()
-        return view_of(self._buffer.readable(), self._layout)
+        return view_of(self._buffer.use(self.nbytes), self._layout)
 
     def _small_values(self) -> Array:
         """Return the values of a small array, which the caller must not change."""
         source = self._source()
-        return source.array if type(source) is Dense else to_dense(source)
+        return source.array[...] if type(source) is Dense else to_dense(source)
+
+    def _is_at_hand(self, largest: int) -> bool:
+        """Return whether the array is small, or else resident and of up to `largest` bytes."""
+        return self.nbytes <= (limits.small_bytes() if self._buffer.plain is None else largest)
 
     def _snapshot(self) -> Source:
         """Return the values as they are now, whatever is written later."""
-        if self.nbytes <= _LARGEST_THIN_COPY:
-            live = self._source()
-            if type(live) is Dense:
-                return live
-            # Sharing blocks would encode and decode far more than such a view holds.
-            thin = type(live) is Aligned and not live.cost and live.density <= 0.25
-            limit = current_options().memory // 16 if thin else 0
-            if self.nbytes <= max(limit, buffers.SMALL_BYTES):
-                return Dense(to_dense(live))
-        return view_of(self._buffer.snapshot(), self._layout)
+        self._check_readable()
+        if self.nbytes <= limits.small_bytes() // 8:
+            return Dense(self._values().copy())
+        return self._buffer.snapshot(self._layout, self.nbytes)
 
     def _check_readable(self) -> None:
         """Raise if the values are in a closed file: call this before emptying a destination."""
@@ -100,60 +68,37 @@ class ArrayBase:
             raise ValueError(f"{name} is read-only")
 
     def _target(self) -> Source:
-        """Return the source whose `write` changes this array."""
-        self._check_writeable()
-        return view_of(self._buffer.stored(), self._layout)
+        """Return the source whose `write` changes this array, until the present `Scope` ends."""
+        return present_scope().target(self)
+
+    def _write_values(self, values: Array, lineage: tuple[Any, ...]) -> None:
+        assign(self, Dense(values), Lineage(*lineage))
+
+    def _write_rounded(self, values: Array) -> None:
+        assign(self, Dense(values), None)
+
+    def _made_of(self, *operands: Any) -> Self:
+        """Let a new array know what its values have been through."""
+        buffer, lineage = self._buffer, Lineage.of(*operands)
+        buffer.lineage = lineage
+        if buffer.history is not None:
+            shifts = [
+                x._buffer.history.shift
+                for x in operands
+                if isinstance(x, ArrayBase) and x._buffer.history
+            ]
+            inherit(buffer.history, lineage, max(shifts, default=0))
+        return self
 
     def _set_writeable(self, writeable: bool) -> None:
-        if writeable and (self._locked or not (self._base is None or self._base._writeable)):
+        if writeable and (self._locked or not (self.base is None or self.base._writeable)):
             raise ValueError("cannot set WRITEABLE flag to True of this array")
-        self._writeable, self._put = writeable, no_shortcut
+        self._writeable = writeable
 
-    @property
-    def shape(self) -> Shape:
-        """The length of each axis."""
-        return self._layout.shape
-
-    @shape.setter
-    def shape(self, shape: Any) -> None:
+    def _set_shape(self, shape: Any) -> None:
         if (layout := self._layout.reshape(resolve_shape(shape, self.size))) is None:
             raise AttributeError("Incompatible shape for in-place modification; use `.reshape()`")
-        self._set_layout(layout)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The type of the elements."""
-        return self._layout.dtype
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self._layout.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self._layout.shape)
-
-    @property
-    def itemsize(self) -> int:
-        """The bytes in one element."""
-        return self._layout.dtype.itemsize
-
-    @property
-    def nbytes(self) -> int:
-        """The bytes that an ndarray of this shape and dtype would take."""
-        return math.prod(self._layout.shape) * self._layout.dtype.itemsize
-
-    @property
-    def strides(self) -> Shape:
-        """The strides that the same view of an ndarray would have."""
-        return self._layout.strides
-
-    @property
-    def base(self) -> "ArrayBase | None":
-        """The array that this is a view of, if any."""
-        return self._base
+        self._layout = layout
 
     @property
     def flags(self) -> Flags:
@@ -165,7 +110,5 @@ class ArrayBase:
         """Always ``"cpu"``, as in NumPy."""
         return "cpu"
 
-    def __len__(self) -> int:
-        if not self._layout.shape:
-            raise TypeError("len() of unsized object")
-        return self._layout.shape[0]
+    # Without this, NumPy takes whatever has a `dtype` for one, and SciPy then ignores `output=`.
+    __numpy_dtype__ = "a compressed array is not a dtype; as an output, pass an ndarray instead"

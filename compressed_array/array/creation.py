@@ -15,7 +15,7 @@ from .foreign import unwrapped
 from .hooks import HOOKS
 from .inputs import is_dask_array
 from .intake import Intake
-from .storage_options import StorageOptions, plan_storage
+from .storage_options import StorageOptions, as_chosen, plan_storage
 
 
 def shape_and_dtype(shape: Any, dtype: Any) -> tuple[Shape, np.dtype[Any]]:
@@ -42,7 +42,7 @@ def zeros(shape: Any, dtype: Any = float, **storage: Unpack[StorageOptions]) -> 
     True
     """
     plan = plan_storage(*shape_and_dtype(shape, dtype), storage)
-    return CompressedArray._from_buffer(Buffer(plan.in_ram()))
+    return CompressedArray._from_buffer(Buffer(as_chosen(plan.in_ram(), storage)))
 
 
 def empty(shape: Any, dtype: Any = float, **storage: Unpack[StorageOptions]) -> CompressedArray:
@@ -95,7 +95,7 @@ def full(
     np.copyto(cell, fill_value, casting="unsafe")
     plan = plan.keeping(fills_in(cell))
     plan.codec.round(cell)
-    return CompressedArray._from_buffer(Buffer(plan.in_ram(cell.tobytes())))
+    return CompressedArray._from_buffer(Buffer(as_chosen(plan.in_ram(cell.tobytes()), storage)))
 
 
 def fromfunction(
@@ -133,7 +133,7 @@ def fromfunction(
         return values
 
     values = Supplied(supply, sides, supply(tuple(slice(0, min(n, 1)) for n in sides)).dtype)
-    return CompressedArray._from_buffer(Buffer(Intake(None, values, storage).in_ram()))
+    return CompressedArray._from_buffer(Intake(None, values, storage).in_ram())
 
 
 def asarray(data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> CompressedArray:

@@ -20,7 +20,7 @@ class DetachedArray(CompressedArray):
     _origin: tuple[str, tuple[bytes, int]]
 
     def _owner(self) -> Any:
-        return self if self._base is None else self._base
+        return self if self.base is None else self.base
 
     def _check_writeable(self, name: str = "assignment destination") -> None:
         raise ValueError(

@@ -6,25 +6,27 @@ from typing import Any
 import numpy as np
 
 from .._options import current_options
+from .._threads import thread_count
 from ..codecs.base import Array
-from ..engine.regions import Region, run_shape, shape_of
+from ..engine.regions import Region, part_of, run_shape, shape_of
 from ..engine.source import Source
-from ..plan.points import gather, scatter
-from ..plan.sources import Derived, broadcast, fetch
+from ..plan.execute import fill_storage
+from ..plan.gathering import BYTES_FOR_A_POINT, gather, scatter
+from ..plan.sources import Dense, Derived, broadcast, fetch
 from ..plan.tiles import Tiles, tiles_of
 from ..plan.view import rearranged
 from .base import ArrayBase
 from .buffer import Buffer
 from .inputs import assignable
 from .keys import Fancy
-from .results import is_small, result_buffer
-from .storage_options import plan_storage
+from .rounding import Lineage
+from .statements import writing
+from .storage_options import check_dtype, plan_storage
 
 
 def batch_size(itemsize: int) -> int:
     """Return how many elements to place at once: each batch may visit every block."""
-    options = current_options()
-    return max(1, min(2**21, options.memory // (options.threads * (96 + 4 * itemsize))))
+    return max(1, min(2**21, current_options().memory // (BYTES_FOR_A_POINT + itemsize)))
 
 
 def _in_bounds(index: Array, length: int, axis: int) -> Array:
@@ -41,8 +43,9 @@ def _in_bounds(index: Array, length: int, axis: int) -> Array:
 
 
 def check_bounds(key: Fancy) -> None:
-    if 0 not in key.points:
-        for index, length, axis in zip(key.indices, key.layout.shape, key.axes, strict=False):
+    for index, length, axis in zip(key.indices, key.layout.shape, key.axes, strict=False):
+        # NumPy takes a 0-d index for an integer, which it checks even if nothing is selected.
+        if 0 not in key.points or not index.shape:
             for region in tiles_of(index):
                 _in_bounds(fetch(index, region), length, axis)
 
@@ -68,7 +71,7 @@ class _Gathered(Derived):
     def __init__(self, base: Source, key: Fancy) -> None:
         count = len(key.indices)
         super().__init__(key.points + base.shape[count:], base.dtype, [base])
-        self._base, self._key = base, key
+        self._base, self._key, self.may_fail = base, key, True
         self.block_shape = (1,) * len(key.points) + base.block_shape[count:]
 
     def read(self, region: Region, out: Array) -> None:
@@ -86,20 +89,26 @@ def take_fancy(array: ArrayBase, key: Fancy) -> Buffer:
     if 0 in key.shape or 0 in key.layout.shape:
         check_bounds(key)
     values = rearranged(_Gathered(array._view(key.layout)._source(), key), result_order(key))
-    if is_small(values.shape, values.width):
-        return result_buffer(values)
+    check_dtype(values.dtype)
+    batch = batch_size(array.itemsize) * values.width
+    if 2 * values.nbytes <= current_options().memory:
+        result = Dense(np.empty(values.shape, values.dtype))
+        for region in tiles_of(values, nbytes=batch):
+            values.read(region, part_of(result.array, region))
+        return Buffer.resident(result.array)
     blocks = plan_storage(values.shape, values.dtype, {}).in_ram()
-    tiles = tiles_of(blocks, values, nbytes=batch_size(array.itemsize) * values.width)
-    return result_buffer(values, now=True, tiles=tiles)
+    fill_storage(blocks, values, tiles_of(blocks, values, nbytes=batch // (2 * thread_count())))
+    return Buffer(blocks)
 
 
 def put_fancy(array: ArrayBase, key: Fancy, value: Any) -> None:
     values = assignable(value, array, key.shape)
     check_bounds(key)
     values = rearranged(values, np.argsort(result_order(key)).tolist())
-    target, rank = array._view(key.layout)._target(), len(key.points)
-    # In C order, one batch after another, so that the last of equal points wins.
-    for region in Tiles(values.shape, run_shape(values.shape, batch_size(array.itemsize))):
-        tile, rest = fetch(values, region), region[rank:]
-        flat = tile.reshape(math.prod(tile.shape[:rank]), *tile.shape[rank:])
-        scatter(target, points_in(key, region[:rank]), rest, flat)
+    view, rank = array._view(key.layout), len(key.points)
+    with writing(view, values, Lineage.of(value), where=key.indices[0]) as target:
+        # In C order, one batch after another, so that the last of equal points wins.
+        for region in Tiles(values.shape, run_shape(values.shape, batch_size(array.itemsize))):
+            tile, rest = fetch(values, region), region[rank:]
+            flat = tile.reshape(math.prod(tile.shape[:rank]), *tile.shape[rank:])
+            scatter(target, points_in(key, region[:rank]), rest, flat)

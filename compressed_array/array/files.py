@@ -14,6 +14,7 @@ from ..engine.storage import Storage
 from ..engine.store import Store
 from ..outofcore.file.blockfile import BlockFile
 from ..outofcore.file.device import PathLike, open_device
+from ..outofcore.file.errors import FileFormatError
 from ..outofcore.file.placement import new_device
 from ..outofcore.file.traffic import Traffic
 from ..outofcore.sizes import parse_size
@@ -54,6 +55,10 @@ def open_storage(
     with opening(path, writable, io, stats) as file:
         schema = Schema.of_file(file)
         storage = schema.storage(file, schema.codec(codec), limit, stats)
+        try:
+            storage.coder.recall_history()
+        except ValueError as error:
+            raise FileFormatError(f"{file.name} is damaged: {error}") from error
     lifetime.watch(storage)
     return storage
 

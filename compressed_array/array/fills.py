@@ -13,8 +13,9 @@ from ..engine.flash_store import FlashStore
 from ..engine.regions import Region, part_of, shape_of, whole
 from ..engine.source import Source
 from ..engine.storage import Storage
-from ..plan.execute import copy_into, guarded, read_all
+from ..plan.execute import copy_into, read_all
 from ..plan.sources import Dense
+from ..plan.targets import guarded
 from ..plan.tiles import tile_bytes, tiles_of
 from ..plan.view import sliced
 from .rechunking import covering_tiles
@@ -28,8 +29,7 @@ def change_codec(storage: Storage, codec: Codec) -> None:
     if codec is storage.codec:
         return
     storage.write_back()
-    storage.codec = storage.coder.codec = codec
-    storage.rounds = codec.rounds(storage.dtype)
+    storage.coder.codec = codec
     if isinstance(storage.store, FlashStore):
         file = storage.store.file
         file.description = file.description | {"array": Schema.of_storage(storage).to_json()}

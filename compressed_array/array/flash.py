@@ -6,11 +6,10 @@ from typing import Any, Literal, NoReturn, Self, Unpack
 
 from ..codecs import Raw
 from ..engine.flash_store import FlashStore
-from ..engine.storage import Storage
 from ..engine.store import RamStore
 from ..outofcore.file.device import PathLike
-from ..plan.execute import check_fits
 from ..plan.layout import Layout
+from ..plan.targets import check_fits
 from . import files, lifetime
 from .array import CompressedArray, initial_values
 from .buffer import Buffer
@@ -278,6 +277,9 @@ def load(
         check_fits(f._store.nbytes, f"loading {f.path}", "use MappedFlashArray.open instead")
         on_file, store = f._buffer.stored(), RamStore()
         files.copy_blocks(on_file.store, store)
-    settings = on_file.grid, on_file.dtype, on_file.codec
-    blocks = Storage(*settings, store, on_file.fill, on_file.cache_bytes)
+    blocks = on_file.like(store)
+    blocks.is_pinned = codec is not None
     return CompressedArray._from_buffer(Buffer(blocks))
+
+
+reopen_v1.__module__ = "compressed_array.core.flash"

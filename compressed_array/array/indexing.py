@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.elements import no_shortcut, read_element, write_element
 from ..engine.regions import unravel
-from ..plan.execute import copy_into, to_dense
+from ..engine.storage import Storage
+from ..plan.execute import to_dense
 from ..plan.layout import Layout
 from ..plan.sources import Dense
+from ..plan.view import view_of
 from .base import ArrayBase
 from .buffer import Buffer
 from .fancy import put_fancy, take_fancy
@@ -18,7 +19,8 @@ from .inputs import assignable, unshaped
 from .keys import Basic, Masked, parse_key
 from .masks import put_masked, take_masked
 from .records import record_of
-from .swaps import LentRow, lend, rescue
+from .rounding import Lineage
+from .statements import assign
 
 
 def in_ram(buffer: Buffer) -> Any:
@@ -27,35 +29,21 @@ def in_ram(buffer: Buffer) -> Any:
 
 
 class Indexing(ArrayBase):
-    """All of NumPy's indexing."""
+    """All of NumPy's indexing that native code leaves: errors, index arrays and misses."""
 
-    _lent_row: LentRow | None = None
-
-    def __getitem__(self, key: Any) -> Any:
-        if (element := self._get(key)) is not None:
-            return element
-        if (storage := self._buffer.storage) is not None:
-            storage.store.check_usable(False)
-        if key is ...:
-            return self._view(self._layout)
+    def _get(self, key: Any) -> Any:
+        self._check_readable()
         selection = parse_key(self._layout, key)
         if isinstance(selection, Basic):
             layout, scalar = selection
-            if scalar:
-                return self._element(layout)
-            view = self._view(layout)
-            if type(key) is int:
-                self._lent_row = lend(view, key)
-            return view
+            return self._element(layout) if scalar else self._view(layout)
         if isinstance(selection, Masked):
-            return in_ram(take_masked(self._source(), selection.mask))
-        result = in_ram(take_fancy(self, selection))
+            return in_ram(take_masked(self._source(), selection.mask))._made_of(self)
+        result = in_ram(take_fancy(self, selection))._made_of(self)
         has_ellipsis = isinstance(key, tuple) and any(part is ... for part in key)
         return result if result.shape or has_ellipsis else result[()]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if self._put(key, value):
-            return
+    def _set(self, key: Any, value: Any) -> None:
         self._check_writeable()
         selection = parse_key(self._layout, key)
         if isinstance(selection, Masked):
@@ -63,55 +51,33 @@ class Indexing(ArrayBase):
         elif not isinstance(selection, Basic):
             put_fancy(self, selection, value)
         elif selection.scalar:
-            self._set_element(selection.layout, value)
-        elif not (  # the second half of `a[key] += x`
-            isinstance(value, ArrayBase)
-            and value._buffer is self._buffer
-            and value._layout == selection.layout
-        ):
-            view = self._view(selection.layout)
-            if type(key) is int and self._lent_row and isinstance(value, ArrayBase):
-                rescue(self._lent_row, key)
-            values = assignable(value, view)
-            copy_into(view._target(), values)
+            cell = np.empty(1, selection.layout.dtype)
+            dense = isinstance(value, ArrayBase) or np.ma.isMaskedArray(value)
+            cell[0] = to_dense(unshaped(value, self)) if dense else value
+            assign(self._view(selection.layout), Dense(cell.reshape(())), Lineage.of(value))
+        elif not is_same_view(value, view := self._view(selection.layout)):
+            assign(view, assignable(value, view), Lineage.of(value))
 
-    def __delitem__(self, key: Any) -> None:
-        raise ValueError("cannot delete array elements")
+    def _become_copy(self: Any) -> None:
+        """Stop being a view, because one of NumPy's shuffles is about to overwrite this row."""
+        copy = self.copy()
+        self._attach(copy._buffer, copy._layout, True)
 
     def __iter__(self) -> Iterator[Any]:
         if not self.shape:
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(self.shape[0]))
 
-    def _point(self, layout: Layout) -> list[int] | None:
-        """Return where one element is in the stored blocks, if it is a whole one of theirs."""
-        buffer, size = self._buffer, layout.dtype.itemsize
-        if (
-            buffer.storage is None
-            or layout.dtype != buffer.dtype
-            or not size
-            or layout.offset % size
-        ):
-            return None
-        if self._get is no_shortcut and self._is_whole():
-            self._get = buffer.shortcut
-        if self._get is not no_shortcut and self._writeable:
-            self._put = self._get
-        return unravel(layout.offset // size, buffer.shape)
-
     def _element(self, layout: Layout) -> Any:
         if layout.dtype.names is not None:
             return record_of(self._view(layout))
-        if (point := self._point(layout)) is not None:
-            return read_element(self._buffer.stored(), point)
-        return to_dense(self._view(layout)._source())[()]
+        values, size = self._buffer.use(0), layout.dtype.itemsize
+        is_own = layout.dtype == values.dtype and size and not layout.offset % size
+        if isinstance(values, Storage) and is_own:
+            return values.element(unravel(layout.offset // size, values.shape))
+        return to_dense(view_of(values, layout))[()]
 
-    def _set_element(self, layout: Layout, value: Any) -> None:
-        cell = np.empty(1, layout.dtype)
-        dense = isinstance(value, ArrayBase) or np.ma.isMaskedArray(value)
-        cell[0] = to_dense(unshaped(value, self)) if dense else value
-        storage = self._buffer.stored()
-        if (point := self._point(layout)) is not None:
-            write_element(storage, point, cell)
-        else:
-            copy_into(self._view(layout)._target(), Dense(cell.reshape(())))
+
+def is_same_view(value: Any, target: Any) -> bool:
+    both = isinstance(value, ArrayBase) and isinstance(target, ArrayBase)
+    return both and value._buffer is target._buffer and value._layout == target._layout

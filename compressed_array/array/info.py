@@ -51,7 +51,7 @@ def summary(array: Any) -> Info:
     if buffer.is_deferred:
         facts["Deferred"] = f"keeps {format_size(nbytes)} of operands until flush() or a write"
         return facts
-    storage = buffer.stored()
+    storage = buffer.settings
     grid, cached = storage.grid, cached_blocks(storage)
     facts["Compressed"] = format_size(nbytes) + (" on flash" if storage.on_flash else "")
     facts["Ratio"] = format_ratio(storage.nbytes / max(1, nbytes))
@@ -59,17 +59,22 @@ def summary(array: Any) -> Info:
     facts["Blocks"] = f"{grid.count:,} of {sides}" + (", transposed" if grid.transposed else "")
     held = format_size(storage.cache.nbytes)
     facts["Cached"] = f"{_counted(len(cached), 'block')}, {sum(cached.values()):,} dirty, {held}"
+    if buffer.plain is not None:
+        facts["Cached"] = "plain values, which wouldn't shrink" if buffer.is_plain else "resident"
     return facts
 
 
 def full_account(array: Any) -> Info:
     """Return the summary, the cache's limits and the counters."""
     facts, stats = summary(array), array.stats
-    if (storage := array._buffer.storage) is not None:
+    if not array._buffer.is_deferred:
+        storage = array._buffer.settings
         shared = f"a share of {format_size(current_options().memory // 2)}"
         limit = storage.cache_bytes
         facts["Cache limit"] = shared if limit is None else format_size(limit)
-        facts["Peak decoded"] = format_size(storage.peak_decoded_bytes)
+        facts["Peak decoded"] = format_size(
+            max(storage.peak_decoded_bytes, stats.peak_decoded_bytes)
+        )
         facts["In-line ratio"] = format_ratio(array.inline_compression_ratio)
     facts["Cache traffic"] = ", ".join(
         [

@@ -7,6 +7,7 @@ import numpy as np
 from ..engine.regions import Shape
 from ..engine.source import Source
 from ..plan.elementwise import cast
+from ..plan.errors import errors_can_wait
 from ..plan.execute import to_dense
 from ..plan.sources import Dense, Poured, broadcast, fetch, unmasked
 from ..plan.tiles import map_tiles, tiles_of
@@ -56,11 +57,6 @@ def converted(source: Source, dtype: np.dtype[Any]) -> Source:
         return result
     np.empty(0, source.dtype).astype(dtype)
     return store(result).snapshot()
-
-
-def errors_can_wait() -> bool:
-    """Return whether `np.errstate` lets a floating-point error pass with a warning at most."""
-    return all(mode in ("ignore", "warn") for mode in np.geterr().values())
 
 
 def assignable(value: Any, target: ArrayBase, shape: Shape | None = None) -> Source:

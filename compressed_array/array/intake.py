@@ -6,17 +6,22 @@ from typing import Any
 from ..codecs import Codec, Lossless, Raw
 from ..codecs.fills import Range, Survey
 from ..engine.grid import Grid
+from ..engine.history import as_record
 from ..engine.source import Source
 from ..engine.storage import Storage
-from ..plan.execute import check_fits, fill_storage
+from ..plan.execute import fill_storage, to_dense
 from ..plan.sources import Poured, Supplied
+from ..plan.targets import check_fits
 from .base import ArrayBase
+from .buffer import Buffer
 from .files import copy_blocks
-from .fills import change_codec, fill_keeping, find_fills
+from .fills import fill_keeping, find_fills
 from .foreign import declared_fills, unwrapped
 from .inputs import finite_range, is_dask_array
 from .rechunking import covering_tiles
-from .storage_options import StorageOptions, names_codec, plan_storage
+from .residency import is_born_resident, stays_plain
+from .rounding import history_for_copy
+from .storage_options import StorageOptions, as_chosen, names_codec, plan_storage
 
 
 class Intake:
@@ -34,7 +39,7 @@ class Intake:
         default: type[Lossless | Raw] = Lossless,
         in_ram: bool = True,
     ) -> None:
-        self._values, self._in_ram = values, in_ram
+        self._values, self._in_ram, self._chosen = values, in_ram, storage
         self._declared = declared_fills(data)
         self._survey: Survey | None = None
         data = unwrapped(data)
@@ -49,8 +54,17 @@ class Intake:
         self._declared += own.kept if own else ()
         plan = plan_storage(values.shape, values.dtype, storage, self.value_range, default)
         self._plan = plan.keeping(self._survey.fills if self._survey else self._declared)
-        moves_whole = stored and plan.codec == own and _layout(stored.grid) == _layout(plan.grid)
-        self._blocks = stored.snapshot() if stored and moves_whole else None
+        # Giving the codec again is how rewritten values return to its plain step.
+        is_rewritten = bool(stored and as_record(data._buffer.history)) and not self._inherits
+        moves_whole = (
+            stored
+            and not is_rewritten
+            and plan.codec == own
+            and _layout(stored.grid) == _layout(plan.grid)
+        )
+        self._origin = data if isinstance(data, ArrayBase) and plan.codec == own else None
+        is_plain = self._origin is not None and in_ram and data._buffer.is_plain
+        self._blocks = data._buffer.frozen() if moves_whole and not is_plain else None
 
     def value_range(self) -> Range:
         """Return the finite range of the values but for fills, reading them unless `fill` has."""
@@ -61,37 +75,53 @@ class Intake:
 
     def empty(self) -> Storage:
         """Return unwritten blocks in RAM with the array's settings."""
-        return self._plan.in_ram(self._blocks.fill if self._blocks else None)
+        storage = self._plan.in_ram(self._blocks.fill if self._blocks else None)
+        if self._inherits and self._origin is not None:
+            own = self._origin._buffer.settings
+            storage.is_pinned, storage.has_chosen_blocks = own.is_pinned, own.has_chosen_blocks
+        return as_chosen(storage, self._chosen)
 
     def fill(self, storage: Storage) -> Storage:
         """Write the values into unwritten blocks with those settings, and return these."""
+        self._fill(storage)
+        if self._origin is not None and (self._inherits or self._blocks):
+            storage.coder.history = history_for_copy(self._origin)
+        return storage
+
+    def _fill(self, storage: Storage) -> None:
         values, codec = self._values, storage.codec
         if self._blocks is not None:
             if self._in_ram and self._blocks.on_flash:
                 check_fits(self._blocks.store.nbytes, "a copy in RAM", "leave the array on flash")
             copy_blocks(self._blocks.store, storage.store)
-            return storage
+            return
         is_lossy = codec.is_lossy(values.dtype)
         if is_lossy and not (self._inherits or self._survey or isinstance(values, Poured)):
             self._survey = fill_keeping(storage, values)
-            return storage
-        # ZFP and SZ would repeat their loss, and Dask's word for its chunks' codec may be stale.
-        if is_lossy and self._inherits and (self._is_chunked or not codec.rounds(values.dtype)):
-            change_codec(storage, Lossless())
+            return
+        # ZFP and SZ would repeat their loss, and rewritten values may be finer than the step.
+        storage.coder.was_rounded = is_lossy and self._inherits
         tiles = None
         if isinstance(values, Supplied) and math.prod(values.block_shape) > 1:
             tiles = covering_tiles(storage, values.block_shape, values.width)
-        fill_storage(storage, values, tiles)
-        change_codec(storage, storage.codec if storage.codec == codec else codec)
-        return storage
+        fill_storage(storage, values, tiles, rounding=not self._inherits)
+        storage.write_back()
+        storage.coder.was_rounded = False
 
-    def in_ram(self) -> Storage:
-        """Return the values in new blocks in RAM."""
-        return self.fill(self.empty())
+    def in_ram(self) -> Buffer:
+        """Return the values in a new buffer in RAM."""
+        storage = self.empty()
+        is_pooled = self._blocks is None and is_born_resident(self._values, storage)
+        if not is_pooled and (self._blocks is not None or not stays_plain(self._values, storage)):
+            return Buffer(self.fill(storage))
+        buffer = Buffer(storage)
+        buffer.leave_blocks()
+        buffer.become_resident(to_dense(self._values), for_good=not is_pooled)
+        return buffer
 
 
 def _origin(data: Any, values: Source, in_ram: bool) -> tuple[Codec | None, Storage | None]:
-    """Return the codec that one of our arrays passes on, and its blocks if they are the values."""
+    """Return the codec that one of our arrays passes on, and its settings if it is whole."""
     if not isinstance(data, ArrayBase):
         return None, None
     buffer = data._buffer
@@ -99,7 +129,7 @@ def _origin(data: Any, values: Source, in_ram: bool) -> tuple[Codec | None, Stor
         return Lossless(), None
     if in_ram and values.on_flash and isinstance(buffer.codec, Raw):
         return None, None  # what suits a device would be no saving in RAM
-    return buffer.codec, buffer.storage if data._is_whole() else None
+    return buffer.codec, buffer.settings if data._is_whole() and not buffer.is_deferred else None
 
 
 def _layout(grid: Grid) -> StorageOptions:

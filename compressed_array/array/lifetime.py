@@ -55,6 +55,7 @@ def roll_back(storage: Storage) -> None:
     assert isinstance(storage.store, FlashStore)
     storage.forget()
     storage.store.rollback()
+    storage.coder.recall_history()
 
 
 def release_dropped(path: str) -> None:
@@ -70,7 +71,7 @@ def _flush(store: FlashStore) -> None:
         with LOCK:
             cache.write_back()
         store.check_whole()  # only an explicit flush commits half an assignment
-        store.commit()
+        cache.coder.commit()
 
 
 def _empty_cache(store: FlashStore) -> None:

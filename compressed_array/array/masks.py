@@ -7,13 +7,15 @@ import numpy as np
 from ..engine.regions import Region
 from ..engine.scratch import Scratch
 from ..engine.source import Source
-from ..plan.execute import copy_into, guarded
 from ..plan.marked import Marked
 from ..plan.sources import Dense, broadcast, fetch
+from ..plan.targets import guarded
 from .base import ArrayBase
 from .buffer import Buffer
 from .inputs import unshaped
 from .results import is_small
+from .rounding import Lineage
+from .statements import assign, writing
 from .storage_options import plan_storage
 
 
@@ -34,7 +36,7 @@ def take_masked(source: Source, mask: Source) -> Buffer:
             target.write((span,), values[own])
 
     marked.for_each(take, source)
-    return Buffer(result)
+    return Buffer.resident(result.array) if type(result) is Dense else Buffer(result)
 
 
 def put_masked(array: ArrayBase, mask: Source, value: Any) -> None:
@@ -44,11 +46,10 @@ def put_masked(array: ArrayBase, mask: Source, value: Any) -> None:
             "NumPy boolean array indexing assignment requires a 0 or 1-dimensional input, input "
             f"has {len(values.shape)} dimensions"
         )
-    target = array._target()
     if values.shape in ((), (1,)):
-        copy_into(target, broadcast(values, array.shape), mask)
+        assign(array, broadcast(values, array.shape), Lineage.of(value), mask)
         return
-    marked = Marked(mask, target)
+    marked = Marked(mask, array._source())
     if values.shape != (marked.total,):
         raise ValueError(
             f"NumPy boolean array indexing assignment cannot assign {values.shape[0]} input values "
@@ -56,9 +57,10 @@ def put_masked(array: ArrayBase, mask: Source, value: Any) -> None:
         )
 
     def put(region: Region, where: Any, scratch: Scratch) -> None:
-        staged = scratch.empty(where.shape, target.dtype)
+        staged = scratch.empty(where.shape, array.dtype)
         parts = [fetch(values, (span,)) for _, span in marked.spans(region)]
         staged[where] = np.concatenate(parts)
         target.write(region, staged, where)
 
-    marked.for_each(put)
+    with writing(array, values, Lineage.of(value), mask) as target:
+        marked.for_each(put)

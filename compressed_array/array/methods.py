@@ -13,22 +13,27 @@ from typing import Any
 import numpy as np
 
 from ..codecs.base import Array
-from ..engine.elements import read_lone_block
-from ..plan.elementwise import Elementwise, returning
-from ..plan.execute import check_fits, read_all, to_dense
+from ..engine.flash_store import FlashStore
+from ..plan.elementwise import Elementwise
+from ..plan.execute import read_all, to_dense
+from ..plan.graph import Returning
 from ..plan.layout import Layout, as_shape
 from ..plan.sources import fetch
+from ..plan.targets import check_fits
 from ..plan.tiles import runs_of
 from .buffer import Buffer
 from .indexing import in_ram
+from .limits import small_bytes
 from .results import result_buffer
 from .storage_options import StorageOptions, plan_storage
 from .views import Views
 
 
 def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return function(self, *args, **kwargs)
+    own = getattr(np.ndarray, function.__name__)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return args[0]._method(function, own, args, kwargs)
 
     method.__name__ = function.__name__
     method.__doc__ = f"Return ``numpy.{function.__name__}(self, ...)``."
@@ -104,7 +109,7 @@ class Methods(Views):
 
     def byteswap(self, inplace: bool = False) -> Any:
         """Reverse the bytes of each element; not in place on a lossy array."""
-        swap = returning(lambda tile: tile.byteswap())
+        swap = Returning(lambda tile: tile.byteswap())
         values = Elementwise(swap, [self._snapshot()], self.shape, self.dtype)
         swapped = in_ram(result_buffer(values))
         if not inplace:
@@ -126,24 +131,30 @@ class Methods(Views):
         layout = Layout.contiguous(shape[::order], self.dtype)
         layout = layout if order == 1 else layout.transpose()
         if size == self.size:
-            self._set_layout(layout._replace(offset=self._layout.offset))
+            self._layout = layout._replace(offset=self._layout.offset)
             return
-        settings: StorageOptions = {"codec": self._buffer.codec}
-        if (old := self._buffer.storage) is not None:
-            settings |= {"transposed": old.grid.transposed, "cache_bytes": old.cache_bytes}
-        plan = plan_storage(shape[::order], self.dtype, settings)
-        resized, kept = in_ram(Buffer(plan.for_stored_values())), slice(min(size, self.size))
+        buffer = self._buffer
         # A copy of a flash array also reads from the file, but is an array in RAM.
-        in_file = self._buffer.readable().on_flash and type(self) is not type(resized)
-        if self.base is not None or in_file:
+        if isinstance(buffer.settings.store, FlashStore):
+            raise ValueError(
+                "cannot resize an array on flash: create a file of the new shape, and assign to it"
+            )
+        if self.base is not None:
             raise ValueError("cannot resize this array: it does not own its data")
-        if refcheck and sys.getrefcount(self._buffer) > 2:
+        if refcheck and sys.getrefcount(buffer) > 3:
             raise ValueError(
                 "cannot resize an array that has views; use np.resize or refcheck=False"
             )
-        resized.reshape(-1)[kept] = self.ravel("K")[kept]
-        self._attach(Buffer(plan.adopt(resized._buffer.stored())))
-        self._set_layout(layout)
+        old, kept = buffer.settings, slice(min(size, self.size))
+        settings: StorageOptions = {
+            "transposed": old.grid.transposed,
+            "cache_bytes": old.cache_bytes,
+        }
+        exact = in_ram(Buffer(plan_storage(shape[::order], self.dtype, settings).in_ram()))
+        exact.reshape(-1)[kept] = self.ravel("K")[kept]
+        blocks = exact._buffer.stored().copy()
+        blocks.coder.codec, blocks.is_pinned = buffer.codec, old.is_pinned
+        self._attach(in_ram(Buffer(blocks))._made_of(self)._buffer, layout, True)
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
         """Set `flags.writeable`."""
@@ -170,10 +181,11 @@ class Methods(Views):
         return dense
 
     def _dense(self) -> Array:
-        buffer = self._buffer
-        small = buffer.storage if self._layout is buffer.layout else None
-        if small is not None and (dense := read_lone_block(small)) is not None:
-            return dense
+        if self.nbytes <= small_bytes():
+            values = self._values()
+            if not values.flags.owndata or self.flags.fnc:
+                return values.copy("F" if self.flags.fnc else "C")
+            return values
         if not self.flags.fnc:
             return to_dense(self._source())
         # NumPy's functions go by memory order, as in `np.array(a.T).ravel("K")`.

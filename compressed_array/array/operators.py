@@ -10,7 +10,8 @@ from .base import ArrayBase
 from .hooks import HOOKS
 from .indexing import in_ram
 from .inputs import Operands
-from .results import expression, result_buffer
+from .results import expression, operation_buffer, option_codec, result_buffer
+from .rounding import Lineage, result_rounding
 
 _Binary = Callable[[Any, Any], Any]
 
@@ -33,14 +34,6 @@ def _reflected(ufunc: np.ufunc) -> _Binary:
 
 def _in_place(ufunc: np.ufunc) -> _Binary:
     return lambda self, other: ufunc(self, other, out=(self,))
-
-
-def _numeric(ufunc: np.ufunc) -> tuple[_Binary, _Binary, _Binary]:
-    return _forward(ufunc), _reflected(ufunc), _in_place(ufunc)
-
-
-def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda self: ufunc(self)
 
 
 def _equality(ufunc: np.ufunc, compare: _Binary) -> _Binary:
@@ -68,43 +61,71 @@ def _power(base: Any, exponent: Any, **out: Any) -> Any:
     return np.power(base, exponent, **out)
 
 
-class Operators(ArrayBase):
-    """Operators, and the two protocols through which NumPy hands its calls over."""
+def _matrix_aware_multiply(self: Any, other: Any) -> Any:
+    # A matrix hands its product over to anything that isn't an ndarray.
+    return other * np.asarray(self) if isinstance(other, np.matrix) else np.multiply(other, self)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.true_divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "xor": np.bitwise_xor,
+    "or": np.bitwise_or,
+    "matmul": np.matmul,
+    "pow": np.power,
+}
+_COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    **{name: _forward(ufunc) for name, ufunc in (_ARITHMETIC | _COMPARISONS).items()},
+    **{f"r{name}": _reflected(ufunc) for name, ufunc in _ARITHMETIC.items()},
+    **{f"i{name}": _in_place(ufunc) for name, ufunc in _ARITHMETIC.items()},
+    "eq": _equality(np.equal, operator.eq),
+    "ne": _equality(np.not_equal, operator.ne),
+    "rmul": _matrix_aware_multiply,
+    "pow": _forward(_power),
+    "ipow": lambda self, other: _power(self, other, out=(self,)),
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+
+
+class Operators(ArrayBase):
+    """Operators and NumPy's two protocols, for operands that native code can't hand to NumPy."""
+
+    def _operate(self, name: str, *other: Any) -> Any:
+        return _OPERATORS[name](self, *other)
+
+    def _ufunc(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return HOOKS["__array_ufunc__"](ufunc, method, inputs, kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def _function(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return HOOKS["__array_function__"](function, types, args, kwargs)
 
-    __lt__, __le__ = _forward(np.less), _forward(np.less_equal)
-    __gt__, __ge__ = _forward(np.greater), _forward(np.greater_equal)
-    __eq__ = _equality(np.equal, operator.eq)
-    __ne__ = _equality(np.not_equal, operator.ne)
+    def _with_tolerance(self) -> Any:
+        """Round a new, resident result as the tolerance option says."""
+        buffer = self._buffer
+        if (codec := option_codec(self.dtype)) is None:
+            return self
+        values = buffer.readable()
+        if buffer.plain is None or buffer.is_plain:
+            return in_ram(operation_buffer(values, Lineage(*buffer.lineage), now=True))
+        rounder, history = result_rounding(codec, values, Lineage(*buffer.lineage))
+        rounder.round(buffer.plain)
+        buffer.use_codec(codec, history)
+        buffer.streams = None
+        vars(buffer).pop("_template", None)
+        return self
 
-    __add__, __radd__, __iadd__ = _numeric(np.add)
-    __sub__, __rsub__, __isub__ = _numeric(np.subtract)
-    __mul__, __imul__ = _forward(np.multiply), _in_place(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _numeric(np.true_divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _numeric(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _numeric(np.remainder)
-    __lshift__, __rlshift__, __ilshift__ = _numeric(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _numeric(np.right_shift)
-    __and__, __rand__, __iand__ = _numeric(np.bitwise_and)
-    __xor__, __rxor__, __ixor__ = _numeric(np.bitwise_xor)
-    __or__, __ror__, __ior__ = _numeric(np.bitwise_or)
-    __matmul__, __rmatmul__ = _forward(np.matmul), _reflected(np.matmul)
     __divmod__, __rdivmod__ = _forward(np.divmod), _reflected(np.divmod)
-    __pow__, __rpow__ = _forward(_power), _reflected(np.power)
-
-    def __rmul__(self: Any, other: Any) -> Any:
-        # A matrix hands its product over to anything that isn't an ndarray.
-        if isinstance(other, np.matrix):
-            return other * np.asarray(self)
-        return np.multiply(other, self)
-
-    def __ipow__(self, other: Any) -> Any:
-        return _power(self, other, out=(self,))
 
     def __imatmul__(self, other: Any) -> Any:
         if np.ndim(other) < 2 or not self.shape:
@@ -113,9 +134,6 @@ class Operators(ArrayBase):
                 "the second at least two dimensions."
             )
         return np.matmul(self, other, out=(self,))  # type: ignore[call-overload]
-
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))

@@ -10,29 +10,33 @@ from .._options import current_options
 from ..codecs import Codec, Quantize
 from ..engine.source import Source
 from ..engine.storage import Storage
-from ..plan.elementwise import Cell, Elementwise, Kernel, Rounder, returning
-from ..plan.execute import to_dense
+from ..plan.elementwise import Elementwise
+from ..plan.errors import errors_can_wait
+from ..plan.graph import Cell, Kernel, Returning, Rounder
 from ..plan.sources import Dense
 from ..plan.tiles import Tiles
-from . import buffer as buffers
-from .buffer import Buffer, store
-from .inputs import Operands, errors_can_wait
+from .buffer import Buffer
+from .deferral import is_resident
+from .inputs import Operands
+from .limits import fused_bytes, small_bytes
+from .rounding import Lineage, result_rounding
 from .storage_options import check_dtype
 
 
 def is_small(shape: tuple[int, ...], itemsize: int) -> bool:
-    return math.prod(shape) * itemsize <= buffers.SMALL_BYTES
+    return math.prod(shape) * itemsize <= small_bytes()
 
 
-def option_codec(dtype: np.dtype[Any]) -> Codec | None:
+def _is_slight(values: Source) -> bool:
+    """Return whether deferring would save less than it costs."""
+    nbytes = math.prod(values.shape) * values.width
+    return nbytes <= small_bytes() or (nbytes <= fused_bytes() and is_resident(values))
+
+
+def option_codec(dtype: np.dtype[Any]) -> Quantize | None:
     """Return the codec that the tolerance option gives a result of `dtype`, if any."""
     tolerance = current_options().tolerance
     return None if tolerance is None or dtype.kind not in "fc" else Quantize(tolerance=tolerance)
-
-
-def rounded(values: Source, codec: Codec) -> Source:
-    """Return `values` as the codec would store them."""
-    return Elementwise(Rounder(codec), [values], values.shape, values.dtype)
 
 
 def result_buffer(
@@ -43,21 +47,25 @@ def result_buffer(
     They must already be as `codec` would round them.
     """
     check_dtype(values.dtype)
-    if is_small(values.shape, values.width):
-        return Buffer(Dense(to_dense(values)), codec)
-    if now or type(values) is Dense:
-        return Buffer(store(values, codec, tiles))
-    if isinstance(values, Storage | Cell):
-        # These are shared, and may have another codec.
-        values = Elementwise(returning(np.asarray), [values], values.shape, values.dtype)
-    return Buffer(values, codec)
+    if isinstance(values, Storage):
+        values = Cell(values)  # which are shared, and may have another codec
+    buffer = Buffer(values, codec)
+    if now or type(values) is Dense or _is_slight(values):
+        buffer.evaluate(tiles)
+    return buffer
 
 
-def operation_buffer(values: Source, now: bool = False) -> Buffer:
+def operation_buffer(values: Source, lineage: Lineage, now: bool = False) -> Buffer:
     """Return `result_buffer` for an operator or a ufunc, which obey the tolerance option."""
-    if (codec := option_codec(values.dtype)) is not None:
-        values = rounded(values, codec)
-    return result_buffer(values, now or not errors_can_wait(), codec)
+    now = now or not errors_can_wait()
+    if (codec := option_codec(values.dtype)) is None:
+        return result_buffer(values, now)
+    rounder, history = result_rounding(codec, values, lineage)
+    buffer = Buffer(Elementwise(Rounder(rounder), [values], values.shape, values.dtype))
+    buffer.use_codec(codec, history)
+    if now or _is_slight(values):
+        buffer.evaluate()
+    return buffer
 
 
 def expression(
@@ -65,4 +73,4 @@ def expression(
 ) -> Elementwise:
     """Return `function` of the operands, applied tile by tile; it raises now what it would."""
     shape, dtype = operands.shape, np.asarray(function(*operands.samples)).dtype
-    return Elementwise(kernel or returning(function), operands.values, shape, dtype)
+    return Elementwise(kernel or Returning(function), operands.values, shape, dtype)

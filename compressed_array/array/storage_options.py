@@ -43,17 +43,14 @@ class StoragePlan:
     def in_ram(self, fill: bytes | None = None, stats: Stats | None = None) -> Storage:
         return Storage(self.grid, self.dtype, self.codec, RamStore(), fill, self.cache_bytes, stats)
 
-    def for_stored_values(self, stats: Stats | None = None) -> Storage:
-        """Return blocks for values that have had their loss, which ZFP and SZ would repeat."""
-        moves = self.codec.loses_when_encoding(self.dtype)
-        return (dataclasses.replace(self, codec=Lossless()) if moves else self).in_ram(stats=stats)
 
-    def adopt(self, filled: Storage) -> Storage:
-        """Return the blocks of `for_stored_values` with this plan's codec for later writes."""
-        if filled.codec is self.codec:
-            return filled
-        filled.write_back()
-        return Storage(self.grid, self.dtype, self.codec, filled.store, None, self.cache_bytes)
+def as_chosen(storage: Storage, options: StorageOptions) -> Storage:
+    """Mark on new blocks what the user chose, which the array then never changes by itself."""
+    storage.is_pinned |= options.get("codec") is not None
+    storage.has_chosen_blocks |= any(
+        options.get(n) is not None for n in ("block_shape", "block_length")
+    )
+    return storage
 
 
 def names_codec(options: StorageOptions) -> bool:

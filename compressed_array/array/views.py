@@ -7,12 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..codecs import Lossless, Quantize
 from ..plan.layout import Layout, as_shape, resolve_shape
 from ..plan.sources import Dense
 from .buffer import Buffer
 from .flat import FlatIterator
 from .indexing import Indexing, in_ram
 from .inputs import converted
+from .limits import fused_bytes
 from .results import result_buffer
 from .storage_options import check_dtype
 
@@ -41,11 +43,6 @@ class Views(Indexing):
                 raise ValueError("axes don't match array")
             order = normalize_axis_tuple(order, self.ndim)
         return self._view(self._layout.transpose(order))
-
-    @property
-    def T(self) -> Self:
-        """A view with the axes reversed."""
-        return self._view(self._layout.transpose())
 
     @property
     def mT(self) -> Self:
@@ -81,7 +78,8 @@ class Views(Indexing):
         wanted = self.shape if shape[0] is None else resolve_shape(_one_or_many(shape), self.size)
         if str(order).upper() == "K":
             raise ValueError("order 'K' is not permitted for reshaping")
-        self._axis_order(order)
+        if order != "C":
+            self._axis_order(order)
         letter = str(order).upper()
         if letter == "F" or (letter == "A" and self.flags.fnc):
             return self.T.reshape(wanted[::-1], copy=copy).T
@@ -93,7 +91,7 @@ class Views(Indexing):
 
     def ravel(self, order: Any = "C") -> Any:
         """Return the elements in one dimension: a view if they are contiguous, or else a copy."""
-        turned = self.transpose(self._axis_order(order))
+        turned = self if order == "C" else self.transpose(self._axis_order(order))
         return turned.reshape(-1, copy=not turned._layout.is_contiguous() or None)
 
     def flatten(self, order: Any = "C") -> Any:
@@ -102,25 +100,30 @@ class Views(Indexing):
 
     def _exact_copy(self) -> Any:
         """Return a copy that isn't `copy()`, and so doesn't inherit a tolerance."""
-        return in_ram(result_buffer(self._snapshot()))
+        return in_ram(result_buffer(self._snapshot()))._made_of(self)
 
     def copy(self, order: Any = "C") -> Any:
         """Return a copy in RAM with the same codec. It shares encoded blocks until written to."""
-        axes = self._axis_order(order)
+        axes = [] if order == "C" else self._axis_order(order)
         if axes != sorted(axes):
             return self.transpose(axes).copy()._owning(np.argsort(axes).tolist())
         if self._is_whole():
             return in_ram(self._buffer.copy())
         same_rounding = self.dtype.kind in "fc" and not self._locked
         keeps = same_rounding or self.dtype == self._buffer.dtype
+        codec = self._buffer.codec if keeps else None
+        if self._is_at_hand(fused_bytes()) and (
+            codec is None or type(codec) in (Lossless, Quantize)
+        ):
+            return in_ram(Buffer.resident(self._values().copy(), codec))._made_of(self)
         values = self._snapshot()
         # Left deferred, a small part would keep all of its array alive.
         now = not values.on_flash and 2 * self.nbytes < self._buffer.readable().nbytes
-        return in_ram(result_buffer(values, now, self._buffer.codec if keeps else None))
+        return in_ram(result_buffer(values, now, codec))._made_of(self)
 
     def _owning(self, axes: list[int]) -> Self:
         """Transpose a new array in place."""
-        self._set_layout(self._layout.transpose(axes))
+        self._layout = self._layout.transpose(axes)
         return self
 
     def __copy__(self) -> Any:
@@ -139,6 +142,12 @@ class Views(Indexing):
     ) -> Any:
         """Return the values cast to `dtype`, exactly: the result has no tolerance."""
         wanted = np.dtype(dtype)
+        is_plain = wanted.kind in "biufc" and self.dtype.kind in "biufc" and order == "K" and copy
+        if is_plain and self._is_at_hand(
+            fused_bytes() * self.itemsize // max(self.itemsize, wanted.itemsize)
+        ):
+            values = self._values().astype(wanted, "C", casting)
+            return in_ram(Buffer.resident(values))._made_of(self)
         text_to_time = self.dtype.kind in "SU" and wanted.kind in "mM"
         if wanted.hasobject or wanted.shape or text_to_time or casting == "same_value":
             # The result can't be compressed, or its dtype depends on the values.
@@ -151,8 +160,8 @@ class Views(Indexing):
         if not copy and wanted == self.dtype and suits.get(letter, True):
             return self
         axes = self._axis_order("C" if letter == "K" else letter)
-        values = converted(self.transpose(axes)._snapshot(), wanted)
-        return in_ram(result_buffer(values))._owning(axes)
+        cast = converted(self.transpose(axes)._snapshot(), wanted)
+        return in_ram(result_buffer(cast))._made_of(self)._owning(axes)
 
     def _reinterpreted(self, layout: Layout) -> Self:
         check_dtype(layout.dtype)
@@ -199,7 +208,7 @@ class Views(Indexing):
         """A view of the imaginary parts; read-only zeros for a real array."""
         if self.dtype.kind == "c":
             return self._complex_part(1)
-        scalar = in_ram(Buffer(Dense(np.zeros((), self.dtype))))
+        scalar = in_ram(Buffer.resident(np.zeros((), self.dtype)))
         return scalar._view(scalar._layout.broadcast(self.shape), writeable=False)
 
     @imag.setter

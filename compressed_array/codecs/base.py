@@ -4,10 +4,13 @@ import abc
 import enum
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from .quantize import Quantize
 
 Array = NDArray[Any]
 Encoded = tuple[int, bytes | memoryview]
@@ -76,8 +79,11 @@ class Codec(abc.ABC):
 
     def keeping(self, values: Iterable[float]) -> Self:
         """Return an equal codec that keeps these values too, as far as `MOST_KEPT` allows."""
+        return self.keeping_only([*self.kept, *values])
+
+    def keeping_only(self, values: Iterable[float]) -> Self:
         finite = [value for value in map(float, values) if math.isfinite(value)]
-        kept = tuple(dict.fromkeys([*self.kept, *finite]))[:MOST_KEPT]
+        kept = tuple(dict.fromkeys(finite))[:MOST_KEPT]
         if kept == self.kept or not self.is_lossy(np.dtype(float)):
             return self
         twin = object.__new__(type(self))
@@ -106,9 +112,15 @@ class Codec(abc.ABC):
     def round(self, values: Array) -> None:  # noqa: B027
         """Give `values` (any rank and strides), in place, the loss that happens at the write."""
 
-    def rounding_step(self) -> float | None:
-        """Return the power of two whose multiples `round` picks, if that is what it does."""
+    def rounder(self, dtype: np.dtype[Any]) -> "Quantize | None":
+        """Return a codec that keeps this one's bound by rounding, if there is a bound."""
         return None
+
+    def encode_rounded(
+        self, blocks: Sequence[Array], previous: Sequence[Encoded | None]
+    ) -> list[Encoded]:
+        """Encode, bit for bit, blocks whose new values `rounder` or a finer one has rounded."""
+        raise NotImplementedError
 
     def native_encoding(self, dtype: np.dtype[Any]) -> Encoding | None:
         """Return how native/block.h writes what `encode_blocks` would, or None if it can't."""
@@ -137,19 +149,6 @@ class Codec(abc.ABC):
         if tag not in DECODERS:
             raise ValueError(f"{self!r} can't decode a block with the stream tag {tag}")
         return DECODERS[tag]
-
-    def summarize_blocks(
-        self,
-        encoded: Sequence[Encoded],
-        shapes: Sequence[tuple[int, ...]],
-        dtype: np.dtype[Any],
-        statistic: Statistic,
-    ) -> NDArray[np.float64] | None:
-        """Return one statistic for each block without expanding it, or None where that can't be.
-
-        NaN propagates. "moments" gives rows of (mean, sum of squared deviations from that mean).
-        """
-        return None
 
     @abc.abstractmethod
     def get_config(self) -> dict[str, Any]:

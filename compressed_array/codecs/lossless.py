@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .base import MAX_BLOCK_BYTES, Array, Codec, Encoded, Encoding, Method, Statistic
+from .base import MAX_BLOCK_BYTES, Array, Codec, Encoded, Encoding, Method
 from .blosc import encode_blosc
-from .streams import Mode, encode_streams, summarize_streams
+from .streams import Mode, encode_streams
 
 _EXACTLY = Method.LOSSLESS, 0, 0.0
 
@@ -50,17 +50,6 @@ class Lossless(Codec):
             encoded or encode_blosc(block)
             for encoded, block in zip(encode_streams(blocks, _EXACTLY), blocks, strict=True)
         ]
-
-    def summarize_blocks(
-        self,
-        encoded: Sequence[Encoded],
-        shapes: Sequence[tuple[int, ...]],
-        dtype: np.dtype[Any],
-        statistic: Statistic,
-    ) -> Array | None:
-        summary = summarize_streams(encoded, shapes, dtype, statistic)
-        # NumPy must meet an overflow or an invalid operation itself, to warn of it as it would.
-        return summary if summary is not None and np.isfinite(summary).all() else None
 
     def get_config(self) -> dict[str, Any]:
         return {"id": self.codec_id}

@@ -71,6 +71,21 @@ class Patched(Codec):
             return Quantize(pointwise_relative=self.pointwise_relative).keeping(self.kept)
         return Lossless()
 
+    def rounder(self, dtype: np.dtype[Any]) -> Quantize | None:
+        rounder = self._rounder(dtype) if dtype.kind in "fc" else None
+        return rounder if isinstance(rounder, Quantize) else None
+
+    def encode_rounded(
+        self, blocks: Sequence[Array], previous: Sequence[Encoded | None]
+    ) -> list[Encoded]:
+        with np.errstate(all="ignore"):
+            return [
+                self._rewrite(block, origin, exactly=True)
+                if origin and origin[0] == self.tag
+                else Lossless().encode_blocks([block])[0]
+                for block, origin in zip(blocks, previous, strict=True)
+            ]
+
     def _encode(self, block: Array) -> Encoded:
         pieces: list[bytes] = []
         for values in _copy_parts(block):
@@ -125,7 +140,7 @@ class Patched(Codec):
             acceptable &= np.abs(wide - decoded) <= tolerance
         return acceptable
 
-    def _rewrite(self, block: Array, previous: Encoded) -> Encoded:
+    def _rewrite(self, block: Array, previous: Encoded, exactly: bool = False) -> Encoded:
         """Encode a block so that each element which `previous` decodes to keeps its value."""
         parts = _copy_parts(block)
         if previous[0] == self.tag:
@@ -140,11 +155,13 @@ class Patched(Codec):
             self.decode_blocks([previous], [whole])
             bases, before = [b""] * len(parts), _copy_parts(whole)
             expanded = before
-        rounder, pieces = self._rounder(block.dtype), []
+        rounder, pieces = Lossless() if exactly else self._rounder(block.dtype), []
         for values, old, base, from_base in zip(parts, before, bases, expanded, strict=True):
             kept = same(values, old)
-            choices = _repatch(values, kept, base, from_base, rounder) if kept.any() else []
-            if 2 * np.count_nonzero(kept) < kept.size:
+            choices = (
+                _repatch(values, kept, base, from_base, rounder) if exactly or kept.any() else []
+            )
+            if not exactly and 2 * np.count_nonzero(kept) < kept.size:
                 choices.append(self._start_afresh(values, kept, block.dtype))
             pieces += min(choices, key=lambda choice: sum(map(len, choice)))
         return self.tag, self._seal(pieces, block)

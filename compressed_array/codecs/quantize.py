@@ -20,7 +20,6 @@ from .streams import (
     carrier_of,
     encode_streams,
     round_natively,
-    summarize_streams,
 )
 
 
@@ -103,11 +102,31 @@ class Quantize(Framed):
 
     rounds = is_lossy
     check_block = Lossless.check_block
-    summarize_blocks = staticmethod(summarize_streams)
 
-    def rounding_step(self) -> float | None:
-        mode, exponent = self._rounding
-        return 2.0**exponent if mode is Mode.TO_STEP and exponent < 1024 else None
+    def rounder(self, dtype: np.dtype[Any]) -> "Quantize | None":
+        return self if dtype.kind in "fc" else None
+
+    def native_rounding(self) -> tuple[Mode, int, tuple[float, ...]]:
+        """Return what `round` does, as the engine takes it."""
+        return *self._rounding, self.kept
+
+    def with_amount(self, amount: int) -> "Quantize":
+        """Return the codec that rounds to another exponent of the step, or number of bits."""
+        mode, own = self._rounding
+        if amount == own:
+            return self
+        if mode is Mode.TO_STEP:
+            return Quantize(math.ldexp(1, amount - 1)).keeping(self.kept)
+        return Quantize(pointwise_relative=math.ldexp(1, -amount - 1)).keeping(self.kept)
+
+    def encode_rounded(
+        self, blocks: Sequence[Array], previous: Sequence[Encoded | None]
+    ) -> list[Encoded]:
+        if blocks[0].dtype in NATIVE_DTYPES:
+            return Lossless().encode_blocks(blocks)
+        # Only this codec packs other floats as multiples, and only those of its own step.
+        codecs = [self if _same_parts(self._rounded(b), b) else Lossless() for b in blocks]
+        return [codec.encode_blocks([b])[0] for codec, b in zip(codecs, blocks, strict=True)]
 
     def round(self, values: Array) -> None:
         moved = self._moved_fills(values.dtype)

@@ -1,5 +1,5 @@
-"""Pickles of arrays in RAM name this."""
+"""Pickles of arrays in RAM name these."""
 
-from ..array.pickling import restore_v1
+from ..array.pickling import restore_v1, restore_v2
 
-__all__ = ["restore_v1"]
+__all__ = ["restore_v1", "restore_v2"]

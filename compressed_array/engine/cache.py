@@ -1,58 +1,59 @@
-"""The LRU write-back cache of decoded blocks. Every call needs the lock held."""
+"""The LRU write-back cache of decoded blocks. Its hits are native; all here needs the lock held."""
 
 import collections
-import itertools
+import heapq
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._options import current_options
-from ..codecs.base import Array, Encoded
+from ..codecs.base import Array
+from ._engine import Entry, pooled_bytes
 from .coder import Coder
-from .lock import wait_for_blocks
+from .lock import LOCK, claim_blocks, wait_for_blocks
+from .store import RamStore
 
-_FIRST_LIMIT = 2**24
+POOL_BYTES = 56 * 2**20
+"""For resident arrays and decoded blocks together, unless the budget is smaller."""
+
+_FIRST_LIMIT = 2**23
 _ENTRY_OVERHEAD = 512  # Python's objects for one entry, which dominate when blocks are tiny
 _LARGE_BLOCK_BYTES = 2**16
 _MISSES_TO_JUDGE = 4
+_BATCH = 16
 
 
-class Entry:
-    """A decoded block; `cube` shows it in the array's own axes, padded in front to three."""
-
-    __slots__ = ("cube", "data", "dirty", "previous")
-
-    def __init__(self, coder: Coder, data: Array, stream: Encoded | None) -> None:
-        self.data = data
-        self.cube = coder.grid.oriented(data)[(None,) * (3 - data.ndim)]
-        self.dirty = False
-        keep = coder.codec.needs_previous
-        self.previous = (stream[0], bytes(stream[1])) if stream and keep else None
+def pool_bytes() -> int:
+    return min(POOL_BYTES, current_options().memory // 2)
 
 
 class Cache:
-    """One array's decoded blocks, within `cache_bytes` or else a share of the process's budget.
+    """One array's decoded blocks, within `cache_bytes` or else a share of the pool.
 
     A share starts at three layers of blocks, enough for a sweep with halos. It grows only when
     accesses that use little of each block come back to blocks that were evicted lately.
     """
 
+    may_outgrow_pool = True
+    """False while the array may yet get other blocks instead."""
+
     _shared = False  # for `__del__`, should Ctrl-C cut `__init__` short
 
     def __init__(self, coder: Coder, cache_bytes: int | None) -> None:
-        self.entries: collections.OrderedDict[int, Entry] = collections.OrderedDict()
+        self.entries: dict[int, Entry] = {}
         self.nbytes = 0
         self.reloads = 0
         """Such returns that found no room to grow."""
         self.served = 0.0
         """The elements that recent accesses took, against `_missed` blocks decoded for them."""
         self._missed, self._hits, self._misses_in_a_row = 0.0, 0, 0
-        self._coder = coder
+        self.coder, self._natively = coder, coder.stats._served
         self._overhead = _ENTRY_OVERHEAD if cache_bytes is None else 0
         self._shared = cache_bytes is None
+        self._by_age: list[tuple[int, int]] = []  # a heap, which lags behind native hits
         self._evicted: collections.OrderedDict[int, None] = collections.OrderedDict()
         grid = coder.grid
         self._block_bytes = grid.block_size * coder.dtype.itemsize + self._overhead
@@ -60,105 +61,203 @@ class Cache:
         layer = next((grid.count // count for count in along if count > 1), 1)
         self._recent = 256 + 4 * layer
         first_limit = max(_FIRST_LIMIT, (3 * layer + 8) * self._block_bytes)
-        self.limit = first_limit if cache_bytes is None else cache_bytes
+        self._limit = first_limit if cache_bytes is None else cache_bytes
+        self.granted = min(first_limit, grid.count * self._block_bytes // 16)
+        """How much it may hold, whatever room the pool has."""
         self._memory = min(2**16, grid.count)
 
     def __del__(self) -> None:
         # The collector may run anywhere, so this takes no lock.
         if self._shared and self.entries:
-            _pool.dropped.append((id(self), self._charge()))
+            _pool.dropped.append((id(self), self.charge))
 
-    def _charge(self) -> int:
+    @property
+    def charge(self) -> int:
         return self.nbytes + self._overhead * len(self.entries)
+
+    @property
+    def limit(self) -> int:
+        if not self._shared:
+            return self._limit
+        return min(self._limit, max(self.granted, _pool.share()), current_options().memory // 2)
 
     def charge_of(self, index: int) -> int:
         """Return the bytes of `limit` that a block takes."""
-        shape = self._coder.grid.stored_shape(index)
-        return math.prod(shape) * self._coder.dtype.itemsize + self._overhead
+        shape = self.coder.grid.stored_shape(index)
+        return math.prod(shape) * self.coder.dtype.itemsize + self._overhead
+
+    def holds(self, count: int) -> bool:
+        """Return whether so many blocks fit at once. One always does."""
+        return count == 1 or count * self._block_bytes <= self.limit
 
     def fetch(self, index: int, elements: int = 1) -> Entry:
         """Return a block's entry, decoding it if need be."""
-        self.served += elements
         if index not in self.entries:
             wait_for_blocks(self, (index,))
+        self.fetch_all({index: elements})
+        return self.entries[index]
+
+    def fetch_all(self, wanted: Mapping[int, int]) -> None:
+        """Cache blocks that fit at once and that nobody claims, given the elements wanted."""
+        self.served += sum(wanted.values())
+        missed = [index for index in wanted if not self._hit(index)]
+        self._make_room(missed)
+        for index, entry in zip(missed, self.decode(missed), strict=True):
+            self._admit(index, entry)
+
+    def decoded(self, indices: Sequence[int], partial: Mapping[int, int]) -> dict[int, Array]:
+        """Return those blocks that are cached, after adding the `partial` ones if they fit.
+
+        Call it without the lock: it decodes under a claim, which the caller then releases.
+        """
+        with LOCK:
+            wait_for_blocks(self, partial)
+            found = {i: entry.data for i in indices if (entry := self._hit(i)) is not None}
+            self.served += sum(partial.values())
+            if not (missed := [index for index in partial if index not in found]):
+                return found
+            if not self.holds(len(partial)):
+                self.pass_over(missed)
+                return found
+            self._make_room(missed)
+            claim_blocks(self, missed)
+        entries = self.decode(missed)
+        with LOCK:
+            for index, entry in zip(missed, entries, strict=True):
+                self._admit(index, entry)
+                found[index] = entry.data
+        return found
+
+    def _hit(self, index: int) -> Entry | None:
         if (entry := self.entries.get(index)) is not None:
-            self.entries.move_to_end(index)
-            self._coder.stats.hits += 1
-        else:
-            [entry] = self.decode([index])
-            self.admit(index, entry)
+            entry.touch()
+            self.coder.stats.hits += 1
         return entry
 
     def element(self, index: int, inner: tuple[int, ...]) -> Any:
         """Return one element. Scattered reads cache a block only when they come back to it."""
-        coder = self._coder
+        coder = self.coder
         scattered = coder.stats.hits == self._hits and self._misses_in_a_row >= _MISSES_TO_JUDGE
         known = index in self.entries or index in self._evicted
         if known or not (scattered and self._shared and self._block_bytes >= _LARGE_BLOCK_BYTES):
             return self.fetch(index).data[inner]
         self.served += 1
-        self._count_miss()
-        self._remember(index)
+        self.pass_over([index])
         return coder.pick(index, inner)
 
     def decode(self, indices: Sequence[int]) -> list[Entry]:
         """Return new entries for blocks. Under a claim, this needs no lock."""
-        coder = self._coder
+        if not indices:
+            return []
+        coder = self.coder
         blocks = [np.empty(coder.grid.stored_shape(index), coder.dtype) for index in indices]
-        streams = coder.load(indices, blocks)
-        return [Entry(coder, *pair) for pair in zip(blocks, streams, strict=True)]
+        streams, keeps = coder.load(indices, blocks), coder.codec.needs_previous
+        return [
+            Entry(block, (tag, bytes(stream)) if keeps else None)
+            for block, (tag, stream) in zip(blocks, streams, strict=True)
+        ]
 
-    def admit(self, index: int, entry: Entry) -> None:
-        """Add a block that was missed, whatever its size, after evicting to make room."""
-        stats, charge = self._coder.stats, entry.data.nbytes + self._overhead
-        budget = current_options().memory // 2
-        self._count_miss()
-        if index in self._evicted:
-            del self._evicted[index]
-            thin = 4 * self.served < self._missed * self._coder.grid.block_size
-            if thin and self._shared and self.limit < budget:
-                self.limit += self._block_bytes
-            elif thin:
-                self.reloads += 1
-        while self.entries and self._charge() + charge > self.limit:
+    def pass_over(self, indices: Sequence[int]) -> None:
+        """Count misses of blocks that are used without being cached."""
+        self._count_misses(indices)
+        for index in indices:
+            self._remember(index)
+
+    def _make_room(self, missed: Sequence[int]) -> None:
+        """Count misses, and evict for them before they are decoded into the memory that frees."""
+        if missed:
+            self._count_misses(missed)
+            self._evict_for(sum(map(self.charge_of, missed)))
+
+    def _evict_for(self, charge: int) -> None:
+        limit = self.limit
+        while self.entries and self.charge + charge > limit:
             self.evict_oldest()
         if self._shared:
-            _pool.make_room(self, budget - charge)
-            _pool.nbytes += charge
+            _pool.make_room(self, charge)
+
+    def _admit(self, index: int, entry: Entry) -> None:
+        stats = self.coder.stats
+        if self._shared:
+            _pool.nbytes += entry.data.nbytes + self._overhead
+            _pool.caches.setdefault(id(self), weakref.ref(self))
+        if len(self._by_age) > 2 * len(self.entries) + _BATCH:
+            self._by_age = sorted([(other.used, i) for i, other in self.entries.items()])
+        heapq.heappush(self._by_age, (entry.touch(), index))
         self.entries[index] = entry
         self.nbytes += entry.data.nbytes
         stats.peak_decoded_bytes = max(stats.peak_decoded_bytes, self.nbytes)
 
-    def _count_miss(self) -> None:
-        stats = self._coder.stats
-        stats.misses += 1
-        self._misses_in_a_row = 1 + self._misses_in_a_row * (stats.hits == self._hits)
-        # Hits on single elements are counted here, where time is less dear.
-        self.served += max(0, stats.hits - self._hits)
-        self._missed, self._hits = self._missed + 1, stats.hits
-        if self._missed > self._recent:
+    def _count_misses(self, indices: Sequence[int]) -> None:
+        stats, count = self.coder.stats, len(indices)
+        stats.misses += count
+        self._misses_in_a_row = count + self._misses_in_a_row * (stats.hits == self._hits)
+        # Native hits are counted here, where time is less dear.
+        self.served, self._natively = self.served + stats._served - self._natively, stats._served
+        self._missed, self._hits = self._missed + count, stats.hits
+        returns = sum([self._evicted.pop(index, True) is None for index in indices])
+        if returns and 3 * self.served < self._missed * self.coder.grid.block_size:
+            self._grow(returns)
+        while self._missed > self._recent:
             self.served, self._missed = self.served / 2, self._missed / 2
 
+    def _grow(self, returns: int) -> None:
+        before, store = self.limit, self.coder.store
+        if self._shared:
+            self._limit = max(self._limit, before + returns * self._block_bytes)
+        if self._shared and self.may_outgrow_pool:
+            wanted = max(self.granted, self.charge) + returns * self._block_bytes
+            # In RAM, the streams and the cache together stay near what NumPy would hold.
+            dense = self.coder.grid.count * self._block_bytes
+            is_dear = wanted > POOL_BYTES and isinstance(store, RamStore)
+            self.granted = min(wanted, dense * 17 // 16 - store.nbytes) if is_dear else wanted
+        is_crowded = self._shared and self.charge < before - 2 * returns * self._block_bytes
+        if self.limit <= before or (is_crowded and not _pool.has_room_for(self)):
+            self.reloads += returns
+
+    def in_order(self) -> list[tuple[int, Entry]]:
+        """Return the entries, the least recently used first."""
+        return sorted(self.entries.items(), key=lambda item: item[1].used)
+
+    def oldest_use(self) -> int:
+        heap = self._by_age
+        while True:
+            used, index = heap[0]
+            if (entry := self.entries.get(index)) is None:
+                heapq.heappop(heap)
+            elif entry.used != used:
+                heapq.heapreplace(heap, (entry.used, index))
+            else:
+                return used
+
     def evict_oldest(self) -> None:
-        # Reads of single elements reorder the entries without the lock: iterate in one call.
-        index, entry = next(itertools.chain.from_iterable([self.entries.items()]))
-        if entry.dirty:
-            self._coder.save([index], [entry.data], [entry.previous])
-        self.discard(index)
-        self._coder.stats.evictions += 1
-        self._remember(index)
+        self.oldest_use()
+        index = self._by_age[0][1]
+        self.write_back([index])
+        if self._discard_if_clean(index):
+            self.coder.stats.evictions += 1
+            self._remember(index)
 
     def _remember(self, index: int) -> None:
         self._evicted[index] = None
         if len(self._evicted) > self._memory:
             self._evicted.popitem(last=False)
 
+    def _discard_if_clean(self, index: int) -> bool:
+        """Return False if a native write has come since the block was encoded."""
+        if (entry := self.entries.get(index)) is not None:
+            self.discard(index)
+            if entry.dirty:
+                self._admit(index, entry)
+        return entry is None or not entry.dirty
+
     def discard(self, index: int) -> None:
         """Forget a block, even a dirty one."""
-        nbytes = self.entries.pop(index).data.nbytes
-        self.nbytes -= nbytes
+        if (entry := self.entries.pop(index, None)) is None:
+            return
+        self.nbytes -= entry.data.nbytes
         if self._shared:
-            _pool.nbytes -= nbytes + self._overhead
+            _pool.nbytes -= entry.data.nbytes + self._overhead
             if not self.entries:
                 _pool.caches.pop(id(self), None)
 
@@ -167,52 +266,75 @@ class Cache:
             self.discard(index)
         self._evicted.clear()
 
+    def discard_clean(self) -> None:
+        for index in list(self.entries):
+            self._discard_if_clean(index)
+        self._evicted.clear()
+
     def write_back(self, cached: Sequence[int] | None = None) -> None:
         """Encode the dirty blocks, or those among `cached`."""
-        coder = self._coder
-        dirty = sorted([i for i in cached or list(self.entries) if self.entries[i].dirty])
-        for start in range(0, len(dirty), 16):
-            indices = dirty[start : start + 16]
+        coder = self.coder
+        dirty = [
+            i for i in (list(self.entries) if cached is None else cached) if self.entries[i].dirty
+        ]
+        dirty.sort()
+        for start in range(0, len(dirty), _BATCH):
+            indices = dirty[start : start + _BATCH]
             entries = [self.entries[index] for index in indices]
-            coder.save(indices, [e.data for e in entries], [e.previous for e in entries])
-            for index, entry in zip(indices, entries, strict=True):
-                entry.dirty = False
-                # Such a codec's stream no longer says what the entry does.
-                if coder.codec.loses_when_encoding(coder.dtype):
-                    self.discard(index)
+            try:
+                for entry in entries:
+                    entry.dirty = False
+                coder.save(indices, [e.data for e in entries], [e.previous for e in entries])
+            except BaseException:
+                for entry in entries:
+                    entry.dirty = True
+                raise
+            # Such a codec's stream no longer says what the entry does.
+            for index in indices if coder.codec.loses_when_encoding(coder.dtype) else ():
+                self.discard(index)
 
 
 class _Pool:
-    """The caches that share the process's budget, the one that missed longest ago first."""
+    """The caches that share the pool with the resident arrays."""
 
     def __init__(self) -> None:
-        self.caches: collections.OrderedDict[int, weakref.ref[Cache]] = collections.OrderedDict()
+        self.caches: dict[int, weakref.ref[Cache]] = {}
         self.dropped: collections.deque[tuple[int, int]] = collections.deque()
         self.nbytes = 0
 
-    def make_room(self, asking: Cache, limit: int) -> None:
+    @staticmethod
+    def share() -> int:
+        return max(pool_bytes() // 2, pool_bytes() - pooled_bytes())
+
+    def _excess(self, asking: Cache, charge: int) -> tuple[int, list[Cache]]:
         while self.dropped:
             key, nbytes = self.dropped.pop()
             self.nbytes -= nbytes
-            self.caches.pop(key, None)
-        if id(asking) in self.caches:
-            self.caches.move_to_end(id(asking))
-        for _ in range(len(self.caches)):
-            if self.nbytes <= limit or not self.caches:
-                break
-            key, reference = next(iter(self.caches.items()))
-            cache = reference()
+            if key in self.caches and self.caches[key]() is None:
+                del self.caches[key]
+        if self.nbytes + charge <= self.share():
+            return 0, []
+        caches = [cache for reference in list(self.caches.values()) if (cache := reference())]
+        granted = sum([min(cache.granted, cache.charge) for cache in caches if cache is not asking])
+        limit = min(max(self.share(), granted + asking.granted), current_options().memory // 2)
+        return self.nbytes + charge - limit, caches
+
+    def has_room_for(self, asking: Cache) -> bool:
+        return self._excess(asking, asking.limit - asking.charge)[0] <= 0
+
+    def make_room(self, asking: Cache, charge: int) -> None:
+        """Evict the least recently used blocks of all."""
+        excess, caches = self._excess(asking, charge)
+        goal = self.nbytes - excess
+        while self.nbytes > goal and (caches := [cache for cache in caches if cache.entries]):
+            cache = min(caches, key=Cache.oldest_use)
             try:
-                while cache and cache.entries and self.nbytes > limit:
-                    cache.evict_oldest()
+                cache.evict_oldest()
             except (OSError, ValueError, RuntimeError):
                 # Another array's full or unusable device is reported by that array's own flush.
                 if cache is asking:
                     raise
-            if self.nbytes > limit and key in self.caches:
-                self.caches.move_to_end(key)
-        if id(asking) not in self.caches:
-            self.caches[id(asking)] = weakref.ref(asking)
+                caches.remove(cache)
 
 
 _pool = _Pool()

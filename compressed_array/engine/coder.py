@@ -1,19 +1,27 @@
 """Blocks on their way between arrays and the store."""
 
-import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..codecs import Lossless, Quantize, Raw
-from ..codecs.base import Array, Codec, Encoded, Statistic, Tag
+from ..codecs.base import Array, Codec, Encoded, Encoding, Method, Tag
 from ..codecs.raw import fill_from_bytes
-from ..codecs.streams import NATIVE_FLOATS, NATIVE_TAGS, multiply_streams, pick_from_stream
+from ..codecs.streams import (
+    NATIVE_DTYPES,
+    NATIVE_FLOATS,
+    NATIVE_TAGS,
+    Mode,
+    multiply_streams,
+    pick_from_stream,
+)
+from ._engine import History
+from .flash_store import FlashStore
 from .grid import Grid
+from .history import METADATA_KEY, as_record, from_record
 from .lock import LOCK
 from .scratch import Scratch
 from .stats import Stats
@@ -31,9 +39,37 @@ class Coder:
     fill: bytes
     stats: Stats
 
+    puts: int = 0
+    """How often the store has changed."""
+
+    history: History | None = None
+    """What the rounding of writes remembers."""
+
+    was_rounded: bool = False
+    """Whether values come rounded, to a codec that would otherwise lose something itself."""
+
+    @property
+    def encoding(self) -> Encoding | None:
+        """How native code stores values that have had any rounding that they are due."""
+        codec, dtype = self.codec, self.dtype
+        if not self._is_exact():
+            return codec.native_encoding(dtype)
+        rounder = codec.rounder(dtype)
+        mode, amount, _ = rounder.native_rounding() if rounder else (Mode.EXACT, 0, ())
+        if dtype not in NATIVE_DTYPES:
+            return None
+        if mode != Mode.TO_STEP:
+            return Method.LOSSLESS, 0, 0
+        return Method.MULTIPLES, self.history.amount if self.history else amount, 0
+
+    def _is_exact(self) -> bool:
+        return self.was_rounded or self.codec.rounds(self.dtype)
+
     def load(self, indices: Sequence[int], outs: Sequence[Array]) -> list[Encoded]:
         """Decode blocks into arrays of their stored shapes, and return their streams."""
-        found = self.store.get(indices)
+        return self.decode(self.store.get(indices), outs)
+
+    def decode(self, found: Sequence[Encoded | None], outs: Sequence[Array]) -> list[Encoded]:
         encoded = [block for block in found if block]
         if len(encoded) < len(found):
             for block, out in zip(found, outs, strict=True):
@@ -66,49 +102,6 @@ class Coder:
     def _or_fill(self, found: Sequence[Encoded | None]) -> list[Encoded]:
         return [block or (Tag.CONSTANT, self.fill) for block in found]
 
-    def peek(self, indices: Sequence[int]) -> list[Array]:
-        """Return the blocks' values, flat and not to be changed. Raw streams are not copied."""
-        found, blocks = self.store.get(indices), []
-        for index, block in zip(indices, found, strict=True):
-            shape, (tag, stream) = self.grid.stored_shape(index), block or (Tag.CONSTANT, self.fill)
-            if tag == Tag.RAW and len(stream) == math.prod(shape) * self.dtype.itemsize:
-                blocks.append(np.frombuffer(stream, self.dtype))
-            else:
-                self.codec.decode_blocks([(tag, stream)], [decoded := np.empty(shape, self.dtype)])
-                blocks.append(decoded.ravel())
-        self._count_decodes([block for block in found if block], 0.0)
-        return blocks
-
-    def is_native(self, *others: Tag) -> bool:
-        """Return whether blocks are probably the C codec's, or constant, or of the `others`."""
-        if self.dtype not in NATIVE_FLOATS:
-            return False
-        if isinstance(self.codec, Quantize):
-            return True
-        if not (isinstance(self.codec, Lossless | Raw) and isinstance(self.store, RamStore)):
-            return False
-        sample = self.store.get(range(0, self.grid.count, 1 + self.grid.count // 8))
-        return {block[0] for block in sample if block} <= {*NATIVE_TAGS, Tag.CONSTANT, *others}
-
-    def summarize(self, indices: Sequence[int], statistic: Statistic) -> Array | None:
-        """Return `Codec.summarize_blocks` of the blocks."""
-        found = self.store.get(indices)
-        encoded = self._or_fill(found)
-        shapes = [self.grid.stored_shape(index) for index in indices]
-        start = time.perf_counter()
-        summary = self.codec.summarize_blocks(encoded, shapes, self.dtype, statistic)
-        if summary is not None:
-            self._count_decodes([block for block in found if block], time.perf_counter() - start)
-        return summary
-
-    @contextlib.contextmanager
-    def decoding(self, streams: Sequence[bytes | memoryview]) -> Iterator[None]:
-        """Count native streams that the caller decodes itself."""
-        start = time.perf_counter()
-        yield
-        encoded = [(Tag.QUANTIZE, stream) for stream in streams]
-        self._count_decodes(encoded, time.perf_counter() - start)
-
     def multiply(
         self, indices: Sequence[int], shape: tuple[int, ...], vector: Array, axis: int
     ) -> tuple[Array, list[int]]:
@@ -125,33 +118,63 @@ class Coder:
         return sums, [index for index, block in zip(indices, found, strict=True) if not block]
 
     def _count_decodes(self, encoded: Sequence[Encoded], seconds: float) -> None:
-        self.count_decodes(len(encoded), self._traffic(encoded), seconds)
+        self.count_decodes(len(encoded), sum([len(stream) for _, stream in encoded]), seconds)
 
     def count_decodes(self, count: int, nbytes: int, seconds: float) -> None:
         with LOCK:
             self.stats.decodes += count
             self.stats.decode_seconds += seconds
-            self.stats.bytes_read += nbytes
+            self.stats.bytes_read += nbytes * self._counts_traffic
+
+    def encode(self, blocks: Sequence[Array], previous: Sequence[Encoded | None]) -> list[Encoded]:
+        """Return the streams of blocks, given those that any partly rewritten ones came from."""
+        codec = self.codec
+        if not self._is_exact():
+            return codec.encode_blocks(blocks, previous if codec.needs_previous else None)
+        return codec.encode_rounded(blocks, previous)
 
     def save(
         self, indices: Sequence[int], blocks: Sequence[Array], previous: Sequence[Encoded | None]
-    ) -> list[Encoded]:
-        """Encode and store blocks, and return their streams."""
+    ) -> None:
+        """Encode and store blocks."""
         start = time.perf_counter()
-        encoded = self.codec.encode_blocks(blocks, previous if self.codec.needs_previous else None)
+        encoded = self.encode(blocks, previous)
         self.put(indices, encoded, time.perf_counter() - start)
-        return encoded
 
     def put(self, indices: Sequence[int], encoded: Sequence[Encoded], seconds: float) -> None:
         """Store streams that took `seconds` to encode."""
-        self.store.put(indices, encoded)
-        nbytes = self._traffic(encoded)
+        try:
+            self.store.put(indices, encoded)
+        finally:
+            self.puts += 1
+        nbytes = sum([len(stream) for _, stream in encoded])
         with LOCK:
             self.stats.encodes += len(encoded)
             self.stats.encode_seconds += seconds
-            self.stats.bytes_written += nbytes
+            self.stats.bytes_written += nbytes * self._counts_traffic
 
-    def _traffic(self, encoded: Sequence[Encoded]) -> int:
+    def commit(self) -> None:
+        """Make the blocks durable, with their history, if the store can."""
+        self.record_history()
+        self.store.commit()
+
+    def record_history(self) -> None:
+        """Make the history part of a file's next commit."""
+        store, record = self.store, as_record(self.history)
+        if isinstance(store, FlashStore) and record and record != store.metadata.get(METADATA_KEY):
+            store.set_metadata(METADATA_KEY, record)
+
+    def recall_history(self) -> None:
+        """Take the history that a file's last commit has, if it has one."""
+        assert isinstance(self.store, FlashStore)
+        record = self.store.metadata.get(METADATA_KEY)
+        found = from_record(record, self.codec, self.grid.shape, self.dtype)
+        if self.history is None:
+            self.history = found
+        elif found is not None:
+            self.history.past = found.past
+
+    @property
+    def _counts_traffic(self) -> bool:
         # A store on a device counts what it really transfers.
-        in_ram = isinstance(self.store, RamStore)
-        return sum([len(stream) for _, stream in encoded]) if in_ram else 0
+        return isinstance(self.store, RamStore)

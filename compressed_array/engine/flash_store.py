@@ -270,6 +270,10 @@ class FlashCopy:
     def copy(self) -> "FlashCopy":
         return FlashCopy(self._snapshot, self._changes.copy(), self.refused)
 
+    def restore(self, copy: Store) -> None:
+        assert isinstance(copy, FlashCopy)
+        self._changes.restore(copy._changes)
+
     def check_usable(self, writing: bool) -> None:
         self._snapshot.place()
 

@@ -7,7 +7,10 @@ change.
 
 import os
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 LOCK = threading.RLock()
 
@@ -37,6 +40,18 @@ def release_blocks() -> None:
         with LOCK:
             del _claims[threading.get_ident()]
             _released.notify_all()
+
+
+def then_release(work: Callable[..., Result], *arguments: Any) -> Result:
+    """Return `work(*arguments)`, and end any claim that it has made."""
+    try:
+        result = work(*arguments)
+        release_blocks()
+    except BaseException:
+        # Not `finally`: Ctrl-C may land on entering the release itself.
+        release_blocks()
+        raise
+    return result
 
 
 def _restart_in_child() -> None:

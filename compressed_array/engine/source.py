@@ -1,6 +1,5 @@
 """The one call that stored arrays, views and deferred results all answer."""
 
-import abc
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +10,7 @@ from ..codecs.base import Array
 from .regions import Region, Shape
 
 
-class Source(abc.ABC):
+class Source:
     """Values that any thread can read by region."""
 
     shape: Shape
@@ -32,6 +31,9 @@ class Source(abc.ABC):
     on_flash = False
     """Whether reading waits for a device, so that `prefetch` helps."""
 
+    may_fail = False
+    """Whether reading may raise, as a damaged file or a user's function does."""
+
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
@@ -41,11 +43,11 @@ class Source(abc.ABC):
         """The widest item that reading handles, which sizes tiles."""
         return self.dtype.itemsize or 1
 
-    @abc.abstractmethod
     def read(self, region: Region, out: Array) -> None:
         """Fill `out`, which has this dtype and any strides, from a region that isn't empty."""
+        raise NotImplementedError
 
-    def prefetch(self, region: Region) -> None:  # noqa: B027
+    def prefetch(self, region: Region) -> None:
         """Take the hint that the region is wanted soon."""
 
     def write(self, region: Region, values: Array, where: Array | None = None) -> None:

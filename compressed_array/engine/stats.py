@@ -1,10 +1,13 @@
 """An array's counters."""
 
 import dataclasses
+from typing import Any
+
+from ._engine import Hits
 
 
-@dataclasses.dataclass(slots=True)
-class Stats:
+@dataclasses.dataclass
+class Stats(Hits):
     """What an array, its views and the results deferred on it have cost since `reset`.
 
     Attributes
@@ -60,3 +63,9 @@ class Stats:
         """
         for field in dataclasses.fields(self):
             setattr(self, field.name, field.default)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stats, dataclasses.astuple(self)
+
+
+del Stats.hits  # the default would hide the native counter

@@ -1,5 +1,7 @@
 """A stored array: a grid of encoded blocks behind a cache."""
 
+import copy
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,32 +9,41 @@ from typing import Any
 import numpy as np
 
 from .._options import current_options
-from ..codecs.base import Array, Codec, Encoded
-from ._loops import lib
-from .cache import Cache, Entry
+from ..codecs.base import Array, Codec, Encoded, Tag
+from ._engine import Program, Table
+from .cache import Cache
 from .coder import Coder
 from .grid import Grid, TileGrid, Touch
-from .lock import LOCK, claim_blocks, release_blocks, wait_for_blocks
-from .regions import Region
+from .lock import LOCK, claim_blocks, then_release, wait_for_blocks
+from .program import STRIP_BYTES, Axes, Op, Part, Step, argument
+from .regions import Region, Shape, shape_of
 from .scratch import Scratch
 from .source import Source
 from .stats import Stats
 from .store import RamStore, Store
-from .thrashing import ACCESSES_STUDIED, RELOADS_BEFORE_WARNING, warn_of_thrashing
+from .thrashing import Accesses
 
 Edit = Callable[[Array, Region], object]
 """Changes part of a block in place, given that part and its place in the region."""
+
+Item = Array | Encoded | None
+"""A block as native code takes it: decoded, encoded, or never written."""
 
 _ONE_ELEMENT = (slice(0, 1),)
 _BATCH_BYTES = 2**24
 
 
-class Storage(Source):
-    """Blocks in a store, read and written by region from any thread.
+class Storage(Table, Source):
+    """Blocks in a store, read and written by region from any thread. It rounds nothing itself.
 
     Whole blocks bypass the cache, so that a sweep leaves the working set alone. Blocks never
     written hold `fill`, the bytes of one element.
     """
+
+    is_pinned = False
+    """Whether the user chose the codec, so that the values must stay in blocks."""
+
+    has_chosen_blocks = False
 
     def __init__(
         self,
@@ -44,82 +55,78 @@ class Storage(Source):
         cache_bytes: int | None = None,
         stats: Stats | None = None,
     ) -> None:
-        self.grid, self.dtype, self.codec, self.store = grid, dtype, codec, store
-        self.fill = fill or bytes(dtype.itemsize)
-        self.cache_bytes = cache_bytes
-        self.stats = stats or Stats()
+        self.grid, self.store, self.cache_bytes = grid, store, cache_bytes
         self.shape, self.block_shape = grid.shape, grid.block_shape
         self.phase = (0,) * len(grid.shape)
         self.held = {id(self): 1}
-        self.on_flash = not isinstance(store, RamStore)
-        self.coder = Coder(grid, dtype, codec, store, self.fill, self.stats)
+        self.is_tiled = isinstance(grid, TileGrid) and dtype.itemsize > 0
+        self.on_flash = self.may_fail = not isinstance(store, RamStore)
+        fill, stats = fill or bytes(dtype.itemsize), stats or Stats()
+        self.coder = Coder(grid, dtype, codec, store, fill, stats)
         self.cache = Cache(self.coder, cache_bytes)
-        self.rounds = codec.rounds(dtype)
-        self._tiled = isinstance(grid, TileGrid)
+        self.accesses = Accesses(grid, dtype.itemsize, self.cache)
+        axes = grid.axes if isinstance(grid, TileGrid) and self.is_tiled else None
+        guard = store.check_usable if self.on_flash else None
+        Table.__init__(self, axes, grid.transposed, dtype, self.cache.entries, fill, stats, guard)
         self._snapshot: weakref.ref[Storage] | None = None
-        self._thrashing: list[Region] = []
+        self._puts_at_snapshot = 0
 
-    def read(self, region: Region, out: Array) -> None:
+    @property
+    def codec(self) -> Codec:
+        return self.coder.codec
+
+    def is_thin(self, region: Region) -> bool:
+        """Return whether a region spans at most half of its blocks, so the rest may follow."""
+        spanned = covered = 1
+        for part, side, n in zip(region, self.block_shape, self.shape, strict=False):
+            spanned *= part.stop - part.start
+            covered *= min(n, part.stop + -part.stop % side) - part.start // side * side
+        return 2 * spanned <= covered
+
+    def fits_cache(self, region: Region) -> bool:
+        sides = zip(region, self.block_shape, strict=False)
+        count = math.prod([(p.stop - 1) // side - p.start // side + 1 for p, side in sides])
+        return self.cache.holds(count)
+
+    def read(self, region: Region, out: Array, caching: bool = True) -> None:
         self.store.check_usable(False)
         if not region:
             region, out = _ONE_ELEMENT, out[None]
-        touches = self.grid.touches(region)
-        for batch in self._batches(touches):
-            self._read(batch, out)
-        self.check_thrashing(region)
+        if self.is_tiled:
+            load = Step(Op.LOAD, (), self.dtype, [self._part(region)])
+            store = Step(Op.STORE, (0,), out.dtype, (argument(0, out.shape), None, None, False))
+            self._run((load, store), region, (out,), caching)
+        else:
+            for batch in self._batches(self.grid.touches(region)):
+                self._read_runs(batch, out, caching)
+        if caching:
+            self.accesses.note(region)
+
+    def _read_runs(self, touches: list[Touch], out: Array, caching: bool) -> None:
+        items = self.blocks([t[0] for t in touches], [t[1] for t in touches], caching)
+        for touch, item in zip(touches, items, strict=True):
+            if not isinstance(block := item, np.ndarray):
+                block = np.empty(self.grid.stored_shape(touch[0]), self.dtype)
+                self.coder.decode([item], [block])  # type: ignore[list-item]
+            for part, window in self.grid.parts(block, touch):
+                out[window] = part
+
+    def _part(self, region: Region) -> Part:
+        start, axes = _as_view(region)
+        return Part(self, start, axes, (0,) * len(region), shape_of(region))
+
+    def _run(
+        self, steps: tuple[Step, ...], region: Region, arrays: tuple[Array, ...], caching: bool
+    ) -> None:
+        shape = shape_of(region)
+        box, zeros = tuple([slice(0, n) for n in shape]), (0,) * len(shape)
+        then_release(Program(steps, shape, zeros, STRIP_BYTES).run, box, arrays, 0, caching)
 
     def _batches(self, touches: list[Touch]) -> list[list[Touch]]:
         """Bound the blocks that are decoded at one time."""
-        if len(touches) == 1:
-            return [touches]
         room = min(_BATCH_BYTES, current_options().memory // 32)
         count = max(1, min(256, room // (self.grid.block_size * self.width)))
         return [touches[start : start + count] for start in range(0, len(touches), count)]
-
-    def _read(self, touches: list[Touch], out: Array) -> None:
-        cache, grid = self.cache, self.grid
-        decoded: list[tuple[Touch, Array]] = []
-        bypassing, missed = [], []
-        try:
-            with LOCK:
-                wait_for_blocks(cache, [touch[0] for touch in touches])
-                for touch in touches:
-                    if (entry := cache.entries.get(touch[0])) is not None:
-                        cache.entries.move_to_end(touch[0])
-                        decoded.append((touch, entry.data))
-                    elif touch[1] == touch[2]:
-                        bypassing.append(touch)
-                    else:
-                        missed.append(touch)
-                self.stats.hits += len(decoded)
-                cache.served += sum([touch[1] for touch in touches])
-                if indices := [touch[0] for touch in missed]:
-                    claim_blocks(cache, indices)
-            if missed:
-                entries = cache.decode(indices)
-                with LOCK:
-                    for touch, entry in zip(missed, entries, strict=True):
-                        cache.admit(touch[0], entry)
-                        decoded.append((touch, entry.data))
-            release_blocks()
-        except BaseException:
-            # Not `finally`: Ctrl-C may land on entering the release itself.
-            release_blocks()
-            raise
-        if bypassing:
-            indices = [touch[0] for touch in bypassing]
-            if self._tiled:
-                self.coder.load(indices, [grid.oriented(out[touch[4]]) for touch in bypassing])
-            else:
-                blocks = [np.empty(touch[2], self.dtype) for touch in bypassing]
-                self.coder.load(indices, blocks)
-                decoded += zip(bypassing, blocks, strict=True)
-        pairs = [pair for touch, block in decoded for pair in grid.parts(block, touch)]
-        if len(pairs) < 4:
-            for part, window in pairs:
-                out[window] = part
-        else:
-            _copy_all(tuple([out[window] for _, window in pairs]), tuple([p for p, _ in pairs]))
 
     def prefetch(self, region: Region) -> None:
         if self.on_flash and region:
@@ -127,138 +134,142 @@ class Storage(Source):
             self.store.prefetch([index for index in indices if index not in self.cache.entries])
 
     def write(self, region: Region, values: Array, where: Array | None = None) -> None:
+        self.store.check_usable(True)
         if not region:
-            values, where = values[None], None if where is None else where[None]
-        if where is None:
-            self.edit(region, lambda part, window: np.copyto(part, values[window]), values)
+            region, values = _ONE_ELEMENT, values[None]
+            where = None if where is None else where[None]
+        is_thin = self.is_thin(region)
+        if self.is_tiled and not (is_thin and self.fits_cache(region)):
+            arrays = (values,) if where is None else (values, where)
+            loads = [
+                Step(Op.LOAD, (), array.dtype, argument(number, values.shape), number)
+                for number, array in enumerate(arrays)
+            ]
+            details = [self._part(region)], None, self.coder.encoding, self.codec.needs_previous
+            store = Step(Op.STORE, tuple(range(len(loads))), self.dtype, details, 2)
+            self._run((*loads, store), region, arrays, is_thin)
+        elif where is not None:
+            self.edit(region, lambda part, at: np.copyto(part, values[at], where=where[at]), where)
+        elif self.is_tiled:
+            self._write_cached(region, values)
         else:
-            self.edit(
-                region, lambda part, at: np.copyto(part, values[at], where=where[at]), None, where
-            )
+            self.edit(region, lambda part, window: np.copyto(part, values[window]), replacing=True)
+        self.accesses.note(region)
+
+    def _write_cached(self, region: Region, values: Array) -> None:
+        """Fetch every block before changing any, so that a failure changes none."""
+        touches = self.grid.touches(region)
+        with LOCK:
+            wait_for_blocks(self.cache, [touch[0] for touch in touches])
+            self.cache.fetch_all({touch[0]: touch[1] for touch in touches})
+            hits = self.stats.hits
+            is_done = self.copy_cached(*_as_view(region), values, True)
+            self.stats.hits = hits
+        assert is_done
 
     def edit(
-        self, region: Region, edit: Edit, values: Array | None = None, where: Array | None = None
+        self, region: Region, edit: Edit, where: Array | None = None, replacing: bool = False
     ) -> None:
         """Change each touched block atomically.
 
-        `values` says that the edit only copies them in, which spares decoding whole blocks.
-        `where` says that it changes nothing else, which spares the blocks that it doesn't mark.
+        `where` says that the edit changes nothing else, which spares the blocks that it doesn't
+        mark. `replacing` says that it needs no old values, which spares decoding whole blocks.
         """
         self.store.check_usable(True)
         touches = self.grid.touches(region or _ONE_ELEMENT)
-        if where is not None and self._tiled:
+        if where is not None and self.is_tiled:
             touches = [touch for touch in touches if where[touch[4]].any()]
         for batch in self._batches(touches):
-            try:
-                with LOCK:
-                    wait_for_blocks(self.cache, [touch[0] for touch in batch])
-                    direct = [t for t in batch if not self._edit_cached(t, edit, values)]
-                    if direct:
-                        claim_blocks(self.cache, [touch[0] for touch in direct])
-                if direct:
-                    self._edit_directly(direct, edit, values)
-                self._snapshot = None
-                release_blocks()
-            except BaseException:
-                self._snapshot = None
-                release_blocks()
-                raise
-        if values is not None:
-            self.check_thrashing(region)
+            with LOCK:
+                wait_for_blocks(self.cache, [touch[0] for touch in batch])
+                direct = [touch for touch in batch if not self._edit_cached(touch, edit)]
+            if direct:
+                then_release(self._edit_directly, direct, edit, replacing)
 
-    def _edit_cached(self, touch: Touch, edit: Edit, values: Array | None) -> bool:
+    def _edit_cached(self, touch: Touch, edit: Edit) -> bool:
         """Edit a block in the cache, unless it is better done without; return which."""
         index, covered, size = touch[:3]
-        entry = self.cache.entries.get(index)
-        replaced = values is not None and covered == size
-        if entry is not None and replaced and not entry.dirty:
-            self.cache.discard(index)
-            return False
-        if entry is None and 2 * covered > size:
+        if covered == size or (index not in self.cache.entries and 2 * covered > size):
             return False
         entry = self.cache.fetch(index, covered)
-        self.mark_dirty(entry)
-        if replaced:
-            entry.previous = None
+        entry.dirty = True
         for part, window in self.grid.parts(entry.data, touch):
-            try:
-                edit(part, window)
-            finally:
-                self.codec.round(part)
+            edit(part, window)
         return True
 
-    def _edit_directly(self, touches: Sequence[Touch], edit: Edit, values: Array | None) -> None:
-        grid = self.grid
-        previous: dict[int, Encoded | None] = {}
+    def _edit_directly(self, touches: Sequence[Touch], edit: Edit, replacing: bool) -> None:
+        indices = [touch[0] for touch in touches]
+        kept = [not replacing or touch[1] < touch[2] for touch in touches]
+        previous: list[Encoded | None] = []
         with Scratch() as scratch:
-            blocks: list[Array] = []
-            built, kept = [], {}
-            for touch in touches:
-                replaced = touch[1] == touch[2]
-                if values is not None and replaced and self._tiled:
-                    blocks.append(grid.oriented(values[touch[4]]))
-                    continue
-                blocks.append(scratch.empty(grid.stored_shape(touch[0]), self.dtype))
-                built.append((touch, blocks[-1]))
-                if values is None or not replaced:
-                    kept[touch[0]] = blocks[-1]
-            if kept:
-                streams = self.coder.load(list(kept), list(kept.values()))
-                previous.update(zip(kept, streams, strict=True))
-            for touch, block in built:
-                for part, window in grid.parts(block, touch):
+            blocks = [scratch.empty(self.grid.stored_shape(i), self.dtype) for i in indices]
+            items = self.claim(indices, kept, False)
+            for touch, block, item, is_kept in zip(touches, blocks, items, kept, strict=True):
+                previous += self.coder.decode([item], [block]) if is_kept else [None]
+                for part, window in self.grid.parts(block, touch):
                     edit(part, window)
-            indices = [touch[0] for touch in touches]
-            self.coder.save(indices, blocks, [previous.get(index) for index in indices])
+            self.coder.save(indices, blocks, previous)
 
-    def rewrite(
-        self,
-        indices: Sequence[int],
-        encode: Callable[[Sequence[int]], tuple[list[Encoded | None], float]],
-    ) -> list[int]:
-        """Replace blocks atomically by the streams that `encode` makes, and in how many seconds.
+    def blocks(self, indices: list[int], elements: Sequence[int], caching: bool) -> list[Item]:
+        """Return blocks to read. With `caching`, those that are only partly wanted are cached."""
+        cache, grid = self.cache, self.grid
+        partial = {
+            index: count
+            for index, count in (zip(indices, elements, strict=True) if caching else ())
+            if count < grid.block_size and count < math.prod(grid.stored_shape(index))
+        }
+        is_cached = cache.entries or partial
+        decoded = then_release(cache.decoded, indices, partial) if is_cached else {}
+        if not decoded:
+            return self.store.get(indices)  # type: ignore[return-value]
+        rest = iter(self.store.get([index for index in indices if index not in decoded]))
+        return [decoded[index] if index in decoded else next(rest) for index in indices]
 
-        It may read their present streams. Return the positions at which it gave None.
-        """
-        cache = self.cache
-        try:
-            with LOCK:
-                wait_for_blocks(cache, indices)
-                if cached := [index for index in indices if index in cache.entries]:
-                    cache.write_back(cached)
-                    for index in cached:
-                        cache.discard(index)
-                claim_blocks(cache, indices)
-            encoded, seconds = encode(indices)
-            done = [index for index, block in zip(indices, encoded, strict=True) if block]
-            self.coder.put(done, [block for block in encoded if block], seconds)
-            self._snapshot = None
-            release_blocks()
-        except BaseException:
-            self._snapshot = None
-            release_blocks()
-            raise
-        return [position for position, block in enumerate(encoded) if not block]
+    def claim(self, indices: list[int], kept: Sequence[int], thin: bool) -> list[Encoded | None]:
+        """Take blocks to rewrite, until `release_blocks`. Return the streams of the `kept` ones."""
+        self.store.check_usable(True)
+        cache, partial = self.cache, [i for i, keeps in zip(indices, kept, strict=True) if keeps]
+        with LOCK:
+            wait_for_blocks(cache, indices)
+            if cache.entries:
+                # A dirty block is encoded even if it is to be replaced, in case that fails.
+                cached = [index for index in indices if index in cache.entries]
+                cache.write_back(cached)
+                for index in cached:
+                    cache.discard(index)
+            if thin:
+                cache.pass_over(partial)
+            claim_blocks(cache, indices)
+        streams = iter(self.store.get(partial))
+        return [next(streams) if keeps else None for keeps in kept]
+
+    def put(self, indices: list[int], encoded: list[Encoded], seconds: float) -> None:
+        self.coder.put(indices, encoded, seconds)
+
+    def count_decodes(self, count: int, nbytes: int, seconds: float) -> None:
+        self.coder.count_decodes(count, nbytes, seconds)
+
+    def decode_declined(self, index: int, encoded: Encoded, out: Array) -> None:
+        self.codec.decode_blocks([encoded], [out])
+
+    def encode_declined(self, index: int, previous: Encoded | bool | None, block: Array) -> None:
+        """`previous` is True for a block that is partly written for the first time."""
+        origin = (Tag.CONSTANT, self.fill) if isinstance(previous, bool) else previous
+        self.coder.save([index], [block], [origin])
+
+    def element(self, point: Sequence[int]) -> Any:
+        """Return the element at a point inside an array whose scalars are not views."""
+        self.store.check_usable(False)
+        index, inner = self.grid.locate(point)
+        with LOCK:
+            element = self.cache.element(index, inner)
+        self.accesses.note(point)
+        return element
 
     @property
     def peak_decoded_bytes(self) -> int:
         """The most that the cache has held, or the one block that any use decodes."""
         return max(self.stats.peak_decoded_bytes, self.grid.block_size * self.dtype.itemsize)
-
-    def mark_dirty(self, entry: Entry) -> None:
-        """Note, with the lock held, that a cached block is about to change."""
-        entry.dirty = True
-        self._snapshot = None
-
-    def check_thrashing(self, accessed: Region | Sequence[int]) -> None:
-        """Once the cache thrashes, study a few accesses (regions or points), and warn once."""
-        if self.cache.reloads > RELOADS_BEFORE_WARNING and len(self._thrashing) < ACCESSES_STUDIED:
-            region = tuple([p if isinstance(p, slice) else slice(p, p + 1) for p in accessed])
-            with LOCK:
-                self._thrashing.append(region)
-                enough = len(self._thrashing) == ACCESSES_STUDIED
-            if enough:
-                warn_of_thrashing(self.grid, self.dtype.itemsize, self._thrashing)
 
     def write_back(self) -> None:
         """Encode the dirty blocks, so that the store has every value."""
@@ -269,16 +280,16 @@ class Storage(Source):
     def flush(self) -> None:
         """Encode the dirty blocks, and commit."""
         self.write_back()
-        self.store.commit()
+        self.coder.commit()
 
     def clear_cache(self) -> None:
         """Flush, and empty the cache."""
         with LOCK:
             self.write_back()
-            self.cache.discard_all()
+            self.cache.discard_clean()
             if frozen := self._snapshot and self._snapshot():
-                frozen.cache.discard_all()
-        self.store.commit()
+                frozen.cache.discard_clean()
+        self.coder.commit()
 
     def forget(self) -> None:
         """Drop all that is decoded, even if dirty: the store was closed or rolled back."""
@@ -286,29 +297,41 @@ class Storage(Source):
             self.cache.discard_all()
             self._snapshot = None
 
-    def copy(self, cache_bytes: int | None, stats: Stats | None = None) -> "Storage":
+    def restore(self, earlier: "Storage") -> None:
+        """Have the values of an earlier `snapshot` again."""
+        self.forget()
+        self.store.restore(earlier.store)
+        self.coder.puts += 1
+        if self.coder.history and earlier.coder.history:
+            self.coder.history.past = earlier.coder.history.past
+
+    def like(self, store: Store, stats: Stats | None = None, grid: Grid | None = None) -> "Storage":
+        """Return an array with these settings over other blocks."""
+        twin = Storage(
+            grid or self.grid, self.dtype, self.codec, store, self.fill, self.cache_bytes, stats
+        )
+        twin.is_pinned, twin.has_chosen_blocks = self.is_pinned, self.has_chosen_blocks
+        twin.coder.history = copy.copy(self.coder.history)
+        return twin
+
+    def copy(self, stats: Stats | None = None) -> "Storage":
         """Return an independent array that shares today's encoded blocks."""
         with LOCK:
             self.write_back()
-            store = self.store.copy()
-        return Storage(self.grid, self.dtype, self.codec, store, self.fill, cache_bytes, stats)
+            return self.like(self.store.copy(), stats)
 
     def snapshot(self) -> "Storage":
         """Return a copy that nobody writes to: the same one until this array next changes."""
-        self.store.check_usable(False)
         with LOCK:
+            self.write_back()
             frozen = self._snapshot() if self._snapshot else None
-            if frozen is None:
-                frozen = self.copy(None, self.stats)
-                self._snapshot = weakref.ref(frozen)
+            if frozen is None or self._puts_at_snapshot != self.coder.puts:
+                frozen = self.copy(self.stats)
+                self._snapshot, self._puts_at_snapshot = weakref.ref(frozen), self.coder.puts
+            frozen.coder.history = copy.copy(self.coder.history)
             return frozen
 
 
-def _copy_all(targets: tuple[Array, ...], sources: tuple[Array, ...]) -> None:
-    """Copy in one call: NumPy would hand the GIL over for each piece."""
-    for target, source in zip(targets, sources, strict=True):
-        if target.shape != source.shape:
-            raise ValueError("out doesn't have the shape of the region")
-    if targets[0].dtype != sources[0].dtype or not targets[0].flags.writeable:
-        raise ValueError(f"out must be a writable array of dtype {sources[0].dtype}")
-    lib.copy_all(id(targets), id(sources), sources[0].itemsize)
+def _as_view(region: Region) -> tuple[Shape, Axes]:
+    start = tuple([part.start for part in region])
+    return start, tuple([(axis, part.step or 1) for axis, part in enumerate(region)])

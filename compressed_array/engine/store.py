@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from ..codecs.base import Encoded
+from ..codecs.base import Encoded, Tag
 from .lock import LOCK
 
 
@@ -32,6 +32,9 @@ class Store(Protocol):
 
     def copy(self) -> "Store":
         """Return, cheaply, an independent store with these blocks, whose own writes go to RAM."""
+
+    def restore(self, copy: "Store") -> None:
+        """Have the blocks of an earlier, unwritten `copy()` again."""
 
     def check_usable(self, writing: bool) -> None:
         """Raise if the store is closed, unusable in this process, or read-only and `writing`."""
@@ -118,6 +121,28 @@ class RamStore:
             twin._pages = self._pages.copy()
             self._owner = object()
         return twin
+
+    def restore(self, copy: Store) -> None:
+        assert isinstance(copy, RamStore)
+        self._pages = copy.copy()._pages
+
+    @property
+    def count(self) -> int:
+        """How many blocks have been written."""
+        with LOCK:
+            return sum([len(page.tags) - page.tags.count(0) for page in self._pages.values()])
+
+    def is_constant(self) -> bool:
+        """Return whether all that has been written is one value."""
+        with LOCK:
+            pages = list(self._pages.values())
+        if any(page.tags.strip(bytes([0, Tag.CONSTANT])) for page in pages):
+            return False
+        return len({stream for page in pages for stream in page.streams if stream}) < 2
+
+    def drop(self, indices: Sequence[int]) -> None:
+        """Free these blocks, which are never read again."""
+        self.put(indices, [(0, b"")] * len(indices))
 
     def check_usable(self, writing: bool) -> None:
         pass

@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from ..codecs.base import Array
-from .grid import TileGrid
 from .lock import LOCK
 from .regions import Region
 from .source import Source
@@ -28,18 +27,7 @@ class Uncached(Source):
         self.block_shape, self.phase = storage.block_shape, storage.phase
 
     def read(self, region: Region, out: Array) -> None:
-        grid, load = self._storage.grid, self._storage.coder.load
-        indices, places = [], []
-        for touch in grid.touches(region):
-            if touch[1] == touch[2] and isinstance(grid, TileGrid):
-                indices.append(touch[0])
-                places.append(grid.oriented(out[touch[4]]))
-                continue
-            block = np.empty(grid.stored_shape(touch[0]), self.dtype)
-            load([touch[0]], [block])
-            for part, window in grid.parts(block, touch):
-                out[window] = part
-        load(indices, places)
+        self._storage.read(region, out, caching=False)
 
     def prefetch(self, region: Region) -> None:
         self._storage.prefetch(region)
@@ -80,7 +68,7 @@ def cached_blocks(storage: Storage) -> dict[int, bool]:
 
 def flushed_nbytes(storage: Storage) -> int:
     """Return the bytes that the store would hold after a flush; dirty blocks stay dirty."""
-    store, codec = storage.store, storage.codec
+    store = storage.store
     store.check_usable(False)
     with LOCK:
         entries = storage.cache.entries
@@ -90,8 +78,8 @@ def flushed_nbytes(storage: Storage) -> int:
         growth = 0
         for start in range(0, len(dirty), _BATCH):
             indices = dirty[start : start + _BATCH]
-            previous = [entries[i].previous for i in indices] if codec.needs_previous else None
-            encoded = codec.encode_blocks([entries[i].data for i in indices], previous)
+            previous = [entries[i].previous for i in indices]
+            encoded = storage.coder.encode([entries[i].data for i in indices], previous)
             if storage.on_flash:
                 replaced = sum(filter(None, store.lengths(indices)))
                 growth += sum([len(stream) for _, stream in encoded]) - replaced

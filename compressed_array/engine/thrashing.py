@@ -1,4 +1,4 @@
-"""The warning for a cache that thrashes."""
+"""What to do about a cache that thrashes: choose other blocks, or tell the user which."""
 
 import collections
 import itertools
@@ -6,16 +6,79 @@ import math
 from collections.abc import Sequence
 
 from .._warnings import PerformanceWarning, warn
+from .cache import Cache, pool_bytes
 from .grid import Grid, automatic_block_shape
 from .regions import Region, Shape
 
-RELOADS_BEFORE_WARNING = 1000
-ACCESSES_STUDIED = 16
+_RELOADS_BEFORE_WARNING = 1000
+_ACCESSES_STUDIED = 16
+_SMALLEST_BLOCK_BYTES = 2**11
+_LAYERS_IN_POOL = 6
 
 
-def warn_of_thrashing(grid: Grid, itemsize: int, accesses: Sequence[Region]) -> None:
+class Accesses:
+    """The latest accesses of an array whose cache has been too small for them."""
+
+    def __init__(self, grid: Grid, itemsize: int, cache: Cache) -> None:
+        self._grid, self._itemsize, self._cache = grid, itemsize, cache
+        self._latest: collections.deque[Region] = collections.deque(maxlen=_ACCESSES_STUDIED)
+        self._has_warned = False
+
+    def note(self, accessed: Region | Sequence[int]) -> None:
+        """Take a region or a point. Warn once if only the user can end the thrashing."""
+        cache, latest = self._cache, self._latest
+        if not cache.reloads or self._has_warned:
+            return
+        latest.append(tuple([p if isinstance(p, slice) else slice(p, p + 1) for p in accessed]))
+        is_plain = cache.reloads > _RELOADS_BEFORE_WARNING and len(latest) == _ACCESSES_STUDIED
+        if is_plain and cache.may_outgrow_pool:
+            self._has_warned = True
+            _warn(self._grid, self._itemsize, list(latest))
+
+    def are_telling(self) -> bool:
+        """Return whether enough has been lost, and seen, to choose other blocks."""
+        if 4 * self._cache.reloads < min(self._grid.count, 4 * _RELOADS_BEFORE_WARNING):
+            return False
+        return len(self._latest) == _ACCESSES_STUDIED or any(
+            part.stop - part.start > side
+            for region in list(self._latest)[-1:]
+            for part, side in zip(region, self._grid.block_shape, strict=False)
+        )
+
+    def better_block_shape(self, may_lengthen: bool) -> Shape | None:
+        """Return blocks of which the pool holds a few such accesses, if there are any."""
+        grid, latest = self._grid, list(self._latest)
+        swept = _swept_shape(grid, _spans(latest[-1]), latest)
+        if swept is None:
+            return None
+        sides, room = list(grid.block_shape), pool_bytes() // _LAYERS_IN_POOL
+
+        def touched_bytes() -> int:
+            pairs = zip(swept, sides, strict=True)
+            return math.prod([-(-span // side) * side for span, side in pairs]) * self._itemsize
+
+        while touched_bytes() > room:
+            axis = max(range(len(sides)), key=lambda k: sides[k] / swept[k])
+            if sides[axis] < 2 * swept[axis]:
+                return None
+            sides[axis] = -(-sides[axis] // 2)
+        # Blocks that serve two kinds of access in turn must stay short along both.
+        size = grid.block_size if may_lengthen else _SMALLEST_BLOCK_BYTES // self._itemsize
+        while 2 * math.prod(sides) <= size:
+            axis = max(range(len(sides)), key=lambda k: swept[k] / sides[k])
+            if swept[axis] <= sides[axis]:
+                break
+            sides[axis] = min(2 * sides[axis], grid.shape[axis])
+        return None if tuple(sides) == grid.block_shape else tuple(sides)
+
+
+def _spans(region: Region) -> Shape:
+    return tuple([part.stop - part.start for part in region])
+
+
+def _warn(grid: Grid, itemsize: int, accesses: Sequence[Region]) -> None:
     """Name the storage options under which these accesses would decode each block once."""
-    accessed = tuple([part.stop - part.start for part in accesses[-1]])
+    accessed = _spans(accesses[-1])
     swept = _swept_shape(grid, accessed, accesses)
     if swept is None:
         remedy = f"cache_bytes={math.prod(grid.shape) * itemsize}, since they follow no axis"

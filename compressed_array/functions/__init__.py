@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     creation,
     cumulative,
     differences,
+    direct,
     histograms,
     joins,
     metadata,

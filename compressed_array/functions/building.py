@@ -8,10 +8,12 @@ import numpy as np
 
 from ..array.array import CompressedArray, wrap
 from ..array.buffer import store
-from ..array.inputs import Operands, as_source, converted, errors_can_wait
+from ..array.inputs import Operands, as_source, converted
 from ..array.results import expression
+from ..array.statements import assign, present_scope
 from ..engine.regions import Shape
 from ..engine.source import Source
+from ..plan.errors import errors_can_wait
 from ..plan.execute import copy_into
 from ..plan.layout import Layout
 from ..plan.sources import Dense
@@ -72,7 +74,10 @@ def deliver(values: Source, out: Any = None, now: bool = False, casting: Any = "
     if not np.can_cast(values.dtype, out.dtype, casting):
         raise TypeError(f"cannot cast {values.dtype} to {out.dtype} under the rule {casting!r}")
     values = converted(store(values) if now else values, out.dtype)
-    copy_into(Dense(out) if isinstance(out, np.ndarray) else out._target(), values)
+    if isinstance(out, np.ndarray):
+        copy_into(Dense(out), values)
+    else:
+        assign(out, values, present_scope().lineage)
     return out
 
 

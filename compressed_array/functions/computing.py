@@ -8,24 +8,23 @@ from typing import Any
 import numpy as np
 
 from .. import _warnings
-from .._options import current_options
-from ..array import buffer as buffers
-from ..array.array import CompressedArray, wrap
+from ..array.array import CompressedArray
 from ..array.buffer import Buffer
 from ..array.inputs import as_source
+from ..array.limits import DIRECT, Direct, fused_bytes, whole_bytes
 from ..array.storage_options import plan_storage
 from ..codecs.base import Array
 from ..engine.regions import Shape
 from ..engine.source import Source
-from ..plan.execute import check_fits, guarded
 from ..plan.sources import Dense
+from ..plan.targets import check_fits, guarded
 from .building import ABSENT, check_output
 from .fallback import dense_like, substitute
 from .table import UFUNC_METHODS, Handler, implements
 
 
 def computes(function: Any, compressed: bool = False) -> Callable[[Handler], Handler]:
-    """Register a handler for large arrays; NumPy's own function takes the small ones.
+    """Register a handler for large arrays; NumPy's own function takes those at hand.
 
     `function` is a NumPy function, or the name of a ufunc method. `compressed` says that its
     result is a compressed array.
@@ -36,8 +35,8 @@ def computes(function: Any, compressed: bool = False) -> Callable[[Handler], Han
         def call(*args: Any, **kwargs: Any) -> Any:
             arrays: list[CompressedArray] = []
             substitute([list(args), kwargs], arrays.append)
-            limit = min(buffers.SMALL_BYTES, current_options().memory // 16)
-            if any(array.nbytes > limit and array.size > 1 for array in arrays):
+            limit = fused_bytes() if _is_fused(function) else whole_bytes()
+            if not all(array._is_at_hand(limit) or array.size <= 1 for array in arrays):
                 return handler(*args, **{k: v for k, v in kwargs.items() if v is not ABSENT})
             if isinstance(function, str):
                 return _run_small(getattr(args[0], function), args[1:], kwargs, compressed)
@@ -52,23 +51,29 @@ def computes(function: Any, compressed: bool = False) -> Callable[[Handler], Han
     return register
 
 
+def _is_fused(function: Any) -> bool:
+    return function == "reduce" or bool(DIRECT.get(function, (None, 0))[1] & Direct.FUSES)
+
+
 def _run_small(function: Any, args: Any, kwargs: dict[str, Any], compressed: bool) -> Any:
     originals = {}
 
     def copy_of(array: CompressedArray) -> Array:
-        dense = dense_like(array)
+        is_lent = kwargs.get("out") is None and len(args) < 3 and not kwargs.get("overwrite_input")
+        dense = array._values() if is_lent else dense_like(array)
+        dense.flags.writeable &= not is_lent
         originals[id(dense)] = array
         return dense
 
     args, kwargs = substitute([list(args), kwargs], copy_of)
     result = function(*args, **kwargs)
     if (out := originals.get(id(result))) is not None:
-        if out.flags.writeable:
+        if result.flags.writeable:
             out[...] = result
         return out
     given = [*args, only(kwargs.get("out"))]
     if compressed and is_plain(result) and not any(result is value for value in given):
-        return wrap(Dense(np.ascontiguousarray(result)))
+        return CompressedArray._from_buffer(Buffer.resident(np.require(result, requirements="O")))
     return result
 
 
@@ -153,26 +158,3 @@ class Output:
 def warn(message: str) -> None:
     """Give one of NumPy's own warnings, at the user's line."""
     _warnings.warn(message, RuntimeWarning)
-
-
-class ErrorsOnce:
-    """A context that gives each floating-point warning once, however many tiles meet it."""
-
-    def __init__(self) -> None:
-        self._lines: dict[str, None] = {}
-        modes: Any = {kind: "log" for kind, mode in np.geterr().items() if mode == "warn"}
-        self._state = np.errstate(call=self, **modes) if np.geterrcall() is None else np.errstate()
-
-    def write(self, line: str) -> None:
-        self._lines[line.removeprefix("Warning: ").strip()] = None
-
-    def __enter__(self) -> None:
-        self._state.__enter__()
-
-    def __exit__(self, *raised: Any) -> None:
-        self._state.__exit__(*raised)
-        if raised[0] is None:
-            # The same fault arises in a tile, and again where tiles are combined.
-            firsts = {line.split(" encountered")[0]: line for line in reversed(self._lines)}
-            for message in firsts.values():
-                warn(message)

@@ -12,13 +12,15 @@ from ..array.array import CompressedArray
 from ..codecs.base import Array
 from ..engine.source import Source
 from ..plan.elementwise import cast
+from ..plan.errors import ErrorsOnce
 from ..plan.execute import copy_into
+from ..plan.folds import has_loop
 from ..plan.lanes import Lanes
 from ..plan.scans import accumulate
 from ..plan.sources import Dense, broadcast
 from ..plan.tiles import tile_bytes
-from .building import along, any_array, reshaped, with_side
-from .computing import ErrorsOnce, Output, computes, is_trivial, ones_for, only, source_of
+from .building import along, any_array, flattened, with_side
+from .computing import Output, computes, is_trivial, ones_for, only, source_of
 from .reductions import loop_dtype, reduce, without_nan
 from .table import UFUNC_METHODS
 
@@ -39,6 +41,8 @@ def _running(
     if sample.dtype.hasobject:
         return NotImplemented
     loop = loop_dtype(ufunc, source, dtype, out)
+    if not has_loop(ufunc, loop) or ufunc is np.power:
+        return NotImplemented
     if function in (np.nancumsum, np.nancumprod):
         source = without_nan(source, ufunc.identity)
     shape = source.shape
@@ -46,7 +50,7 @@ def _running(
         [axis] = axis
     if axis is None and len(shape) > 1:
         output = Output(function.__name__, (math.prod(shape),), sample.dtype, out, True)
-        target = reshaped(output.target, shape)
+        source, axis, target = flattened(source), 0, output.target
     else:
         axis = normalize_axis_index(axis or 0, len(shape))
         longer = with_side(shape, axis, shape[axis] + bool(include_initial))

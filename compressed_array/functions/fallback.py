@@ -11,10 +11,11 @@ from ..array.array import CompressedArray
 from ..array.flat import FlatIterator
 from ..codecs.base import Array
 from ..codecs.raw import as_bits
+from ..engine.regions import whole
 from ..outofcore.sizes import format_size
-from ..plan.execute import check_fits
 from ..plan.sources import fetch
-from ..plan.tiles import map_tiles, tiles_of
+from ..plan.targets import check_fits
+from ..plan.tiles import map_tiles, tile_bytes, tiles_of
 
 _REMEDY = "call it on slices of the array, or use a function that runs blockwise"
 
@@ -84,7 +85,10 @@ def _changes(array: Any, dense: Array) -> Any:
         if before.tobytes() != after.tobytes():
             changed.append((region, as_bits(before) != as_bits(after)))
 
-    map_tiles(compare, tiles_of(source), source)
+    if dense.nbytes <= tile_bytes():
+        compare(whole(dense.shape))
+    else:
+        map_tiles(compare, tiles_of(source), source)
     if not changed:
         return None
     mask = np.zeros(dense.shape, bool)

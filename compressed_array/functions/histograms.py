@@ -12,14 +12,13 @@ from ..array.inputs import as_source
 from ..codecs.base import Array
 from ..engine.regions import Region
 from ..engine.source import Source
-from ..plan.execute import check_fits
-from ..plan.reduce import Tree, reduce_all
+from ..plan.reduce import Tree, reduce_all, tile_room
 from ..plan.sources import fetch
+from ..plan.targets import check_fits
 from ..plan.tiles import Tiles, map_tiles, tile_bytes, tiles_of
 from .building import any_array, compressed
 from .computing import computes, is_trivial, ones_for, unordered, warn
 from .fallback import substitute
-from .reducing import tile_room
 
 _WIDTH = 16
 """The bytes for each element that sizes tiles, since NumPy's counting makes many temporaries."""

@@ -11,8 +11,10 @@ from ..array.inputs import as_source
 from ..codecs.base import Array
 from ..engine.regions import Region
 from ..engine.source import Source
-from ..plan.elementwise import Elementwise, returning
-from ..plan.reducers import Moments, Sum, Together, squared_size
+from ..plan.elementwise import Elementwise, applied, cast
+from ..plan.folds import Term
+from ..plan.graph import Returning
+from ..plan.reducers import Moments, Several, Sum, squared_size, widened
 from ..plan.view import rearranged, sliced
 from .building import ABSENT, along
 from .computing import computes, is_trivial, ones_for, warn
@@ -118,14 +120,14 @@ def _measure_from(call: Reduction, mean: Any, skip_nan: bool) -> None:
         call.add(mean)
         mean = call.sources.pop()
     if skip_nan:
-        present = returning(lambda tile, marked=True: marked & ~np.isnan(tile))
+        present = Returning(lambda tile, marked=True: marked & ~np.isnan(tile))
         marks = [Elementwise(present, [source, *marks], source.shape, np.dtype(bool))]
 
     def distance(tile: Array, centre: Any) -> Any:
         return squared_size(tile - centre)
 
     dtype = distance(ones_for(source), ones_for(mean)).dtype
-    call.sources = [Elementwise(returning(distance), [source, mean], source.shape, dtype), *marks]
+    call.sources = [Elementwise(Returning(distance), [source, mean], source.shape, dtype), *marks]
 
 
 for _function in (np.mean, np.nanmean):
@@ -165,18 +167,22 @@ def average(
     if not call.check(np.average, weights=ones_for(weights)):
         return NotImplemented
     call.add(weights)
-    products = functools.partial(np.multiply, dtype=call.dtype.type)
-    total = Sum(call.axes, call.dtype)
+    summed = widened(call.dtype)
+
+    def terms(values: Source, scales: Source) -> list[Term]:
+        products = applied(np.multiply, cast(values, call.dtype), cast(scales, call.dtype))
+        return [Term(np.add, cast(products, summed)), Term(np.add, cast(scales, summed))]
+
     outputs = [call.open() for _ in range(2 if returned else 1)]
 
     def finish(region: Region, state: Any) -> None:
-        (weighted, _), (scale, _) = state
+        weighted, scale = state
         if not scale.all():
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
         for output, values in zip(outputs, [weighted / scale, scale], strict=False):
             write(output.target, region, values)
 
-    call.reduce(Together((total, products), (total, lambda _, tile: tile)), finish)
+    call.reduce(Several(call.axes, terms), finish)
     return tuple([output.result for output in outputs]) if returned else outputs[0].result
 
 
@@ -204,7 +210,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     dtype = areas(*[ones_for(operand) for operand in operands]).dtype
     if 0 in shape or dtype.hasobject:
         return NotImplemented
-    call = Reduction(Elementwise(returning(areas), operands, shape, dtype), axis, None)
+    call = Reduction(Elementwise(Returning(areas), operands, shape, dtype), axis, None)
     call.check(np.sum)
     return call.run(Sum(call.axes, call.dtype), lambda state: state[0])
 

@@ -8,6 +8,8 @@ import numpy as np
 from ..array.array import CompressedArray
 from ..array.buffer import Buffer, store
 from ..array.inputs import Operands, converted, fitted, unshaped
+from ..array.rounding import Lineage
+from ..array.statements import assign
 from ..engine.source import Source
 from ..plan.execute import copy_into
 from ..plan.sources import Dense, broadcast
@@ -45,8 +47,11 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         values, mask = (_apart_from(dst, source) for source in (values, mask))
     values = fitted(converted(values, dst.dtype), dst.shape)
     everywhere = not where.ndim and bool(where)
-    target = Dense(dst) if isinstance(dst, np.ndarray) else dst._target()
-    copy_into(target, values, None if everywhere else broadcast(mask, dst.shape))
+    marks = None if everywhere else broadcast(mask, dst.shape)
+    if isinstance(dst, np.ndarray):
+        copy_into(Dense(dst), values, marks)
+    else:
+        assign(dst, values, Lineage.of(src), marks)
     return None
 
 
@@ -88,7 +93,7 @@ def putmask(a: Any, mask: Any, values: Any) -> Any:
     marks = Operands([_mask_for(a, mask)]).sources[0]
     source = _values_for(a, values, "safe")
     if 0 not in source.shape:
-        copy_into(a._target(), _repeated(source, a.shape), marks)
+        assign(a, _repeated(source, a.shape), Lineage.of(values), marks)
     return None
 
 

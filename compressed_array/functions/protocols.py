@@ -6,6 +6,7 @@ import numpy as np
 
 from .._options import current_options, options
 from ..array.array import CompressedArray
+from ..array.statements import Scope
 from ..plan.sources import unmasked
 from .fallback import run_dense
 from .table import FUNCTIONS, GUFUNCS, UFUNC_METHODS
@@ -36,10 +37,14 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any
         elif hasattr(type(value), "__array_ufunc__") and not isinstance(value, np.ndarray):
             return NotImplemented
     result = NotImplemented
-    if blockwise and ufunc.signature is None and method in UFUNC_METHODS:
+    if blockwise and ufunc.signature is None and method == "__call__":
         result = UFUNC_METHODS[method](ufunc, *inputs, **kwargs)
+    elif blockwise and ufunc.signature is None and method in UFUNC_METHODS:
+        with Scope(*inputs):
+            result = UFUNC_METHODS[method](ufunc, *inputs, **kwargs)
     elif blockwise and method == "__call__" and ufunc in GUFUNCS:
-        result = GUFUNCS[ufunc](*inputs, **kwargs)
+        with Scope(*inputs):
+            result = GUFUNCS[ufunc](*inputs, **kwargs)
     if result is NotImplemented:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         return run_dense(getattr(ufunc, method), f"numpy.{name}", inputs, kwargs)
@@ -54,7 +59,8 @@ def array_function(function: Any, types: Any, args: Any, kwargs: dict[str, Any])
         with options(tolerance=None):
             return array_function(function, types, args, kwargs)
     if function in FUNCTIONS and not any(map(_needs_numpy, (*args, *kwargs.values()))):
-        result = FUNCTIONS[function].call(*args, **kwargs)
+        with Scope(*args):
+            result = FUNCTIONS[function].call(*args, **kwargs)
         if result is not NotImplemented:
             return result
     # NumPy's own code, not its dispatcher, in case an array hides in some other container.

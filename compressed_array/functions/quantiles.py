@@ -12,6 +12,7 @@ from ..array.inputs import as_source
 from ..codecs.base import Array
 from ..engine.regions import Region, whole
 from ..engine.source import Source
+from ..plan.errors import ErrorsOnce
 from ..plan.lanes import Lanes
 from ..plan.merging import Columns, merge_sort
 from ..plan.reduce import reduce_all
@@ -19,7 +20,7 @@ from ..plan.selection import has_nan, select
 from ..plan.sources import fetch
 from ..plan.tiles import tiles_of
 from ..plan.view import sliced
-from .computing import ErrorsOnce, computes, ones_for, warn
+from .computing import computes, ones_for, warn
 from .moments import aligned_weights
 from .reducing import Reduction, write
 from .sorting import lane_keys

@@ -99,8 +99,9 @@ def resize(a: Any, new_shape: Any) -> Any:
     shape = as_shape(new_shape)
     if any(n < 0 for n in shape):
         raise ValueError("all elements of `new_shape` must be non-negative")
-    if not a.size:
+    if not a.size or 0 in shape:
         return np.zeros(shape, a.dtype, like=a)
+    a = a.astype(np.result_type(a.dtype), copy=False)  # NumPy's concatenates
     return wrap(reshaped(cycled(flattened(a._snapshot()), (math.prod(shape),)), shape))
 
 

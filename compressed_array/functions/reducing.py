@@ -9,14 +9,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..array.array import CompressedArray
 from ..engine.regions import Region, Shape, shape_of
 from ..engine.source import Source
-from ..plan.reduce import reduce_tiles
+from ..plan.errors import ErrorsOnce
+from ..plan.reduce import reduce_sources
 from ..plan.reducers import Reducer
 from ..plan.sources import broadcast
-from ..plan.summaries import reduce_stored
-from ..plan.sums import sum_blocks
-from ..plan.tiles import reading_bytes
 from ..plan.view import sliced
-from .computing import ErrorsOnce, Output, is_trivial, ones_for, source_of, unordered
+from .computing import Output, is_trivial, ones_for, source_of, unordered
 
 
 class Reduction:
@@ -88,26 +86,13 @@ class Reduction:
     def reduce(self, reducer: Reducer, finish: Callable[[Region, Any], object]) -> None:
         """Call `finish` with each part of the result and its state."""
         with ErrorsOnce():
-            if not self.kept and len(self.sources) == 1:
-                state = reduce_stored(self.sources[0], reducer)
-                if state is not None:
-                    finish((), state)
-                    return
-            if len(self.sources) == 1 and sum_blocks(self.sources[0], reducer, finish):
-                return
-            nbytes = tile_room(self.sources[0], reducer.width)
-            reduce_tiles(self.sources, self.axes, reducer.partial, reducer.combine, finish, nbytes)
+            reduce_sources(self.sources, reducer, finish)
 
     def run(self, reducer: Reducer, finish: Callable[[Any], Any]) -> Any:
         """Return the result, whose values are `finish` of each last state."""
         output = self.open()
         self.reduce(reducer, lambda region, state: write(output.target, region, finish(state)))
         return output.result
-
-
-def tile_room(source: Source, width: int) -> int:
-    """Return the bytes of `source` in a tile whose temporaries take `width` bytes an element."""
-    return max(1, reading_bytes(source) * source.width // max(source.width, width))
 
 
 def write(target: Source, region: Region, values: Any) -> None:

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..codecs.base import Array
-from ..engine.regions import Region
 from ..engine.source import Source
-from ..plan.elementwise import Elementwise, cast, returning
-from ..plan.reducers import Position, Reducer, Reorderable, Sum, Together
+from ..plan.elementwise import Elementwise, applied, cast, chosen
+from ..plan.errors import ErrorsOnce
+from ..plan.folds import Term, has_loop
+from ..plan.graph import Returning
+from ..plan.reducers import Position, Reducer, Reorderable, Several, Sum, Together
 from ..plan.scans import reduce_in_order
 from .building import ABSENT
-from .computing import ErrorsOnce, computes, only, warn
+from .computing import computes, only, warn
 from .reducing import Reduction, write
 
 _EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax)
@@ -41,8 +43,7 @@ def without_nan(source: Source, value: float) -> Source:
     """Return `source` with `value` in place of each NaN."""
     if source.dtype.kind not in "fc":
         return source
-    kernel = returning(functools.partial(_replace_nan, value=value))
-    return Elementwise(kernel, [source], source.shape, source.dtype)
+    return chosen(applied(np.equal, source, source), source, value)
 
 
 def _replace_nan(tile: Array, value: float) -> Array:
@@ -71,7 +72,7 @@ def _reduce(
         start = ufunc.reduce(np.empty(0, loop), dtype=loop.type, initial=initial)
     # A product that overflows or underflows depends on its order far beyond rounding.
     rounds = ufunc is np.multiply and loop.kind in "fc"
-    if rounds or (ufunc is not np.add and ufunc not in _REORDERABLE):
+    if rounds or (ufunc is not np.add and ufunc not in _REORDERABLE) or not has_loop(ufunc, loop):
         values = without_nan(call.source, 1) if function is np.nanprod else call.source
         if start is None and initial is ABSENT:
             start = ufunc.identity
@@ -83,12 +84,10 @@ def _reduce(
         call.sources[0] = cast(call.sources[0], loop)
     reducer: Reducer
     if ufunc is np.add:
-        reducer = Sum(call.axes, loop, function is np.nansum and call.source.dtype.kind in "fc")
+        skip_nan = function is np.nansum and call.source.dtype.kind in "fc"
+        reducer = Sum(call.axes, loop, skip_nan, counting=False)
     else:
-        # An extreme has no identity to stand for a tile that is all masked.
-        repeated = options if ufunc in _EXTREMES else {}
-        chosen = None if loop == call.source.dtype and ufunc in _EXTREMES else loop.type
-        reducer = Reorderable(call.axes, ufunc, dtype=chosen, **repeated)
+        reducer = Reorderable(call.axes, ufunc, loop)
     all_nan = set()
 
     def finish(state: Any) -> Any:
@@ -129,19 +128,11 @@ def _truth(
     return _reduce(ufunc, ufunc.reduce, a, axis, bool, out, keepdims, **kw)
 
 
-class _NonzeroCount(Reducer):
-    width = 1
-
-    def __init__(self, axes: tuple[int, ...]) -> None:
-        self.axes = axes
-
-    def partial(self, region: Region, tile: Array) -> Any:
-        if len(self.axes) == tile.ndim:
-            return np.count_nonzero(tile)
-        return np.count_nonzero(tile, self.axes, keepdims=True)
-
-    def combine(self, first: Any, second: Any) -> Any:
-        return first + second
+def _nonzero(source: Source) -> Source:
+    if source.dtype.kind in "biufc":
+        return cast(source, np.dtype(bool))
+    marks = Returning(lambda tile: np.count_nonzero(tile[..., None], axis=-1))
+    return Elementwise(marks, [source], source.shape, np.dtype(bool))
 
 
 def _count_nonzero_as_array(*args: Any, **kwargs: Any) -> Array:
@@ -154,7 +145,8 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     if not call.check(_count_nonzero_as_array):
         return NotImplemented
     call.ignore_order()
-    counts = call.run(_NonzeroCount(call.axes), np.asarray)
+    call.sources[0] = _nonzero(call.sources[0])
+    counts = call.run(Sum(call.axes, np.dtype(np.intp)), lambda state: state[0])
     # Whether the plain count is a Python integer depends on NumPy's version.
     return type(np.count_nonzero(0))(counts) if axis is None and not keepdims else counts
 
@@ -165,10 +157,13 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
     if not call.check(np.ptp):
         return NotImplemented
     call.ignore_order()
-    ends = [(Reorderable(call.axes, ufunc), np.asarray) for ufunc in (np.maximum, np.minimum)]
+    native = call.source.dtype.newbyteorder("=")
+    ends = Several(
+        call.axes, lambda a: [Term(u, cast(a, native)) for u in (np.maximum, np.minimum)]
+    )
     if out is None:
-        return call.run(Together(*ends), lambda state: state[0] - state[1])
-    return call.run(Together(*ends), lambda state: state[0].astype(out.dtype) - state[1])
+        return call.run(ends, lambda state: state[0] - state[1])
+    return call.run(ends, lambda state: state[0].astype(out.dtype) - state[1])
 
 
 def _position(
@@ -188,7 +183,7 @@ def _position(
         return state[0][1]
 
     fill: Callable[..., Array] = functools.partial(_replace_nan, value=np.inf if least else -np.inf)
-    all_nan = Reorderable(call.axes, np.logical_and)
+    all_nan = Reorderable(call.axes, np.logical_and, np.dtype(bool))
     return call.run(Together((position, fill), (all_nan, np.isnan)), finish)
 
 

@@ -15,9 +15,9 @@ from ..engine.regions import Region, c_steps, whole
 from ..engine.scratch import Scratch
 from ..engine.source import Source
 from ..plan.elementwise import cast
-from ..plan.execute import guarded
 from ..plan.marked import Marked
 from ..plan.sources import Dense
+from ..plan.targets import guarded
 from .building import any_array, compressed, deliver, pointwise, with_side
 from .table import implements
 

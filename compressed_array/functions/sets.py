@@ -13,16 +13,16 @@ from ..array.inputs import as_source
 from ..codecs.base import Array
 from ..engine.regions import Region, whole
 from ..engine.source import Source
-from ..plan.elementwise import Elementwise, returning
-from ..plan.execute import check_fits
-from ..plan.reduce import reduce_all
+from ..plan.elementwise import Elementwise
+from ..plan.graph import Returning
+from ..plan.reduce import reduce_all, tile_room
 from ..plan.selection import has_nan
 from ..plan.sources import Derived
+from ..plan.targets import check_fits
 from ..plan.tiles import tile_bytes
 from ..plan.view import rearranged
 from .building import any_array, pointwise
 from .computing import computes, is_trivial, ones_for, unordered
-from .reducing import tile_room
 
 _FEW_TO_COMPARE = 16
 
@@ -119,7 +119,7 @@ def unique(
         results.append(firsts)
     if return_inverse:
         source = source if by_rows else as_source(ar)
-        search = returning(lambda tile: values.searchsorted(tile).clip(max=values.size - 1))
+        search = Returning(lambda tile: values.searchsorted(tile).clip(max=values.size - 1))
         inverse: Any = wrap(Elementwise(search, [source], source.shape, np.dtype(np.intp)), True)
         if apart:
             missing: Any = np.isnan(ar)

@@ -14,9 +14,9 @@ from ..codecs.base import Array
 from ..engine.regions import run_shape
 from ..engine.source import Source
 from ..outofcore.sizes import format_size
-from ..plan.execute import check_fits
 from ..plan.lanes import Lanes
 from ..plan.sources import fetch
+from ..plan.targets import check_fits
 from ..plan.tiles import Tiles, tile_bytes
 from ..plan.view import rearranged
 from .building import with_side

@@ -6,24 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from .._warnings import warn
 from ..array.array import CompressedArray
-from ..array.buffer import Buffer, store
-from ..array.inputs import Operands, errors_can_wait
-from ..array.results import is_small, operation_buffer, option_codec
+from ..array.buffer import store
+from ..array.indexing import is_same_view
+from ..array.inputs import Operands
+from ..array.results import operation_buffer
+from ..array.rounding import Lineage
+from ..array.snapshots import Snapshot
+from ..array.statements import assign
 from ..codecs.base import Array
 from ..engine.source import Source
-from ..plan.elementwise import Elementwise, Kernel
+from ..plan.elementwise import Elementwise
+from ..plan.errors import errors_can_wait
 from ..plan.execute import copy_into
-from ..plan.sources import Dense, broadcast, fetch
+from ..plan.graph import Kernel
+from ..plan.loops import is_numpys
+from ..plan.sources import Dense, broadcast
 from .table import UFUNC_METHODS
 
 
 def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
     """Return deferred results, or evaluate into `out`."""
-    plain = where is True and not options and ufunc.nout == 1
-    if plain and (result := _call_small(ufunc, inputs, out)) is not None:
-        return result
+    lineage = Lineage.of(*inputs)
     outs, masked = out or (None,) * ufunc.nout, where is not True
     if masked and not isinstance(where, CompressedArray | np.ndarray):
         where = np.asarray(where, bool)
@@ -43,11 +47,9 @@ def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **op
         for value in operands.values
     ):
         return NotImplemented
-    if ufunc.nout == 1 and isinstance(outs[0], CompressedArray) and outs[0]._is_whole():
-        # Each tile is read before it is written. A snapshot would pin a third version in the file.
-        for k, value in enumerate(inputs):
-            if _same_view(value, outs[0]) and operands.values[k].on_flash:
-                operands.values[k] = value._target()
+    for value, operand in zip(inputs, operands.values, strict=False):
+        if ufunc.nout == 1 and isinstance(operand, Snapshot) and is_same_view(value, outs[0]):
+            operand.is_in_step = 0 not in value.strides
     options.pop("order", None)
     options.pop("subok", None)
     fragile = not errors_can_wait() or _may_raise(ufunc, operands.values, dtypes[0])
@@ -56,7 +58,7 @@ def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **op
         kernel = _kernel(ufunc, position, dtypes, masked, options)
         values: Source = Elementwise(kernel, operands.values, shape, dtypes[position])
         if target is None:
-            buffer = operation_buffer(values, fragile or operands.borrowed)
+            buffer = operation_buffer(values, lineage, fragile or operands.borrowed)
             result = CompressedArray._from_buffer(buffer)
             results.append(result if shape else result[()])
             continue
@@ -67,38 +69,11 @@ def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **op
         writes.append((target, values))
     mask = broadcast(operands.sources[-1], shape) if masked else None
     for target, values in writes:
-        old = [operands.values[k] for k, value in enumerate(inputs) if _same_view(value, target)]
-        _write(target, values, mask, old)
+        if isinstance(target, np.ndarray):
+            copy_into(Dense(target), values, mask)
+        else:
+            assign(target, values, lineage, mask)
     return results[0] if ufunc.nout == 1 else tuple(results)
-
-
-def _call_small(ufunc: np.ufunc, inputs: Sequence[Any], out: Any) -> Any:
-    """Return the result if all is small enough for NumPy to do at once, or else None."""
-    shapes, width = set(), 1
-    for value in (*inputs, *(out or ())):
-        if isinstance(value, CompressedArray | np.ndarray):
-            shapes.add(value.shape)
-            width = max(width, value.itemsize)
-        elif not isinstance(value, float | int | np.number):
-            return None
-    if not is_small(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes), width):
-        return None
-    dense = [v._small_values() if isinstance(v, CompressedArray) else v for v in inputs]
-    if out is None:
-        values = np.asarray(result := ufunc(*dense), order="C")
-        if values.dtype.hasobject or not hasattr(result, "dtype"):
-            return result
-        if codec := option_codec(values.dtype):
-            codec.round(values)
-        buffer = Buffer(Dense(values), codec)
-        return CompressedArray._from_buffer(buffer) if values.shape else values[()]
-    if not isinstance(target := out[0], CompressedArray):
-        return ufunc(*dense, out=out)
-    target._check_writeable("output array")
-    values = ufunc(*dense, out=np.empty(target.shape, target.dtype))
-    old = [Dense(dense[k]) for k, value in enumerate(inputs) if _same_view(value, target)]
-    _write(target, Dense(values), None, old)
-    return target
 
 
 def _result_shape(operands: Operands, targets: Sequence[Any]) -> tuple[int, ...]:
@@ -125,8 +100,7 @@ def _may_raise(ufunc: np.ufunc, operands: Sequence[Any], dtype: np.dtype[Any]) -
     """Return whether some values would make the ufunc raise, so that it can't be deferred."""
     if ufunc is np.power and dtype.kind in "iu":
         return isinstance(operands[1], Source) or bool(operands[1] < 0)
-    # SciPy's and users' ufuncs have error modes of their own.
-    return getattr(np, ufunc.__name__, None) is not ufunc and ufunc.__name__ != "clip"
+    return not is_numpys(ufunc)
 
 
 def _kernel(
@@ -151,45 +125,6 @@ def _overlaps(target: Any, operands: Sequence[Any], same_is_safe: bool) -> bool:
         for operand in operands
         if type(operand) is Dense
     )
-
-
-def _write(target: Any, values: Source, mask: Source | None, old: Sequence[Source]) -> None:
-    """Store a result; `old` holds the target's present values if they were an operand."""
-    if isinstance(target, np.ndarray):
-        copy_into(Dense(target), values, mask)
-        return
-    buffer = target._buffer
-    if not old or mask or buffer.warned_of_vanishing or not buffer.codec.rounds(target.dtype):
-        copy_into(target._target(), values, mask)
-        return
-    seen = set()
-
-    def watch(new: Array, before: Array, out: Array) -> None:
-        out[...] = new
-        if "survived" not in seen and not np.array_equal(new, before, equal_nan=True):
-            seen.add("update")
-            buffer.codec.round(out)
-            if not np.array_equal(out, before, equal_nan=True):
-                seen.add("survived")
-
-    watched = Elementwise(watch, [values, old[0]], values.shape, values.dtype)
-    if not is_small(values.shape, values.width):
-        # Nearly always a few elements settle it, and the rest can take the fastest path.
-        with np.errstate(all="ignore"):
-            fetch(watched, tuple([slice(n // 2, min(n, n // 2 + 2)) for n in values.shape]))
-    copy_into(target._target(), values if "survived" in seen else watched)
-    if seen == {"update"}:
-        buffer.warned_of_vanishing = True
-        warn(
-            f"this in-place update changed nothing: all of it was rounded away by {target.codec!r}."
-            " Use a smaller tolerance, or sum small updates in a lossless array",
-            RuntimeWarning,
-        )
-
-
-def _same_view(value: Any, target: Any) -> bool:
-    both = isinstance(value, CompressedArray) and isinstance(target, CompressedArray)
-    return both and value._buffer is target._buffer and value._layout == target._layout
 
 
 UFUNC_METHODS["__call__"] = call

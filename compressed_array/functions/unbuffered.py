@@ -11,12 +11,13 @@ from ..array.keys import Basic, Fancy, Masked, parse_key
 from ..codecs.base import Array
 from ..engine.regions import run_shape, shape_of
 from ..engine.source import Source
+from ..plan.errors import ErrorsOnce
+from ..plan.gathering import gather, scatter
 from ..plan.layout import Layout
-from ..plan.points import gather, scatter
 from ..plan.sources import Dense, broadcast, fetch
 from ..plan.tiles import Tiles
 from ..plan.view import rearranged
-from .computing import ErrorsOnce, source_of
+from .computing import source_of
 from .table import UFUNC_METHODS
 
 

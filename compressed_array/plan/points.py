@@ -1,4 +1,4 @@
-"""Reading and writing scattered points, one visit to each block."""
+"""Reading and writing scattered points of any source, by one region for each of its units."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _Visit = Callable[[Region, tuple[Array, ...], tuple[Array | slice, ...]], None]
 _FEW_VISITS = 8
 
 
-def gather(source: Source, points: Sequence[Array], rest: Region, out: Array) -> None:
+def gather_by_cells(source: Source, points: Sequence[Array], rest: Region, out: Array) -> None:
     """Set `out[i]` to `source[(*point i, *rest)]`; `points` has an array for each leading axis."""
 
     def visit(box: Region, inside: tuple[Array, ...], place: tuple[Array | slice, ...]) -> None:
@@ -28,7 +28,7 @@ def gather(source: Source, points: Sequence[Array], rest: Region, out: Array) ->
     _visit_cells(source, points, rest, visit)
 
 
-def scatter(target: Source, points: Sequence[Array], rest: Region, values: Array) -> None:
+def scatter_by_cells(target: Source, points: Sequence[Array], rest: Region, values: Array) -> None:
     """Set `target[(*point i, *rest)]` to `values[i]`. The last of equal points wins."""
 
     def visit(box: Region, inside: tuple[Array, ...], place: tuple[Array | slice, ...]) -> None:

@@ -1,4 +1,4 @@
-"""The arithmetic of each reduction: a state for a tile, and a rule to combine two states.
+"""The arithmetic of each reduction: a state for a box, and a rule to combine two states.
 
 States keep the reduced axes, with length 1.
 """
@@ -10,12 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codecs.base import Array, Statistic
-from ..engine.regions import Region, Shape
-from ..engine.scratch import Scratch
+from ..codecs.base import Array
+from ..engine.program import Summary
+from ..engine.regions import Region, Shape, whole
+from ..engine.source import Source
+from .elementwise import applied, cast, chosen
+from .folds import Folds, Term, neutral
+from .program import Given, read_uncached
+from .sources import Dense
 
-_LONGEST_PLAIN_SUM = 512
 _WORST_CONDITION = 2**10
+_COUNT = np.dtype(np.intp)
 
 
 class Reducer(abc.ABC):
@@ -23,14 +28,8 @@ class Reducer(abc.ABC):
 
     axes: tuple[int, ...]
 
-    positional = False
-    """Whether `partial` needs its region."""
-
     width = 8
     """The bytes that a temporary takes for each element of a tile."""
-
-    statistic: Statistic | None = None
-    """What `from_summary` takes from a codec."""
 
     @abc.abstractmethod
     def partial(self, region: Region, tile: Array, /) -> Any:
@@ -40,80 +39,97 @@ class Reducer(abc.ABC):
     def combine(self, first: Any, second: Any) -> Any:
         """Return the state of two parts together, leaving theirs unchanged."""
 
-    def from_summary(self, summary: Array, sizes: Array) -> Any:
-        """Return the state of blocks of these sizes from their statistics, or None to decline."""
-        return None
+
+class Native(Reducer):
+    """One that the engine runs."""
+
+    @abc.abstractmethod
+    def bind(self, source: Source, /) -> tuple[Folds, Callable[[Region], Any]]:
+        """Return the pass over some values, and the function from a box to its state."""
+
+    def partial(self, region: Region, *tiles: Array) -> Any:
+        return self.bind(*map(Dense, tiles))[1](whole(tiles[0].shape))
+
+    def _size(self, region: Region) -> int:
+        return math.prod([region[axis].stop - region[axis].start for axis in self.axes])
 
 
 def widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype in which floats of this dtype are summed."""
-    return np.promote_types(dtype, "f8") if dtype.kind in "fc" else dtype
+    return np.promote_types(dtype, "f8") if dtype.kind in "fc" else dtype.newbyteorder("=")
 
 
-def tile_sum(tile: Array, axes: tuple[int, ...], dtype: Any = None) -> Array:
-    """Return the sums over `axes`, taken pairwise wherever they are long."""
-    if axes and tile.ndim - 1 not in axes:
-        length = math.prod(tile.shape[axis] for axis in axes)
-        if length > _LONGEST_PLAIN_SUM:
-            # NumPy is pairwise, and quick, only along contiguous memory.
-            shape = [1 if axis in axes else n for axis, n in enumerate(tile.shape)]
-            rows = np.ascontiguousarray(np.moveaxis(tile, axes, range(-len(axes), 0)))
-            return np.reshape(np.add.reduce(rows.reshape(-1, length), 1, dtype), shape)
-    sums: Array = np.add.reduce(tile, axes, dtype, keepdims=True)
-    return sums
+def _counted(source: Source, marked: Source | None, skip_nan: bool) -> Source | None:
+    """Return the mask of the values that count, unless all do."""
+    if not skip_nan:
+        return marked
+    present = applied(np.equal, source, source)
+    return present if marked is None else applied(np.logical_and, present, marked)
 
 
-def _selected(
-    tile: Array, marked: Array | None, axes: tuple[int, ...], skip_nan: bool
-) -> tuple[Array, Array | None, Any]:
-    """Return the tile with zeros for what doesn't count, the mask of what does, and its counts."""
-    if skip_nan and (missing := np.isnan(tile)).any():
-        marked = ~missing if marked is None else marked & ~missing
-    if marked is None:
-        return tile, None, math.prod(tile.shape[axis] for axis in axes)
-    counts = np.add.reduce(marked, axes, np.intp, keepdims=True)
-    return np.where(marked, tile, np.zeros((), tile.dtype)), marked, counts
+class Sum(Native):
+    """States are a sum, in `dtype`, and how many values it has if that is asked for."""
 
+    def __init__(
+        self,
+        axes: tuple[int, ...],
+        dtype: np.dtype[Any],
+        skip_nan: bool = False,
+        counting: bool = True,
+    ) -> None:
+        self.axes, self._dtype = axes, widened(dtype)
+        self._skip_nan, self._counting = skip_nan, counting
 
-class Sum(Reducer):
-    """States are a sum, in `dtype`, and how many values it has."""
-
-    def __init__(self, axes: tuple[int, ...], dtype: np.dtype[Any], skip_nan: bool = False) -> None:
-        self.axes, self._skip_nan = axes, skip_nan
-        self.in_doubles = widened(dtype) == np.float64 and not skip_nan
-        """Whether this is a plain sum in float64."""
-        self._dtype = None if dtype.kind == "m" else widened(dtype).type
-        self.statistic = "sum" if dtype.kind == "f" else None
-
-    def partial(self, region: Region, tile: Array, marked: Array | None = None) -> Any:
-        tile, _, counts = _selected(tile, marked, self.axes, self._skip_nan)
-        return tile_sum(tile, self.axes, self._dtype), counts
+    def bind(
+        self, source: Source, marked: Source | None = None
+    ) -> tuple[Folds, Callable[[Region], Any]]:
+        if (marked := _counted(source, marked, self._skip_nan)) is None:
+            summary = Summary.TOTAL if self._dtype == np.float64 else Summary.NONE
+            terms = [Term(np.add, cast(source, self._dtype), summary)]
+        else:
+            terms = [Term(np.add, cast(chosen(marked, source, 0), self._dtype))]
+            terms += [Term(np.add, cast(marked, _COUNT))] * self._counting
+        folds = Folds(source, self.axes, terms)
+        return folds, lambda region: (*folds.fold(region), self._size(region))[:2]
 
     def combine(self, first: Any, second: Any) -> Any:
         return first[0] + second[0], first[1] + second[1]
 
-    def from_summary(self, summary: Array, sizes: Array) -> Any:
-        total = summary.sum(dtype=self._dtype)
-        return None if self._skip_nan and np.isnan(total) else (total, int(sizes.sum()))
 
+class Reorderable(Native):
+    """States are a ufunc's own reduction, in `dtype`."""
 
-class Reorderable(Reducer):
-    """States are a ufunc's own reduction; `options` apply to every tile."""
+    def __init__(self, axes: tuple[int, ...], ufunc: np.ufunc, dtype: np.dtype[Any]) -> None:
+        self.axes, self._ufunc, self._dtype = axes, ufunc, dtype.newbyteorder("=")
 
-    def __init__(self, axes: tuple[int, ...], ufunc: np.ufunc, **options: Any) -> None:
-        self.axes, self._ufunc, self._options, self.width = axes, ufunc, options, 1
-        if options.get("dtype") is None and ufunc in (np.minimum, np.fmin, np.maximum, np.fmax):
-            self.statistic = "min" if ufunc in (np.minimum, np.fmin) else "max"
-
-    def partial(self, region: Region, tile: Array, marked: Any = True) -> Any:
-        return self._ufunc.reduce(tile, self.axes, keepdims=True, where=marked, **self._options)
+    def bind(
+        self, source: Source, marked: Source | None = None
+    ) -> tuple[Folds, Callable[[Region], Any]]:
+        ufunc, values, summary = self._ufunc, cast(source, self._dtype), Summary.NONE
+        if marked is not None:
+            values = chosen(marked, values, neutral(ufunc, self._dtype))
+        elif values is source and ufunc in (np.minimum, np.fmin, np.maximum, np.fmax):
+            summary = Summary.LEAST if ufunc in (np.minimum, np.fmin) else Summary.GREATEST
+        folds = Folds(source, self.axes, [Term(ufunc, values, summary)])
+        return folds, lambda region: folds.fold(region)[0]
 
     def combine(self, first: Any, second: Any) -> Any:
         return self._ufunc(first, second)
 
-    def from_summary(self, summary: Array, sizes: Array) -> Any:
-        skips_nan = self._ufunc in (np.fmin, np.fmax)
-        return None if skips_nan and np.isnan(summary).any() else self._ufunc.reduce(summary)
+
+class Several(Native):
+    """Reductions in one pass. `terms` makes them from the sources; states are their results."""
+
+    def __init__(self, axes: tuple[int, ...], terms: Callable[..., list[Term]]) -> None:
+        self.axes, self._make = axes, terms
+
+    def bind(self, *sources: Source) -> tuple[Folds, Callable[[Region], Any]]:
+        self._terms = self._make(*sources)
+        folds = Folds(sources[0], self.axes, self._terms)
+        return folds, folds.fold
+
+    def combine(self, first: Any, second: Any) -> Any:
+        return [term.ufunc(*pair) for term, *pair in zip(self._terms, first, second, strict=True)]
 
 
 class Spread(NamedTuple):
@@ -125,26 +141,59 @@ class Spread(NamedTuple):
     squares: Any
 
 
-class Moments(Reducer):
-    """States are `Spread`s, merged as in Chan, Golub and LeVeque's "Updating Formulae"."""
+class Moments(Native):
+    """States are `Spread`s, merged as in Chan, Golub and LeVeque's "Updating Formulae".
 
-    statistic = "moments"
+    A box is measured from its first values, and again from its means if those prove far off.
+    """
 
     def __init__(self, axes: tuple[int, ...], dtype: np.dtype[Any], skip_nan: bool) -> None:
         self.axes, self._dtype, self._skip_nan = axes, np.promote_types(dtype, "f8"), skip_nan
 
-    def partial(self, region: Region, tile: Array, marked: Array | None = None) -> Spread:
-        tile, marked, counts = _selected(tile, marked, self.axes, self._skip_nan)
-        divisor = np.maximum(counts, 1)
-        origin = tile_sum(tile, self.axes, self._dtype) / divisor
-        with Scratch() as scratch:
-            deviations = np.subtract(tile, origin, out=scratch.empty(tile.shape, self._dtype))
-            if marked is not None:
-                np.copyto(deviations, 0, where=~marked)
-            excess = tile_sum(deviations, self.axes) / divisor
-            squares = tile_sum(squared_size(deviations, out=deviations), self.axes)
-        correction = np.where(np.isfinite(squares), counts * squared_size(excess), 0)
-        return Spread(counts, origin, excess, np.maximum(squares - correction, 0))
+    def bind(
+        self, source: Source, marked: Source | None = None
+    ) -> tuple[Folds, Callable[[Region], Any]]:
+        marked, values = _counted(source, marked, self._skip_nan), cast(source, self._dtype)
+        given = Given(0, source.shape, self._dtype)
+        gaps: Source = applied(np.subtract, values, given)
+        gaps = gaps if marked is None else chosen(marked, gaps, 0)
+        terms = [
+            Term(np.add, gaps, Summary.DEVIATIONS),
+            Term(np.add, _squared_sizes(gaps), Summary.SQUARES),
+            *([] if marked is None else [Term(np.add, cast(marked, _COUNT))]),
+        ]
+        folds = Folds(source, self.axes, terms, given, self._dtype == np.float64)
+        exact = Folds(source, self.axes, terms, given, summarizing=False)
+
+        def measure(sweep: Folds, region: Region, origin: Array) -> tuple[Spread, Array]:
+            found: list[Any] = [*sweep.fold(region, origin), self._size(region)]
+            total, squares, size = found[:3]
+            with np.errstate(all="ignore"):
+                excess = total / np.maximum(size, 1)
+                correction = np.where(np.isfinite(squares), size * squared_size(excess), 0)
+            return Spread(size, origin, excess, np.maximum(squares - correction, 0)), correction
+
+        def state_of(region: Region) -> Spread:
+            first = [
+                slice(p.start, p.start + 1) if k in self.axes else p for k, p in enumerate(region)
+            ]
+            origin = read_uncached(values, tuple(first))
+            spread, correction = measure(folds, region, np.where(np.isfinite(origin), origin, 0))
+            with np.errstate(all="ignore"):
+                if (
+                    folds.is_summary
+                ):  # whose means were rounded, which shows once they dwarf the spread
+                    correction = (
+                        correction + spread.size * squared_size(spread.origin) / _WORST_CONDITION
+                    )
+                is_blurred = correction > _WORST_CONDITION * spread.squares
+                if not (is_blurred | np.isinf(spread.squares)).any():
+                    return spread
+                mean = spread.origin + spread.excess
+            exact.caching = folds.caching
+            return measure(exact, region, np.where(np.isfinite(mean), mean, 0))[0]
+
+        return folds, state_of
 
     def combine(self, first: Spread, second: Spread) -> Spread:
         size = first.size + second.size
@@ -155,29 +204,22 @@ class Moments(Reducer):
         squares = first.squares + second.squares + squared_size(gap) * (first.size * share)
         return Spread(size, origin, first.excess + gap * share, squares)
 
-    def from_summary(self, summary: Array, sizes: Array) -> Spread | None:
-        means, size = summary[:, 0], int(sizes.sum())
-        gaps = means - means[0]
-        excess = (gaps * sizes).sum() / size
-        squares = summary[:, 1].sum() + (np.square(gaps - excess) * sizes).sum()
-        # The means were rounded, which shows once they dwarf the spread.
-        blurred = squares > 0 and abs(means[0]) > _WORST_CONDITION * math.sqrt(squares / size)
-        if blurred or (self._skip_nan and np.isnan(squares)):
-            return None
-        return Spread(size, means[0], excess, squares)
 
-
-def squared_size(values: Any, out: Array | None = None) -> Any:
-    """Return the squared absolute values; `out` is used only for real ones."""
+def squared_size(values: Any) -> Any:
+    """Return the squared absolute values."""
     if values.dtype.kind == "c":
         return np.square(values.real) + np.square(values.imag)
-    return np.square(values, out=out)
+    return np.square(values)
+
+
+def _squared_sizes(source: Source) -> Source:
+    if source.dtype.kind != "c":
+        return applied(np.multiply, source, source)
+    return applied(np.square, applied(np.absolute, source))
 
 
 class Position(Reducer):
     """States are the first extreme, and its index along one axis or in the C order of all."""
-
-    positional = True
 
     def __init__(self, axes: tuple[int, ...], shape: Shape, find: Callable[..., Any]) -> None:
         self.axes, self._shape, self._find = axes, shape, find
@@ -203,7 +245,6 @@ class Together(Reducer):
 
     def __init__(self, *members: tuple[Reducer, Callable[..., Array]]) -> None:
         self.axes, self._members = members[0][0].axes, members
-        self.positional = any(reducer.positional for reducer, _ in members)
 
     def partial(self, region: Region, *tiles: Array) -> Any:
         return [reducer.partial(region, prepare(*tiles)) for reducer, prepare in self._members]

@@ -1,6 +1,5 @@
 """Passes that must meet the values in order: running totals, and products that round."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,15 +9,17 @@ import numpy as np
 from .._options import current_options
 from .._threads import parallel_map
 from ..codecs.base import Array
-from ..engine.regions import Region
+from ..engine.program import Op
+from ..engine.regions import Region, shape_of
 from ..engine.source import Source
-from .execute import copy_into, to_dense
-from .sources import Dense
-from .tiles import Tiles, runs_of, tile_bytes, tiles_of
+from .execute import Destination, tiles_for, to_dense
+from .folds import Term, add_running
+from .loops import can_cast
+from .program import Steps, Sweep
+from .tiles import Tiles, runs_of, tiles_of
 from .view import sliced
 
 _TEMPORARIES = 8
-_WIDE_ROW = 256
 
 
 def fold_tiles(
@@ -96,30 +97,38 @@ def _reduce_marked(ufunc: np.ufunc, carry: Array, rows: Array, marked: Array) ->
     return carry
 
 
-def accumulate(ufunc: np.ufunc, source: Source, axis: int | None, target: Source) -> None:
-    """Write the running results along `axis`, or through the C order, bit for bit as NumPy's.
+def accumulate(ufunc: np.ufunc, source: Source, axis: int, target: Source) -> None:
+    """Write the running results along `axis`, bit for bit as NumPy's.
 
-    The source has the loop's dtype, and the target has the source's shape.
+    The source has a dtype for which `has_loop` holds, and the target has the source's shape.
     """
-    # Vector loops round as scalar ones do only for the simplest operations.
-    vectorises = ufunc in (np.add, np.minimum, np.maximum) and axis != len(source.shape) - 1
+    destination = Destination(target)
+    if destination.is_cached or not can_cast(source.dtype, target.dtype):
+        destination.part = None
+    is_native, shape = destination.part is not None, source.shape
 
-    def step(region: Region, carry: Array | None, tile: Array) -> Array:
-        rows = tile.reshape(-1) if axis is None else np.moveaxis(tile, axis, 0)
-        if vectorises and rows[0].size >= _WIDE_ROW:
-            # `accumulate` walks one lane at a time, which is slow across wide rows.
-            for before, row in itertools.pairwise(rows if carry is None else [carry[0], *rows]):
-                ufunc(before, row, out=row)
-        else:
-            if carry is not None:
-                rows[:1] = ufunc.accumulate(_after(carry, rows[:1]), 0, rows.dtype.type)[1:]
-            ufunc.accumulate(rows, 0, rows.dtype.type, rows)
-        copy_into(sliced(target, region), Dense(tile.astype(target.dtype, copy=False)))
-        return rows[-1:].copy()
+    def build(steps: Steps) -> None:
+        result = add_running(steps, Op.SCAN, Term(ufunc, source), not is_native, axis)
+        if is_native:
+            result = steps.converted(result, target.dtype)
+        destination.add_store(steps, [result])
 
-    if axis is None:
-        fold_tiles([source], range(len(source.shape)), step, tiles=runs_of(source))
-    else:
-        # One lane has no tiles to run side by side, so threads share the coding of larger ones.
-        nbytes = tile_bytes() * (4 if len(source.shape) == 1 else 1)
-        fold_tiles([source], [axis], step, tiles=tiles_of(source, target, nbytes=nbytes))
+    like = target if destination.is_stored else source
+    sweep = Sweep(like, build, 2 - is_native)
+    cut = tiles_for(sweep, like, source, along=[axis]) if is_native else tiles_of(target, source)
+    kept = [k for k in range(len(shape)) if k != axis]
+    tiles, length = Tiles(shape, cut.sides, cut.phase, [*kept, axis]), cut.counts[axis]
+
+    def scan(first: int) -> None:
+        sides = shape_of(tiles[first])
+        carry = np.empty((*sides[:axis], 1, *sides[axis + 1 :]), source.dtype)
+        for region in map(tiles.__getitem__, range(first, first + length)):
+            if is_native:
+                sweep.run(region, carry)
+                destination.count(region)
+                continue
+            sweep.run(region, tile := np.empty(shape_of(region), source.dtype), carry)
+            target.write(region, tile.astype(target.dtype, copy=False))
+
+    sweep.caching = bool(sweep.steps.foreign) or not is_native
+    parallel_map(scan, range(0, len(tiles), length))

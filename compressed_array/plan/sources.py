@@ -55,6 +55,7 @@ class Supplied(Source):
         dtype: np.dtype[Any],
         block_shape: Shape | None = None,
     ) -> None:
+        self.may_fail = True
         self._supply, self._turn = supply, threading.Lock()
         self.shape, self.dtype, self.phase = shape, dtype, (0,) * len(shape)
         self.block_shape = block_shape or run_shape(shape, 1)
@@ -64,8 +65,10 @@ class Supplied(Source):
             np.copyto(out, unmasked(self._supply(region)), casting="safe")
 
 
-class Poured(Source):
+class Poured(Source, abc.ABC):
     """Values that arrive in an order of their own, as the chunks of a Dask array do."""
+
+    may_fail = True
 
     @abc.abstractmethod
     def pour(self, target: Source) -> None:
@@ -89,6 +92,7 @@ class Derived(Source):
         for operand in operands:
             self.cost += operand.cost
             self.on_flash |= operand.on_flash
+            self.may_fail |= operand.may_fail
             self._width = max(self._width, operand.width)
             held |= operand.held
         self.inputs, self.held = operands, held

@@ -1,5 +1,6 @@
 """Cutting a shape into tiles that follow the blocks, and running a task on each."""
 
+import contextvars
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -17,6 +18,8 @@ TILE_BYTES = 2**20
 _LARGEST_COMMON_UNIT = 2**24
 _TEMPORARIES = 8
 _READ_AHEAD = 8
+_MOST_MADE = 64
+_made = contextvars.ContextVar[dict[Source, Any] | None]("made", default=None)
 
 
 class Tiles(Sequence[Region]):
@@ -52,8 +55,10 @@ class Tiles(Sequence[Region]):
         return tuple(region)
 
 
-def tile_bytes(scale: int = 1) -> int:
+def tile_bytes(scale: int = 1, within_budget: bool = True) -> int:
     """Return `scale` times the usual size of tile, or what the budget allows every thread."""
+    if not within_budget:
+        return scale * TILE_BYTES
     options = current_options()
     return min(scale * TILE_BYTES, options.memory // (4 * _TEMPORARIES * options.threads))
 
@@ -115,6 +120,14 @@ def runs_of(source: Source) -> Tiles:
     return Tiles(shape, run_shape(shape, room))
 
 
+def for_all_tiles(source: Source, make: Callable[[Source], Result]) -> Result:
+    """Return `make(source)`, made once for all the tiles of the `map_tiles` under way."""
+    made = _made.get()
+    if made is None or len(made) > _MOST_MADE:
+        return make(source)
+    return made.get(source) or made.setdefault(source, make(source))  # type: ignore[no-any-return]
+
+
 def map_tiles(task: Callable[[Region], Result], tiles: Tiles, *sources: Source) -> list[Result]:
     """Return `task(region)` for each tile, on the threads that the budget allows.
 
@@ -122,6 +135,14 @@ def map_tiles(task: Callable[[Region], Result], tiles: Tiles, *sources: Source) 
     """
     if len(tiles) == 1:
         return [task(tiles[0])]
+    context = contextvars.copy_context()
+    context.run(_made.set, {})
+    return context.run(_map_tiles, task, tiles, sources)
+
+
+def _map_tiles(
+    task: Callable[[Region], Result], tiles: Tiles, sources: Sequence[Source]
+) -> list[Result]:
     options = current_options()
     nbytes = tiles.size * max([source.width for source in sources], default=8)
     threads = max(1, min(options.threads, options.memory // max(1, nbytes * _TEMPORARIES)))

@@ -9,16 +9,14 @@ import numpy as np
 
 from ..codecs.base import Array
 from ..engine.grid import BLOCK_BYTES
+from ..engine.program import Axes
 from ..engine.regions import Region, Shape, c_steps, run_boxes, run_shape, shape_of, unravel, whole
 from ..engine.scratch import Scratch
 from ..engine.source import Source
 from .layout import Layout
-from .points import gather, scatter
+from .points import gather_by_cells, scatter_by_cells
 from .reinterpret import Field, FromBytes, bytes_of
 from .sources import Dense, Derived, broadcast
-
-Axes = tuple[tuple[int, int] | None, ...]
-"""For each axis of a view, the base's axis and the step along it; None where its length is 1."""
 
 _RECOMPUTING_COST = 3
 _SPARSEST_RUN = 8
@@ -105,7 +103,7 @@ class Aligned(Derived):
     """A view each of whose axes runs along one axis of the base: slices, flips, transposes."""
 
     def __init__(self, base: Source, start: Shape, axes: Axes, shape: Shape) -> None:
-        super().__init__(shape, base.dtype, [base], cost=_RECOMPUTING_COST if base.cost else 0)
+        super().__init__(shape, base.dtype, [base], cost=0)
         self.base, self.start, self.axes = base, start, axes
         self._corner = [slice(at, at + 1) for at in start]
         self._moving, self._drop, self._order, self._add = _arrangement(axes, len(start))
@@ -116,11 +114,6 @@ class Aligned(Derived):
             sides[k] = -(-side // abs(step))
             phase[k] = (inside if step > 0 else side - 1 - inside) // abs(step)
         self.block_shape, self.phase = tuple(sides), tuple(phase)
-
-    @property
-    def density(self) -> float:
-        """The share of the blocks it touches that the view uses."""
-        return math.prod(map(min, self.shape, self.block_shape)) / math.prod(self.base.block_shape)
 
     def _box(self, region: Region) -> Region:
         box = self._corner.copy()
@@ -196,7 +189,7 @@ class Strided(Derived):
                 )
         else:
             values = np.empty(out.size, self.dtype)
-            gather(base, self._points(offset, out.shape, steps), (), values)
+            gather_by_cells(base, self._points(offset, out.shape, steps), (), values)
             out[...] = values.reshape(out.shape)
 
     def write(self, region: Region, values: Array, where: Array | None = None) -> None:
@@ -220,7 +213,7 @@ class Strided(Derived):
         else:
             chosen = marks[0].ravel() if marks else slice(None)
             points = [places[chosen] for places in self._points(offset, shape, steps)]
-            scatter(base, points, (), values.ravel()[chosen])
+            scatter_by_cells(base, points, (), values.ravel()[chosen])
 
     def _points(self, offset: int, shape: Shape, steps: Sequence[int]) -> Sequence[Array]:
         flat = np.array([offset])

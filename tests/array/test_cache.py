@@ -51,16 +51,19 @@ def test_ratios_count_every_byte():
     array = rows(ca.CompressedArray, codec=ca.Raw, cache_bytes=2400)
     assert DENSE.nbytes < array.compressed_nbytes < DENSE.nbytes + 2000
     assert array.compression_ratio == DENSE.nbytes / array.compressed_nbytes
-    np.asarray(array[:, 0])
+    [array[row, 0] for row in range(10)]
     assert array.inline_compression_ratio == DENSE.nbytes / (array.compressed_nbytes + 2400)
 
 
 def test_arrays_share_one_budget_and_give_it_back():
     dense = sample((64, 1000))
     with ca.options(memory=200_000):
-        arrays = [ca.CompressedArray(dense, block_shape=(1, 1000)) for _ in range(5)]
+        arrays = [
+            ca.CompressedArray(dense, block_shape=(1, 1000), codec=ca.Lossless) for _ in range(5)
+        ]
         for array in arrays:
-            array[:, 0] = 50
+            for row in range(64):
+                array[row, 0] = 50
         assert 0 < sum(array._buffer.storage.cache.nbytes for array in arrays) <= 100_000
         assert all((array[:, 0] == 50).all() for array in arrays)
         del arrays, array
@@ -76,7 +79,7 @@ def test_a_shared_cache_grows_for_thin_reuse_but_not_for_sweeps():
         for row in array[::2]:
             np.asarray(row)
     assert array.stats.peak_decoded_bytes <= 2**24
-    for column in range(6):
+    for column in range(8):
         array.stats.reset()
         np.asarray(array[:, column])
     assert array.stats.misses == 0

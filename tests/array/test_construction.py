@@ -76,7 +76,8 @@ def test_other_libraries_arrays_are_streamed(tmp_path):
             zarr.create_array({}, data=dense, chunks=(16, 32, 64)),
         ):
             tracemalloc.start()
-            array = ca.CompressedArray(source, tolerance=0.5)
+            with ca.options(threads=1):  # each has room for a codec, of which it touches little
+                array = ca.CompressedArray(source, tolerance=0.5)
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             assert peak < dense.nbytes * 0.6

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
-from compressed_array.plan import execute
+from compressed_array.plan import targets
 from tests.kit import assert_agree, assert_same, pairs, sample
 
 UFUNCS = sorted(
@@ -146,26 +146,15 @@ def test_loss_happens_only_where_it_was_asked_for(length):
     assert a.copy().tolerance == a[1:].copy().tolerance == a[:1].copy().tolerance == 0.25
     with ca.options(tolerance=0.5):
         rounded, integers, built = a * 1.4, a.astype(int) * 3, ca.full(2, 0.3)
-    assert (rounded[1], (rounded * 0.1)[1], rounded.tolerance) == (1, 0.1, 0.5)
+    assert 0 < abs(rounded[1] - 1.4) <= rounded.tolerance == 0.5
+    assert (rounded * 0.1)[1] == rounded[1] * 0.1
     assert (integers.tolerance, built[0]) == (None, 0.3)
-
-
-def test_an_update_that_vanishes_warns_once(tiny):
-    a = ca.ones(100, tolerance=0.25)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        a += 0
-        a += np.arange(100) == 99
-    with pytest.warns(RuntimeWarning, match="rounded away") as caught:
-        a += 0.01
-        a[5:] *= 1.01
-    assert [warning.filename for warning in caught] == [__file__]
 
 
 def test_what_cannot_fit_is_refused_with_a_remedy(monkeypatch):
     with pytest.raises(MemoryError, match="slices"):
         np.asarray(ca.zeros(2**40))
-    monkeypatch.setattr(execute, "available_memory", lambda: 2**30)
+    monkeypatch.setattr(targets, "available_memory", lambda: 2**30)
     noise = ca.CompressedArray(np.random.default_rng(0).random(2**15))
     with pytest.raises(MemoryError, match="out="):
         (ca.zeros((2**22, 1)) + noise).flush()

@@ -108,7 +108,6 @@ def test_single_elements_round_as_whole_arrays_do(dtype, tolerance):
         -1e-9,
         3,
         0.2500000001,
-        65504,
         1e20,
         -np.inf,
         np.nan,

@@ -1,22 +1,22 @@
 """Reads, writes, views, flushes and evictions in any order, against an ndarray."""
 
+import functools
 import pickle
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 import compressed_array as ca
 from tests.array.strategies import apply, keys, view_steps
-from tests.kit import assert_agree, assert_same, shapes, storage_options
+from tests.kit import assert_agree, assert_same, shapes, storage_options, tiny_units
 
 
 def machine(make):
-    rounds = isinstance(make.keywords["codec"], ca.Quantize)
-
-    def stored(values):
-        return np.rint(values * 2) / 2 if rounds else values
+    # A lossy array is held to its bound at each write, and from then on to its own values.
+    bound = getattr(make.keywords.get("codec"), "tolerance", make.keywords.get("tolerance")) or 0
 
     class Machine(RuleBasedStateMachine):
         @initialize(data=st.data(), shape=shapes, dtype=st.sampled_from(["f8", "f4", ">f8"]))
@@ -24,8 +24,16 @@ def machine(make):
             self.generator = np.random.default_rng(0)
             dense = np.array(self.generator.normal(0, 9, shape), dtype)
             array = make(dense, **data.draw(storage_options(shape)))
-            dense[...] = stored(dense)
             self.views, self.frozen = [(array, dense)], []
+            self.accept(np.ones(shape, bool))
+
+        def accept(self, written):
+            array, dense = self.views[0]
+            assert_same(array, dense, atol=bound)
+            if not make.atol:
+                values = np.asarray(array)
+                np.testing.assert_array_equal(values[~written], dense[~written])
+                dense[...] = values
 
         def pick(self, data):
             return self.views[data.draw(st.integers(0, len(self.views) - 1))]
@@ -47,10 +55,25 @@ def machine(make):
             values = np.array(self.generator.normal(0, 9, shape), dense.dtype)[()]
             if not dense.flags.writeable:
                 key = ...
-            assert_agree(
-                lambda a, v: a.__setitem__(key, v), [array, values], [dense, stored(values)]
-            )
-            assert_same(*self.views[0], atol=make.atol)
+            before = self.views[0][1].copy()
+            assert_agree(lambda a, v: a.__setitem__(key, v), [array, values], [dense, values])
+            self.accept(np.asarray(self.views[0][1] != before))
+
+        @rule(data=st.data(), how=st.sampled_from(["in place", "reversed", "masked"]))
+        def update(self, data, how):
+            array, dense = self.pick(data)
+            if make.atol or not dense.flags.writeable or 0 in dense.strides:
+                return
+            before = self.views[0][1].copy()
+            for a in (array, dense):
+                match how:
+                    case "in place":
+                        a *= 0.75
+                    case "reversed":
+                        a[...] = np.flip(a) / 3 + a
+                    case "masked":
+                        a[a > 1] = -0.3
+            self.accept(np.asarray(self.views[0][1] != before) | (how == "reversed"))
 
         @rule(data=st.data())
         def view(self, data):
@@ -89,3 +112,12 @@ def machine(make):
 def test_any_sequence_matches_numpy(make, tiny):
     brief = settings(max_examples=settings().max_examples // 3, stateful_step_count=15)
     run_state_machine_as_test(machine(make), settings=brief)
+
+
+@pytest.mark.parametrize("state", ["resident", "moving"])
+@pytest.mark.parametrize("tolerance", [None, 0.25])
+def test_any_sequence_matches_numpy_in_and_between_states(state, tolerance):
+    make = functools.partial(ca.CompressedArray, tolerance=tolerance)
+    make.atol = 0
+    with tiny_units(state):
+        run_state_machine_as_test(machine(make), settings=settings(stateful_step_count=20))

@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from compressed_array.codecs import Lossless, Quantize, Tag
+from compressed_array.codecs import Quantize, Tag
+from compressed_array.codecs.streams import summarize_streams
 from tests.codecs.cases import random_block, rounded
 
 
@@ -25,7 +26,7 @@ def test_summaries_match_numpy_on_every_path(dtype, statistic, each_path):
         codec = Quantize(**{name: 10 ** rng.uniform(-5, 0)})
         encoded = codec.encode_blocks([values])
         arguments = encoded, [values.shape], values.dtype, statistic
-        found = [codec.summarize_blocks(*arguments) for _ in each_path()]
+        found = [summarize_streams(*arguments) for _ in each_path()]
         if encoded[0][0] not in (Tag.QUANTIZE, Tag.SPLIT, Tag.CONSTANT):
             assert found[0] is None
             continue
@@ -49,16 +50,16 @@ def test_summaries_match_numpy_on_every_path(dtype, statistic, each_path):
 def test_integer_sums_do_not_overflow():
     values = np.tile([0.0] + [-24_000.0, 24_001] * 5 + [23_999.0] * 90, 2000)
     arguments = Quantize(0.5).encode_blocks([values]), [values.shape], values.dtype
-    assert Lossless().summarize_blocks(*arguments, "sum") == math.fsum(values)
-    moments = Lossless().summarize_blocks(*arguments, "moments")
+    assert summarize_streams(*arguments, "sum") == math.fsum(values)
+    moments = summarize_streams(*arguments, "moments")
     np.testing.assert_allclose(moments, [[values.mean(), values.var() * values.size]], 1e-13)
 
 
 def test_a_batch_mixes_constant_and_packed_blocks():
     blocks = [np.full((3, 5), 2.5, "f4"), np.arange(100, dtype="f4")]
     arguments = Quantize(0.1).encode_blocks(blocks), [(3, 5), (100,)], np.dtype("f4")
-    assert Quantize(0.1).summarize_blocks(*arguments, "sum").tolist() == [37.5, 4950]
-    assert Quantize(0.1).summarize_blocks(*arguments, "moments").tolist() == [
+    assert summarize_streams(*arguments, "sum").tolist() == [37.5, 4950]
+    assert summarize_streams(*arguments, "moments").tolist() == [
         [2.5, 0],
         [49.5, 83325],
     ]
@@ -68,4 +69,4 @@ def test_a_batch_mixes_constant_and_packed_blocks():
 def test_other_dtypes_are_left_to_the_caller(dtype):
     values = np.arange(100).astype(dtype)
     encoded = Quantize(0.1).encode_blocks([values])
-    assert Quantize(0.1).summarize_blocks(encoded, [(100,)], values.dtype, "sum") is None
+    assert summarize_streams(encoded, [(100,)], values.dtype, "sum") is None

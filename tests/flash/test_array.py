@@ -178,7 +178,7 @@ def test_results_outlive_a_dropped_array_without_blocking_its_file(path):
     assert np.array_equal(doubled, 2 * X)
 
 
-def test_copies_keep_their_values_through_rewrites_and_close(path):
+def test_copies_keep_their_values_through_rewrites_and_close(path, engine_only):
     with Flash.open(path, "r+") as f:
         f.stats.reset()
         twin, doubled = f.copy(), f * 2
@@ -194,7 +194,7 @@ def test_copies_keep_their_values_through_rewrites_and_close(path):
     assert np.array_equal(doubled, 2 * X) and np.array_equal(later, X[::-1] + 4)
 
 
-def test_a_copy_that_does_not_fit_raises_when_used(path, monkeypatch):
+def test_a_copy_that_does_not_fit_raises_when_used(path, monkeypatch, engine_only):
     monkeypatch.setattr(flash_store, "available_memory", lambda: X.nbytes)
     with Flash.open(path) as f:
         doubled = f * 2
@@ -219,12 +219,12 @@ def test_space_is_reused_and_given_back(tmp_path):
     assert path.stat().st_size < committed + 0.1 * x.nbytes
 
 
-def test_updating_in_place_without_flushing_needs_twice_the_stored_size(tmp_path):
+def test_updating_in_place_without_flushing_needs_three_times_the_stored_size(tmp_path):
     x = np.tile(X, (8, 4))
     with ca.options(threads=2), Flash.from_array(path := tmp_path / "a", x, **BLOCKS) as f:
         for _ in range(4):
             f += f
-        assert path.stat().st_size < 2.4 * x.nbytes
+        assert path.stat().st_size < 3.4 * x.nbytes  # committed, to undo, and new
         assert np.array_equal(f, 16 * x)
 
 

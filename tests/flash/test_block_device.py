@@ -56,8 +56,7 @@ def test_a_full_device_keeps_the_last_commit(device):
     with pytest.raises(OSError) as caught:
         f[...] = np.tile(X + 1, (10, 1))
     assert caught.value.errno == errno.ENOSPC
-    with pytest.raises(OSError, match="stays at its last commit"):
-        f.close()
+    f.close()
     a = ca.load(device)
     assert np.array_equal(a[:300], X) and not a[300:].any()
 

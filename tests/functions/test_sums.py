@@ -1,12 +1,9 @@
 """Sums that decode, compute and add in one native pass."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 
 import compressed_array as ca
-from compressed_array.plan import sums
 from tests.functions.computing_kit import warnings_of
 from tests.kit import assert_same
 
@@ -15,22 +12,20 @@ EXPRESSIONS = [lambda a: a, lambda a: a * a, lambda a: abs((a - 1) ** 2 - a / 3)
 
 @pytest.mark.parametrize("blocks", [None, (7, 20, 33), (3, 3, 1)])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_sums_are_numpys(dtype, blocks):
+def test_sums_are_numpys(dtype, blocks, engine_only):
     shape = (12, 20, 140) if blocks == (3, 3, 1) else (37, 50, 70)
     values = np.random.default_rng(0).normal(size=shape).astype(dtype)
     values[:8, :20], values[9, 9, 9] = 2, np.nan
-    a = ca.CompressedArray(values, tolerance=1e-2, block_shape=blocks)
+    a = ca.CompressedArray(values, codec=ca.Quantize(1e-2), block_shape=blocks)
     a[10, 10, 10] = 50  # still in the cache
     for expression in EXPRESSIONS[-1:] if blocks == (3, 3, 1) else EXPRESSIONS:
         for axis in (0, 1, 2, (0, 1), (1, 2), (0, 2)):
-            with mock.patch.object(sums, "run_batch", wraps=sums.run_batch) as native:
-                found = expression(a).mean(axis)
-            assert native.called == (axis != (0, 2) and a.nbytes > 2**17)
+            found = expression(a).mean(axis)
             expected = expression(np.array(a)).mean(axis, "f8").astype(dtype)
             assert_same(found, expected, rtol=100 * np.finfo(dtype).eps, atol=1e-12)
 
 
-def test_errors_are_numpys():
+def test_errors_are_numpys(engine_only):
     values = np.random.default_rng(0).integers(0, 9, (300, 300)).astype(float)
     values[:2, 0] = np.inf, -np.inf
     a = ca.CompressedArray(values, tolerance=0.5)

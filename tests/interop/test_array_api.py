@@ -87,7 +87,7 @@ def test_the_wrapper_shares_the_blocks(build):
     assert x.compressed is array and array.stats.decodes == 0
     apart = [xp.asarray(x, copy=True), copy.copy(x), copy.deepcopy(x)]
     x[...] = 1
-    x[1:, 0] += 0.6
+    x[1:, 0] += 0.5
     x *= 2
     assert x is alias and array[:2, 0].tolist() == [2, 3]
     for other in apart:

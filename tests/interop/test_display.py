@@ -82,7 +82,7 @@ def test_a_terabyte_shows_its_edges_in_a_small_page():
 
 
 @pytest.mark.parametrize("show", [repr, text_of, lambda a: a.info, lambda a: a.plot()])
-def test_looking_neither_flushes_nor_evaluates(show, build):
+def test_looking_neither_flushes_nor_evaluates(show, build, engine_only):
     array = build(sample((200, 200)), block_shape=(50, 50))
     deferred = array * 2
     array.clear_cache()
@@ -116,9 +116,9 @@ def test_the_drawing_has_each_blocks_ratio_and_state(transposed, build):
     assert (marked_cells(array, "circle"), marked_cells(array, "path")) == ([4], [2, 3])
 
 
-@pytest.mark.parametrize("shape", [(5000,), (5000, 1), (70, 90), (3, 40, 50), (9, 9, 9, 9)])
+@pytest.mark.parametrize("shape", [(25000,), (5000, 5), (70, 450), (3, 40, 250), (9, 9, 9, 45)])
 def test_many_blocks_share_cells(shape):
-    array = ca.CompressedArray(sample(shape), block_shape=(1,) * len(shape))
+    array = ca.CompressedArray(sample(shape), block_shape=(1,) * (len(shape) - 1) + (5,))
     array[(-1,) * len(shape)] = 1
     assert "A cell is about" in text_of(array) and len(cells(array)) <= 768
     [dirty] = marked_cells(array, "path")

@@ -17,6 +17,8 @@ from traitlets.config import Config
 
 import compressed_array as ca
 from compressed_array.engine.coder import Coder
+from compressed_array.engine.storage import Storage
+from compressed_array.engine.store import RamStore
 from compressed_array.interop.display import progress
 from tests.kit import sample
 
@@ -45,7 +47,7 @@ def shell(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("jedi", [True, False])
-def test_tab_completion_decodes_nothing(jedi, shell, build):
+def test_tab_completion_decodes_nothing(jedi, shell, build, engine_only):
     array = build(sample((200, 200)), block_shape=(50, 50), tolerance=0.25)
     records = build(np.ones(9, [("speed", "f8"), ("spin", "i2")]))
     deferred = array * 2
@@ -56,7 +58,7 @@ def test_tab_completion_decodes_nothing(jedi, shell, build):
         with provisionalcompleter():
             return " ".join(c.text for c in shell.Completer.completions(text, len(text)))
 
-    with mock.patch.object(Coder, "load", side_effect=Coder.load, autospec=True) as load:
+    with mock.patch.object(RamStore, "get", side_effect=RamStore.get, autospec=True) as load:
         for text in ("a.", "deferred.", "a.compr"):
             assert "compression_ratio" in completions(text)
         assert "speed" in completions("records['sp")
@@ -72,7 +74,9 @@ def test_ipython_gets_text_and_html(shell):
 
 
 @pytest.fixture
-def many_tiles():
+def many_tiles(engine_only, monkeypatch):
+    monkeypatch.setattr("compressed_array.plan.tiles.TILE_BYTES", 2**10)
+    monkeypatch.setattr("compressed_array.engine.grid.BLOCK_BYTES", 2**12)
     with ca.options(memory="768KiB", threads=1):
         yield sample((400, 300))
 
@@ -103,19 +107,18 @@ def test_without_tqdm_there_is_no_bar(many_tiles, monkeypatch, capsys):
 @pytest.fixture
 def ctrl_c_at(monkeypatch):
     """`ctrl_c_at(n)` sends SIGINT at the main thread's nth read of blocks; it returns all reads."""
-    load, handler = Coder.load, signal.signal(signal.SIGINT, signal.default_int_handler)
+    load, handler = Storage.blocks, signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def arm(n):
         reads, count = [], itertools.count(1)
 
-        def counted(coder, indices, blocks):
+        def counted(storage, indices, *rest):
             reads.extend(indices)
             if threading.current_thread() is threading.main_thread() and next(count) == n:
                 signal.raise_signal(signal.SIGINT)
-            return load(coder, indices, blocks)
+            return load(storage, indices, *rest)
 
-        monkeypatch.setattr(Coder, "load", counted)
-        monkeypatch.setattr(Coder, "is_native", lambda *_: False)  # native loops never load
+        monkeypatch.setattr(Storage, "blocks", counted)
         return reads
 
     yield arm
@@ -159,7 +162,7 @@ def test_ctrl_c_stops_the_native_loop(monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             array += 1
     assert 1 < array.stats.encodes < 1000
-    assert array.sum() == array.stats.encodes * 128**2
+    assert array.sum() == 0
 
 
 def test_the_tour_runs(tmp_path, monkeypatch):

@@ -78,8 +78,7 @@ def never_dense(limit):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("text", split(COMPRESSED) + split(REDUCED))
-def test_data_stay_compressed(text, monkeypatch):
-    monkeypatch.setattr("compressed_array.array.buffer.SMALL_BYTES", 0)
+def test_data_stay_compressed(text, tiny):
     dense = sample(SHAPE)
     dense[2, 1:3, 4] = np.nan
     names = {"np": np, "xr": xr, "points": xr.DataArray([0, 5, 3], dims="point")}

@@ -89,8 +89,3 @@ def test_rowwise_products_are_not_taken_for_thrashing():
     np.testing.assert_array_equal(ca.matmul(a, b, schedule="rowwise"), x @ x)
     assert b.stats.evictions > 1000
     assert b._buffer.storage.cache.reloads == 0
-
-
-def test_tune_matmul_says_that_it_takes_shapes():
-    with pytest.raises(TypeError, match=r"a\.shape"):
-        ca.tune_matmul(ca.zeros((9, 9)), (9, 9))

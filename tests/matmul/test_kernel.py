@@ -4,13 +4,13 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from compressed_array.kernels.matmul import blas
-from compressed_array.kernels.matmul.product import matmul
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from compressed_array._threads import parallel_map
+from compressed_array.kernels.matmul import blas
+from compressed_array.kernels.matmul.product import matmul
 
 DTYPES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", ">f8", "g", "c8", "c16"]
 METHODS = ["panels", "stream"]

@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 import pytest
 import threadpoolctl
-from compressed_array.kernels.matmul import panels
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import compressed_array as ca
 from compressed_array.engine.survey import Uncached
+from compressed_array.kernels.matmul import panels
 from tests.kit import assert_same, pairs, sample
 
 MIB = 2**20
@@ -75,7 +75,7 @@ def test_loss_happens_only_where_it_was_asked_for():
     assert (a @ a).tolerance is None and (a @ a)[0, 0] == 0.75
     assert ca.matmul(a, a, out=ca.zeros((3, 3), tolerance=0.5))[0, 0] == 1
     with ca.options(tolerance=0.5):
-        assert (a @ a).tolerance == 0.5 and (a @ a)[0, 0] == 1
+        assert (a @ a).tolerance == 0.5 and abs((a @ a)[0, 0] - 0.75) <= 0.5
         assert np.dot(a, a)[0, 0] == 0.75 and np.linalg.norm(a, 3, axis=0)[0] < 1
 
 
@@ -148,7 +148,7 @@ def test_threads_limit_blas(monkeypatch):
 
 
 @pytest.mark.parametrize("brief", [0, 2**33])
-def test_codecs_run_while_another_thread_multiplies(brief, monkeypatch):
+def test_codecs_run_while_another_thread_multiplies(brief, monkeypatch, engine_only):
     monkeypatch.setattr("compressed_array.functions.products.matmul._BRIEF_PRODUCTS", brief)
     add_product, read, multiplying = panels.add_product, Uncached.read, threading.Event()
     overlapped, reads = threading.Event(), itertools.count(1)

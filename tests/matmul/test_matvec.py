@@ -62,7 +62,7 @@ def test_any_blocks_match_numpy_and_the_model(data, rows, columns, transposed):
     assert_same(profile.result, x @ v)
 
 
-def test_every_instruction_set_gives_the_same_bits(calls):
+def test_every_instruction_set_gives_the_same_bits(calls, engine_only):
     x = np.random.default_rng(0).standard_normal((1200, 1100))
     a, results = ca.CompressedArray(x, tolerance=1e-3), []
     try:

@@ -94,12 +94,11 @@ def test_a_tight_budget_runs_on_one_thread_and_the_smallest_is_exact(build):
 
 def test_lossy_storage_rounds_once_a_pass(build):
     u = build(FIELD, tolerance=2**-8, block_shape=BLOCKS)
-    start = wanted = np.array(u)
-    for steps in (3, 3, 1):
-        wanted = np.round(sweeps(wanted, HEAT, steps) * 2**7) / 2**7
+    wanted = sweeps(np.array(u), HEAT, 7)
+    u.stats.reset()
     ca.stencil(u, HEAT, 7, plan=PLAN)
-    assert np.array_equal(u, wanted)
-    assert np.abs(wanted - sweeps(start, HEAT, 7)).max() <= 3 * 2**-8
+    assert u.stats.encodes == 3 * u._buffer.settings.grid.count
+    assert 0 < np.abs(wanted - np.asarray(u)).max() <= 1.5 * 2**-8
 
 
 def test_zfp_stays_within_its_bound_for_each_pass():

@@ -21,7 +21,7 @@ from ...kernels.protocol import ParallelMap, Sliceable, block_shape_of
 from ...outofcore.tune.hardware import resolve_hardware
 from ...outofcore.tune.stream import tune_stream
 from ...outofcore.tune.tiling import BudgetTooSmall, Layout, Problem
-from ...plan.execute import guarded
+from ...plan.targets import guarded
 from .operands import Operand, check_out, new_compressed, new_dense, sliceable, unit_of
 
 Plan = TypeVar("Plan")
@@ -87,11 +87,11 @@ class Product:
         """Make `out` if there is none, and return the operands and it as the kernels take them."""
         nest = self.nest
         in_one_tile = nest.count(range(len(tile)), tile) == 1
-        operands = [operand.for_kernel(in_one_tile) for operand in self.operands]
+        operands = [operand.for_kernel(in_one_tile, self.out) for operand in self.operands]
         if self.out is None and compressed and not self.dtype.hasobject:
             sides = tuple([tile[loop] for loop in nest.result])
             self.out = new_compressed(nest.result_shape, self.dtype, sides, codec)
-            return operands, sliceable(guarded(self.out._target()), self.out.block_shape)
+            return operands, sliceable(guarded(self.out._buffer.stored()), self.out.block_shape)
         if self.out is None:
             self.out = new_dense(nest.result_shape, self.dtype)
         elif isinstance(self.out, CompressedArray):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ...array.array import CompressedArray
 from ...array.results import option_codec
+from ...array.statements import Scope, present_scope
 from ...engine.storage import Storage
 from ...kernels.matmul.product import regions_read
 from ...outofcore.tune.matmul import MatmulPlan
@@ -72,6 +73,7 @@ def _prepared(
     for array in (a, b) if out is None else (a, b, out):
         if not (isinstance(array, CompressedArray) and array.ndim and array._is_whole()):
             raise ValueError("costs are counted on whole compressed arrays, and not on views")
+        present_scope().enter_context(array._buffer.exclusive())  # so that it stays in its blocks
         array._buffer.stored()
     product = matrix_product(a, b, out)
     if schedule == "rowwise":
@@ -82,6 +84,7 @@ def _prepared(
         out = new_compressed(
             product.nest.result_shape, product.dtype, tile, option_codec(product.dtype)
         )
+        present_scope().enter_context(out._buffer.exclusive())
         product = matrix_product(a, b, out)
     return product, plan, [array._buffer.stored() for array in (a, b, out)]
 
@@ -156,7 +159,7 @@ def predict_matmul(
     (100, 100, 1000000)
     """
     check_settings(memory, plan, schedule)
-    with budget(memory):
+    with budget(memory), Scope(a, b):
         product, plan, storages = _prepared(a, b, out, memory, plan, schedule)
     return _as_counts(_tiled_counts(product, plan, storages) if plan else rowwise_counts(product))
 
@@ -193,7 +196,7 @@ def profile_matmul(
     PerMatrix(a=4, b=4, c=0)
     """
     check_settings(memory, plan, schedule)
-    with budget(memory):
+    with budget(memory), Scope(a, b):
         product, plan, storages = _prepared(a, b, out, memory, plan, schedule)
         for storage in storages:
             storage.stats.reset()

@@ -12,6 +12,7 @@ from ..._threads import thread_count
 from ...array.hooks import HOOKS
 from ...array.inputs import is_dask_array
 from ...array.results import option_codec
+from ...array.statements import Scope
 from ...kernels.matmul import product as kernel
 from ...kernels.matmul.blas import has_blas
 from ...kernels.matmul.loops import Axes, Shape, matmul_nest
@@ -21,8 +22,9 @@ from ...outofcore.tune.hardware import HardwareLike, resolve_hardware
 from ...outofcore.tune.matmul import MatmulPlan, plan_matmul, pool_threads, storage_blocks
 from ...outofcore.tune.tiling import Problem
 from ...plan.layout import as_shape
+from . import shortcuts
 from .contracting import Product, layout_of, team
-from .matvec import widened, with_encoded_matrix
+from .matvec import has_encoded_matrix, widened, with_encoded_matrix
 from .operands import Operand, check_out
 from .rowwise import multiply_rowwise
 
@@ -76,7 +78,7 @@ def matmul(
     array([-1., -1.])
     """
     check_settings(memory, plan, schedule)
-    with budget(memory):
+    with budget(memory), Scope(a, b):
         if is_dask_array(a) or is_dask_array(b):
             if out is not None or plan is not None or schedule != "tiled":
                 raise ValueError("a product of Dask arrays takes no out, plan or schedule")
@@ -84,7 +86,8 @@ def matmul(
         product = matrix_product(a, b, out)
         if schedule == "rowwise":
             return multiply_rowwise(product)
-        return multiply(product, choose_plan(product, memory, plan))
+        is_planned = memory is not None or plan is not None
+        return multiply(product, choose_plan(product, memory, plan) if is_planned else None)
 
 
 def check_settings(memory: Size, plan: Any, schedule: Any) -> None:
@@ -144,8 +147,20 @@ def _is_brief(product: Product, plan: MatmulPlan) -> bool:
     return in_blas and math.prod(product.nest.lengths) <= _BRIEF_PRODUCTS * plan.threads
 
 
+def _without_plan(product: Product) -> Any:
+    if product.out is not None or not any(operand.is_compressed for operand in product.operands):
+        return None
+    if (values := shortcuts.of_residents(product)) is not None:
+        return values
+    if is_matrix_product(product):
+        return shortcuts.symmetric(product)
+    return None if has_encoded_matrix(product) else shortcuts.folded(product)
+
+
 def multiply(product: Product, plan: MatmulPlan | None = None) -> Any:
     """Run the tiled kernel, and return what `matmul` does."""
+    if plan is None and (values := _without_plan(product)) is not None:
+        return shortcuts.as_result(product, values, is_matrix_product(product))
     given, plan = product.out, plan or choose_plan(product)
     tile = (*plan.block_shape, plan.time_block)
     operands, out = product.arrays(tile, is_matrix_product(product), option_codec(product.dtype))

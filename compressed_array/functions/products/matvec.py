@@ -62,6 +62,17 @@ class EncodedMatrix:
         return sums
 
 
+def has_encoded_matrix(product: Product) -> bool:
+    """Return whether this is a large `Quantize` matrix in its blocks, times a vector."""
+    matrices = [operand for operand in product.operands if len(operand.shape) == 2]
+    if len(matrices) != 1 or not matrices[0].is_compressed:
+        return False
+    array = matrices[0].values
+    storage = array._buffer.storage
+    is_whole = array.size >= _TILE_ELEMENTS and (array._is_whole() or array.T._is_whole())
+    return is_whole and storage is not None and isinstance(storage.codec, Quantize)
+
+
 def _matrix_number(product: Product, plan: MatmulPlan) -> int | None:
     """Return which operand the codec can multiply, in several tiles of whole blocks."""
     nest, tile = product.nest, (*plan.block_shape, plan.time_block)
@@ -96,7 +107,7 @@ def with_encoded_matrix(product: Product, plan: MatmulPlan) -> dict[int, Any]:
         return {}
     array = product.operands[number].values
     flipped = not array._is_whole()
-    frozen = array._buffer.snapshot()
+    frozen = array._buffer.frozen()
     return {number: EncodedMatrix(frozen, (1 - number) ^ flipped, flipped)}
 
 

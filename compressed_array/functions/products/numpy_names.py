@@ -17,6 +17,7 @@ from ..table import implements
 from .contracting import Product, sum_of_products
 from .matmul import matrix_product, multiply
 from .operands import Operand
+from .shortcuts import as_result, folded
 
 Labels = Sequence[Hashable]
 
@@ -125,6 +126,8 @@ def sum_over_labels(
         own = [set(output) - set(names) for names in labels]
         compressed = not nest.summed or (len(own) == 2 and all(own))
     product = Product(nest, [Operand(array) for array in arrays], dtype, out)
+    if out is None and not compressed and (values := folded(product, conjugate)) is not None:
+        return as_result(product, values, False)
     return sum_of_products(product, _combine(nest, conjugate), compressed)
 
 
@@ -154,6 +157,13 @@ def _contract(a: Any, b: Any, a_axes: Sequence[int], b_axes: Sequence[int], out:
 @implements(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
+    if (
+        out is None
+        and {a.ndim, b.ndim} in ({1}, {1, 2})
+        and a.shape[-1] == b.shape[0]
+        and are_numbers(a, b)
+    ):
+        return np.matmul(a, b)
     summed = ([a.ndim - 1], [max(0, b.ndim - 2)]) if a.ndim and b.ndim else ([], [])
     result = _contract(a, b, *summed, out)
     return result[()] if result is out and not out.shape else result

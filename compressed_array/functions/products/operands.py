@@ -18,8 +18,8 @@ from ...engine.source import Source
 from ...engine.storage import Storage
 from ...engine.survey import Uncached
 from ...kernels.protocol import Sliceable
-from ...plan.execute import check_fits
 from ...plan.sources import Dense, Supplied, fetch
+from ...plan.targets import check_fits
 from ...plan.view import view_of
 
 
@@ -90,13 +90,18 @@ class Operand:
         self.unit = unit_of(self.source)
         self.is_compressed = isinstance(values, CompressedArray)
 
-    def for_kernel(self, in_one_tile: bool) -> Sliceable:
+    def for_kernel(self, in_one_tile: bool, out: Any = None) -> Sliceable:
         """Return values that writing the result won't change, unless all are read before that."""
         source = self.source
+        is_written = isinstance(out, CompressedArray) and out._buffer is getattr(
+            self.values, "_buffer", None
+        )
         if self.is_compressed and self.shape and 0 not in self.shape and not in_one_tile:
-            frozen = self.values._buffer.snapshot()
-            base = Uncached(frozen) if isinstance(frozen, Storage) and frozen.shape else frozen
-            source = view_of(base, self.values._layout)
+            buffer = self.values._buffer
+            if (storage := buffer.storage) is not None and storage.shape:
+                source = view_of(Uncached(storage.snapshot()), self.values._layout)
+            elif is_written:
+                source = self.values._snapshot()
         return sliceable(source, self.unit)
 
 

@@ -10,7 +10,6 @@ from ...array.array import CompressedArray
 from ...array.creation import empty
 from ...array.results import option_codec
 from ...codecs.base import Array
-from ...engine.elements import write_element
 from ...engine.grid import Grid, Touch
 from ...engine.lock import LOCK
 from ...engine.storage import Storage
@@ -62,7 +61,8 @@ def multiply_rowwise(product: Product) -> CompressedArray:
     for i, j in np.ndindex(*c.shape):
         _gather(a, rows(i), row)
         _gather(b, columns(j), column)
-        write_element(c, (i, j), (row @ column)[0].astype(c.dtype))
+        c.codec.round(element := (row @ column).astype(c.dtype))
+        c.write((slice(i, i + 1), slice(j, j + 1)), element)
     c.write_back()
     result: CompressedArray = product.out
     return result
@@ -75,7 +75,7 @@ class _CacheModel:
         self.encodes = self.decodes = 0
         self._storage, self._written = storage, {index for index, _ in storage.store.sizes()}
         self._charge = functools.cache(storage.cache.charge_of)
-        entries = storage.cache.entries.items()
+        entries = storage.cache.in_order()
         self._dirty = collections.OrderedDict((index, entry.dirty) for index, entry in entries)
         self._held = sum(map(self._charge, self._dirty))
 

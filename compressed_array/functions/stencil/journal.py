@@ -144,6 +144,7 @@ class Journal:
         records = []
         for storage, store in zip(self._storages, self._stores, strict=True):
             storage.write_back()
+            storage.coder.record_history()
             records.append(progress | self._facts(store))
         follows = _record_of(last).get("commit")
         for store, record in zip(others, records, strict=False):

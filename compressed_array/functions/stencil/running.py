@@ -14,6 +14,7 @@ import numpy as np
 
 from ..._options import options
 from ..._threads import parallel_map, thread_count
+from ...array.array import CompressedArray
 from ...array.inputs import is_dask_array
 from ...codecs.base import Array
 from ...kernels.stencil.points import Points
@@ -150,7 +151,11 @@ def stencil(
         resume=resume,
     )
     fields = fields_of(u)
-    run = advance(next(filter(is_dask_array, fields), fields[0]), fields, job)
+    with contextlib.ExitStack() as held:
+        for field in fields:
+            if isinstance(field, CompressedArray):  # so that its values stay where they are
+                held.enter_context(field._buffer.exclusive())
+        run = advance(next(filter(is_dask_array, fields), fields[0]), fields, job)
     return run if isinstance(u, tuple | list) else dataclasses.replace(run, result=run.result[0])
 
 

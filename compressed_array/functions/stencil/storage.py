@@ -7,7 +7,10 @@ import numpy as np
 import xxhash
 
 from ...array.array import CompressedArray
-from ...array.inputs import converted
+from ...array.foreign import is_reader
+from ...array.inputs import as_source, converted
+from ...array.rounding import Lineage
+from ...array.statements import writing
 from ...codecs import Raw
 from ...codecs.base import Array
 from ...engine.flash_store import FlashStore
@@ -78,14 +81,18 @@ def for_reading(array: Any) -> Sliceable:
     return np.asarray(array) if isinstance(array, np.ndarray) else array
 
 
-def _for_writing(array: Any) -> Sliceable:
-    """Return where one pass writes a field: each element once, rounded as its codec says."""
-    return Blocks(array._target()) if isinstance(array, CompressedArray) else for_reading(array)
+def _for_writing(array: Any, lineage: Lineage) -> Sliceable:
+    """Return where one pass writes a field: each element once, rounded as one more update."""
+    if not isinstance(array, CompressedArray):
+        return for_reading(array)
+    # The run holds the array, and undoes a pass by itself.
+    with writing(array, None, lineage) as target:
+        return Blocks(target)
 
 
 def _coefficient(array: Any, shape: tuple[int, ...]) -> Sliceable:
     if all(spanned_axes(array, shape)) and len(array.shape) == len(shape):
-        return for_reading(array)
+        return Blocks(as_source(array)) if is_reader(array) else for_reading(array)
     return np.broadcast_to(np.asarray(array[...]), shape)
 
 
@@ -153,7 +160,8 @@ class Fields:
             (s, s.snapshot()) for s in self._storages if not isinstance(s.store, FlashStore)
         ]
         self._counted = self._stored_traffic()
-        targets = list(map(_for_writing, self._arrays))
+        lineage = Lineage.of(*self._arrays)
+        targets = [_for_writing(array, lineage) for array in self._arrays]
         sources = targets.copy()
         for number, storage in self._stored.items():
             sources[number] = Blocks(view_of(storage.snapshot(), self._arrays[number]._layout))
@@ -191,8 +199,7 @@ class Fields:
         """Undo what can be undone of a pass, and return a sentence on the state of the fields."""
         while self._undo:
             storage, before = self._undo.pop()
-            storage.forget()
-            storage.store = storage.coder.store = before.store.copy()
+            storage.restore(before)
         if self.journal:
             self.journal.abandon()
             self.done = self.journal.done

@@ -120,7 +120,7 @@ def cut(array: CompressedArray, region: Region) -> CompressedArray:
         part = _spliced([view], [whole(view.shape)], view.shape, codec_of(view))
     if part is None:
         part = wrap(values_of(view), now=True, codec=codec_of(view))
-    part.flush()
+    part._made_of(view).clear_cache()
     return part
 
 
@@ -138,7 +138,7 @@ def concatenate(arrays: Sequence[Any], axis: Any = 0) -> Any:
         sides[axis] = [a.shape[axis] for a in arrays]
         regions = list(chunk_regions(sides).values())
         if (joined := _spliced(arrays, regions, tuple(map(sum, sides)), codec)) is not None:
-            return joined
+            return joined._made_of(*arrays)
     exact = np.concatenate(arrays, axis)
     keeps = exact.dtype == first.dtype and not isinstance(codec, Lossless)
-    return wrap(exact._snapshot(), codec=codec) if keeps else exact  # type: ignore[attr-defined]
+    return wrap(exact._snapshot(), codec=codec)._made_of(*arrays) if keeps else exact  # type: ignore[attr-defined]

@@ -20,6 +20,7 @@ from ...engine.source import Source
 from ...engine.storage import Storage
 from ...plan.execute import copy_into
 from ...plan.sources import Dense, Poured, unmasked
+from ...plan.targets import Target
 from ...plan.view import sliced
 from .arrays import compress_chunks
 from .chunks import Index, chunk_regions, codec_of, concatenate, splice, values_of
@@ -98,12 +99,17 @@ class DaskSource(Poured):
             copy_into(target, self._gathered)
             return
         x, regions = self._x, chunk_regions(self._x.chunks)
-        if isinstance(target, Storage):
-            target.store.check_usable(True)
-            target.write_back()
-            target.forget()
-            x = _encoded_for(target, x)
-
+        storage = target.base if isinstance(target, Target) else target
+        if isinstance(target, Target) and target.rounder not in (
+            None,
+            getattr(storage, "codec", None),
+        ):
+            storage = target  # chunks would be rounded less finely than this write must be
+        if isinstance(storage, Storage):
+            storage.store.check_usable(True)
+            storage.write_back()
+            storage.forget()
+            x = x if storage.coder.was_rounded else _encoded_for(storage, x)
         keeping = threading.Lock()
 
         def take(index: Index, chunk: Any) -> None:
@@ -115,12 +121,12 @@ class DaskSource(Poured):
                     f"{place.shape}"
                 )
             chunk = (chunk if ours else unmasked(chunk)).astype(self.dtype, copy=False)
-            if isinstance(target, Storage) and target.codec.is_lossy(self.dtype):
+            if isinstance(storage, Storage) and storage.codec.is_lossy(self.dtype):
                 was_surveyed = ours and codec_of(chunk).is_lossy(self.dtype)
                 fills = codec_of(chunk).kept if was_surveyed else fills_in(np.asarray(chunk))
                 with keeping:
-                    change_codec(target, target.codec.keeping(fills))
-            if not (ours and isinstance(target, Storage) and splice(chunk, target, region)):
+                    change_codec(storage, storage.codec.keeping(fills))
+            if not (ours and isinstance(storage, Storage) and splice(chunk, storage, region)):
                 copy_into(place, values_of(chunk) if ours else Dense(chunk))
 
         each_chunk(x, take)
@@ -144,4 +150,4 @@ def _encoded_for(target: Storage, x: Any) -> Any:
             x, codec=codec, block_shape=grid.block_shape, transposed=grid.transposed
         )
     # Rounding twice changes nothing, but a second pass through ZFP would add to the error.
-    return compress_chunks(x, codec=codec) if target.rounds else x
+    return compress_chunks(x, codec=codec) if codec.rounds(target.dtype) else x

@@ -31,9 +31,9 @@ def token(array: CompressedArray) -> tuple[Any, ...]:
         parts = _values(array._source())
     else:
         digest.update(repr(array._layout).encode())
-        if (cell := buffer.cell) is None:
-            parts = _blocks(buffer.stored().snapshot())
-        elif cell.on_flash:
+        if (storage := buffer.storage) is not None:
+            parts = _blocks(storage.snapshot())
+        elif (cell := buffer.readable()).on_flash:
             # An expression's values never change, but reading them could take hours.
             parts = iter([_names.setdefault(cell, uuid.uuid4().bytes)])
         else:

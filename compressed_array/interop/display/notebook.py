@@ -27,7 +27,9 @@ _VALUES_STYLE = (
 def array_html(array: Any) -> str:
     """Return the edge values, the summary and the block map."""
     parts = [summary(array)._repr_html_()]
-    if (storage := array._buffer.storage) is not None and storage.grid.count:
+    buffer = array._buffer
+    is_blocked = not (buffer.is_deferred or buffer.is_plain)
+    if is_blocked and (storage := buffer.storage or buffer.frozen()).grid.count:
         parts.append(_drawing(block_map(storage), storage.grid.count))
     values = html.escape(format_values(array, max_line_width=_LINE_WIDTH))
     return (

@@ -50,7 +50,9 @@ def plot(array: Any, pixels: int, style: dict[str, Any]) -> Any:
         axes[1].set_title("deferred: no blocks until flush()")
         axes[1].set_axis_off()
     else:
-        _draw_blocks(axes[1], array._buffer.stored(), sample, steps, placement)
+        _draw_blocks(
+            axes[1], array._buffer.storage or array._buffer.frozen(), sample, steps, placement
+        )
     return axes
 
 

@@ -8,7 +8,6 @@ import xarray
 
 from ..._options import positive_number
 from ...array.array import CompressedArray, initial_values
-from ...array.buffer import Buffer
 from ...array.foreign import FILL_ATTRIBUTES, numbers_in
 from ...array.intake import Intake
 
@@ -184,7 +183,7 @@ def compress(labelled: Any, tolerance: Any, storage: dict[str, Any]) -> Any:
             variable.load()
             continue
         intake = Intake(variable, initial_values(variable), choices.options(name, variable))
-        array = CompressedArray._from_buffer(Buffer(intake.in_ram()))
+        array = CompressedArray._from_buffer(intake.in_ram())
         if finer := choices.finer_options(name, variable, intake, array):
             array = CompressedArray(variable, **finer)
         variable.data = array

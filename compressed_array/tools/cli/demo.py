@@ -17,7 +17,7 @@ from ...codecs.base import Array
 from ...codecs.fills import survey
 from ...interop.formats import open_array
 from ...outofcore.sizes import format_size
-from ...plan.execute import check_fits
+from ...plan.targets import check_fits
 from .turbulence import turbulence
 
 _RELATIVE_TOLERANCE = 1e-3

@@ -30,13 +30,13 @@ def chunks_of(x):
 @pytest.fixture
 def encodes(monkeypatch):
     """The blocks that any array encodes."""
-    counted, save = [], Coder.save
+    counted, save = [], Coder.put
 
     def counting(self, indices, *rest):
         counted.extend(indices if self.grid.shape and self.grid.count else [])
         return save(self, indices, *rest)
 
-    monkeypatch.setattr(Coder, "save", counting)
+    monkeypatch.setattr(Coder, "put", counting)
     return counted
 
 
@@ -106,7 +106,7 @@ def test_a_dask_array_keeps_the_values_of_its_day(build):
         assert d.sum().compute() == 1
 
 
-def test_a_file_is_read_only_when_computed(tmp_path):
+def test_a_file_is_read_only_when_computed(tmp_path, engine_only):
     x = smooth()
     ca.save(tmp_path / "x.ca", x)
     with ca.MappedFlashArray.open(tmp_path / "x.ca") as f:

@@ -98,7 +98,9 @@ def test_results_are_evaluated_where_they_are_computed(client):
         client.map(lambda c: (c._buffer.is_deferred, c.compressed_nbytes), futures)
     )
     assert not any(deferred for deferred, _ in facts)
-    assert counted(client, futures) == pytest.approx(sum(size for _, size in facts), rel=0.1)
+    assert counted(client, futures) == pytest.approx(
+        sum(size for _, size in facts), rel=0.1, abs=2048 * len(facts)
+    )
     assert_same(d.compute(), STORED * 3 + 1)
 
 

@@ -1,0 +1,62 @@
+"""How much is handed straight to NumPy, and how much may stay resident."""
+
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from .._options import Options, current_options
+from .._threads import blas_keeps_to
+from ..engine import cache
+
+SMALL_BYTES = 2**20
+"""Up to this size, reading values out of their blocks for NumPy costs less than deferring."""
+
+FUSED_BYTES = 2**22
+"""Beyond this, fusing and threads beat NumPy even on resident values."""
+
+WHOLE_SHARE = 1 / 4
+"""Of the budget: the most that resident operands of any other function may have."""
+
+RESIDENT_SHARE = 4 / 5
+"""Of the pool."""
+
+_UNTHREADED_BYTES = 2**15  # BLAS takes smaller products on one thread
+
+
+class Direct(enum.IntFlag):
+    """How a function may be handed to NumPy. With none of these, its result is NumPy's own."""
+
+    AS_IT_IS = 0
+    WRAPS = 1  # its result is a compressed array
+    FUSES = 2  # the engine does better above `FUSED_BYTES`
+    BROADCASTS = 4  # these three say how large a result can be; otherwise, as its operands
+    MULTIPLIES = 8
+    OUTER = 16
+    ROUNDS = 32  # it obeys the tolerance option
+
+
+DIRECT: dict[Any, tuple[Callable[..., Any], int]] = {}
+"""For each such function, NumPy's implementation and its `Direct` flags."""
+
+
+def small_bytes() -> int:
+    return min(SMALL_BYTES, current_options().memory // 16)
+
+
+def fused_bytes() -> int:
+    return max(small_bytes(), min(FUSED_BYTES, current_options().memory // 8))
+
+
+def whole_bytes() -> int:
+    return max(fused_bytes(), int(current_options().memory * WHOLE_SHARE))
+
+
+def resident_bytes() -> int:
+    return int(cache.pool_bytes() * RESIDENT_SHARE)
+
+
+def limits_of(options: Options) -> tuple[int, int, int, int, int, bool]:
+    """Return `Limits` of native/array.h, for the options in force."""
+    small, fused, whole = small_bytes(), fused_bytes(), whole_bytes()
+    product = whole if blas_keeps_to(options.threads) else min(whole, _UNTHREADED_BYTES)
+    return small, fused, whole, product, resident_bytes(), options.tolerance is not None

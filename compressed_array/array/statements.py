@@ -1,0 +1,245 @@
+"""Writes that native code leaves to Python. Each is rounded as one, and is undone or finished."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..codecs import Quantize
+from ..codecs.base import Array
+from ..codecs.fills import Range, survey
+from ..engine.regions import Region, whole
+from ..engine.source import Source
+from ..engine.storage import Storage
+from ..plan.errors import ErrorsOnce
+from ..plan.execute import Destination, copy_into, to_dense
+from ..plan.sources import Dense, Poured
+from ..plan.targets import Target
+from ..plan.view import view_of
+from . import residency, rounding
+from .buffer import Buffer, evaluate_smaller_readers
+from .interrupts import postponing_signals
+from .rounding import FOREIGN, Lineage
+from .snapshots import bytes_to_freeze, freeze
+
+if TYPE_CHECKING:
+    from .base import ArrayBase
+
+_ALWAYS_UNDONE_BYTES = 2**24
+_LEAST_RATIO_UNDONE = 4
+_BLANK_RATIO = 50
+
+
+def assign(
+    array: "ArrayBase", values: Source, lineage: Lineage | None, where: Source | None = None
+) -> None:
+    """Write values of the array's shape and dtype. Without a `lineage`, they have been rounded."""
+    array._check_writeable()
+    if not array.size:
+        return
+    buffer = array._buffer
+    buffer.evaluate()
+    is_cached = (
+        where is None and Destination(view_of(buffer.use(array.nbytes), array._layout)).is_cached
+    )
+    needs_all = (
+        buffer.history is not None and lineage is not None and not rounding.is_sampled(values)
+    )
+    if (is_cached or needs_all) and type(values) is not Dense:
+        values = Dense(to_dense(values))
+    with ErrorsOnce(), writing(array, values, lineage, where, is_cached) as target:
+        if is_cached and type(values) is Dense:
+            target.write(whole(array.shape), values.array)
+        else:
+            copy_into(target, values, where)
+
+
+@contextlib.contextmanager
+def writing(
+    array: "ArrayBase",
+    values: Source | None = None,
+    lineage: Lineage | None = FOREIGN,
+    where: Source | None = None,
+    in_one_piece: bool = False,
+) -> Iterator[Source]:
+    """Yield the source whose `write` changes the array, for one statement.
+
+    `values` are those to be written, if they are known; they have the array's shape unless only
+    some of its elements are written. `in_one_piece` promises one write that the cache can take.
+    """
+    array._check_writeable()
+    buffer = array._buffer
+    buffer.evaluate()
+    with buffer.exclusive(), contextlib.ExitStack() as safeguards:
+        if values is not None and where is None and buffer.statements == 1:
+            _anticipate_noise(array, values)
+        _freeze_snapshots(buffer)
+        buffer.streams = None
+        live = buffer.readable()
+        target = view_of(live, array._layout)
+        is_undone = isinstance(live, Storage) and not in_one_piece and _is_cheap_to_undo(live)
+        if isinstance(live, Storage) and is_undone:
+            safeguards.enter_context(_undoing_blocks(live))
+        if lineage is not None:
+            target = _rounding(array, target, values, lineage, where)
+        if type(live) is Dense and any(part and part.may_fail for part in (values, where)):
+            safeguards.enter_context(_undoing_plain(view_of(live, array._layout)))
+        elif not (is_undone or in_one_piece):
+            safeguards.enter_context(postponing_signals())
+        del live
+        yield target
+
+
+def _anticipate_noise(array: "ArrayBase", values: Source) -> None:
+    """Spare a nearly blank array the encoding of values that won't shrink."""
+    buffer, storage = array._buffer, array._buffer.storage
+    if storage is None or 2 * array.nbytes < storage.nbytes or values.shape != array.shape:
+        return
+    if buffer.history is not None or not residency.may_leave_blocks(storage):
+        return
+    if storage.store.nbytes * _BLANK_RATIO < storage.nbytes:
+        settings = Buffer(values).settings
+        if residency.stays_plain(values, settings):
+            del storage
+            residency.become_plain(buffer)
+
+
+def _freeze_snapshots(buffer: Buffer) -> None:
+    def waiting() -> list[Any]:
+        return [snapshot for snapshot in buffer.live_snapshots() if not snapshot.is_in_step]
+
+    if buffer.plain is not None and waiting():
+        apart, low, high = bytes_to_freeze(waiting())
+        evaluate_smaller_readers(buffer, min(apart, high - low))
+    if snapshots := waiting():
+        freeze(buffer, snapshots)
+
+
+def _rounding(
+    array: "ArrayBase",
+    target: Source,
+    values: Source | None,
+    lineage: Lineage,
+    where: Source | None,
+) -> Source:
+    """Return the target with the loss that this write has."""
+    buffer, history = array._buffer, array._buffer.history
+    if history is None or array.dtype.kind not in "fc":
+        buffer.lineage = Lineage(*buffer.lineage)._replace(is_foreign=True)
+        return target
+    if lineage.is_foreign and values is not None and rounding.can_sample(values):
+        _find_fills(buffer, values)
+    is_complete = values is not None and values.shape == array.shape and where is None
+    rounding.record_write(history, array, values if is_complete else None, lineage, target)
+    codec = buffer.codec = buffer.codec.keeping_only(history.kept)
+    if (storage := buffer.storage) is not None and not codec.rounds(storage.dtype):
+        # New data goes through the library, and anything else is rounded and stored as it is.
+        is_for_library = history.is_fresh and not history.shift
+        if storage.coder.was_rounded == is_for_library or storage.codec is not codec:
+            storage.write_back()
+        storage.coder.was_rounded, storage.coder.codec = not is_for_library, codec
+        if is_for_library:
+            return target
+    rounder = codec.rounder(buffer.dtype)
+    assert rounder is not None
+    rounder = rounder.with_amount(history.amount)
+    if values is None or rounding.can_sample(values) or isinstance(values, Poured):
+        return Target(target, rounder)
+    return _Surveying(target, rounder, buffer)
+
+
+class _Surveying(Target):
+    """A target for values that are read only once, so that their fills are found as they come."""
+
+    def __init__(self, base: Source, rounder: Quantize, buffer: Buffer) -> None:
+        super().__init__(base, None)
+        self._plain, self._buffer, self._turn = rounder, buffer, threading.Lock()
+
+    def write(self, region: Region, values: Array, where: Array | None = None) -> None:
+        with self._turn:
+            kept = _find_fills(self._buffer, Dense(values))
+        Target(self.base, self._plain.keeping_only(kept)).write(region, values, where)
+
+
+def _find_fills(buffer: Buffer, values: Source) -> tuple[float, ...]:
+    assert buffer.history is not None
+    if not rounding.is_sampled(values) and not buffer.history.may_have_fills(
+        rounding.sample_of(values)
+    ):
+        return buffer.history.kept
+    found = rounding.find_new_fills(buffer.history, values, _known_range(buffer))
+    buffer.known_range = found or buffer.known_range
+    return buffer.history.kept
+
+
+def _known_range(buffer: Buffer) -> Range | None:
+    """Return about the range of an array's values, unless it has none to speak of."""
+    if buffer.known_range is None and buffer.history is not None:
+        sample = rounding.sample_of_old(buffer.readable())
+        found = None if sample is None else survey(sample, None, buffer.history.kept).range
+        return found if found and any(found) else None
+    return buffer.known_range
+
+
+def _is_cheap_to_undo(storage: Storage) -> bool:
+    """Return False if keeping the old blocks to the end could take more memory than NumPy."""
+    if storage.on_flash or storage.nbytes <= _ALWAYS_UNDONE_BYTES:
+        return True
+    return storage.store.nbytes <= max(_ALWAYS_UNDONE_BYTES, storage.nbytes // _LEAST_RATIO_UNDONE)
+
+
+@contextlib.contextmanager
+def _undoing_blocks(storage: Storage) -> Iterator[None]:
+    before = storage.snapshot()
+    try:
+        yield
+    except GeneratorExit:
+        raise
+    except BaseException:
+        with postponing_signals():
+            storage.restore(before)
+        raise
+
+
+@contextlib.contextmanager
+def _undoing_plain(target: Source) -> Iterator[None]:
+    assert type(target) is Dense
+    before = target.array.copy()
+    try:
+        yield
+    except GeneratorExit:
+        raise
+    except BaseException:
+        np.copyto(target.array, before)
+        raise
+
+
+class Scope(contextlib.ExitStack):
+    """A call that may write to some of its arguments. Those statements end when it does."""
+
+    def __init__(self, *operands: Any) -> None:
+        super().__init__()
+        self._operands, self._targets = operands, dict[Any, Source]()
+
+    def __enter__(self) -> "Scope":
+        self.callback(_scope.reset, _scope.set(self))
+        return self
+
+    def target(self, array: "ArrayBase") -> Source:
+        if (key := (id(array._buffer), array._layout)) not in self._targets:
+            self._targets[key] = self.enter_context(writing(array, None, self.lineage))
+        return self._targets[key]
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage.of(*self._operands)
+
+
+_scope = contextvars.ContextVar[Scope]("scope")
+
+
+def present_scope() -> Scope:
+    return _scope.get()

@@ -1,0 +1,159 @@
+/* The native half of an array: a view of a buffer, and all that can be done without Python. */
+#include "engine.h"
+
+/* What values have been through, so that a write knows how finely to round them. */
+typedef struct {
+    uint32_t depth;  /* the most roundings in turn that lie behind any of them */
+    uint32_t births; /* how many of those were first writes */
+    char is_foreign; /* some came from where that can't be known, such as an ndarray */
+    char is_rounded; /* some came from a lossy array */
+} Lineage;
+
+enum { AREA_AXES = 4 };
+
+/* Bounds on some elements: along each leading axis and, last, in bytes of the C order. */
+typedef struct {
+    Index low[AREA_AXES + 1], high[AREA_AXES + 1];
+} Area;
+
+typedef struct {
+    PyObject_HEAD
+    int rank;
+    Index shape[MAX_BLOCK_RANK], itemsize;
+    Rounder plain; /* what the user asked for */
+    struct Past {
+        Area touched; /* all that has been written */
+        Area latest;  /* what may have `depth` roundings behind it; the rest has at most `below` */
+        uint32_t depth, below, births;
+        int shift;         /* further bits, because the values were scaled down */
+        double peak, last; /* the greatest magnitude since fresh data, and that when `shift` was set */
+        double least, most; /* values between these are known not to be fill values */
+        uint64_t fingerprint;
+        char was_altered;
+    } past;
+    int amount;    /* of the latest write's rounding */
+    char is_fresh; /* whether that write was of new data */
+} History;
+
+typedef struct Buffer {
+    PyObject_HEAD
+    PyArrayObject *plain; /* all the values, in C order, while resident */
+    Table *storage;       /* while blocked */
+    PyObject *streams;    /* of a resident buffer, until it is next written */
+    PyObject *snapshots;  /* a set of those who must be told before a write */
+    History *history;     /* if writes lose anything */
+    Lineage lineage;      /* if they don't */
+    int statements;       /* under way in Python, which small writes must wait for */
+    int writers;          /* in NumPy, perhaps without the GIL */
+    int credit;           /* the hits left before Python is asked whether to stay blocked */
+    char writes_slowly;   /* whether only Python can round or encode as a write must */
+    unsigned long long used;
+    Index pooled; /* its bytes in the pool, whose members form a ring */
+    struct Buffer *older, *newer;
+    struct Array *latest_row; /* borrowed */
+} Buffer;
+
+enum { INLINE_AXES = 4 };
+
+typedef struct Array {
+    PyObject_HEAD
+    Buffer *buffer;
+    PyObject *base, *layout;
+    PyArray_Descr *dtype;
+    Index offset, size, *shape, *strides;
+    int rank;
+    char writeable, locked;
+    struct Occasion {
+        Index row;
+        void *frame;
+        int instruction;
+    } occasion;
+    Index inline_axes[2 * INLINE_AXES];
+} Array;
+
+extern PyTypeObject HistoryType, BufferType, ArrayType;
+
+#define is_array(object) PyObject_TypeCheck(object, &ArrayType)
+
+static inline Index nbytes_of(const Array *array) {
+    return array->size * PyDataType_ELSIZE(array->dtype);
+}
+
+/* buffer.c */
+
+/* The most bytes that NumPy is handed at once. array/limits.py says why. */
+typedef struct {
+    Index small, fused, whole, product, pool;
+    int rounds; /* whether the tolerance option is set */
+} Limits;
+
+typedef struct {
+    PyTypeObject *array, *buffer;
+    PyObject *layout, *scoped_options, *process_options, *limits_of, *functions;
+} Setup;
+
+extern Setup setup;
+const Limits *current_limits(void);
+void forget_limits(void);
+Buffer *new_resident(PyArrayObject *plain);
+/* Let Python make room in the pool, if it has overflowed. */
+int settle(Buffer *buffer);
+/* Return whether a write may go ahead without Python. If so, the streams are dropped. */
+int begin_write(Buffer *buffer);
+PyObject *pooled_buffers(PyObject *module, PyObject *unused);
+PyObject *pooled_bytes(PyObject *module, PyObject *unused);
+
+/* array.c */
+
+Array *new_view(Array *parent, Index offset, int rank, const Index *shape, const Index *strides);
+/* Take the result of a NumPy call, and return it as a new array if it can be one. */
+PyObject *wrap(PyObject *result, Lineage lineage);
+int map_of(const Array *array, const Index *shape, int rank, Index itemsize, Map *map);
+PyArrayObject *plain_view(Array *array, int writeable);
+/* Return the values in an ndarray, which is the buffer's own if that is resident. */
+PyArrayObject *values_of(Array *array);
+PyObject *call_python(PyObject *self, const char *method, PyObject *first, PyObject *second,
+                      PyObject *third);
+
+/* indexing.c */
+
+PyObject *get_item(Array *array, PyObject *key);
+int set_item(Array *array, PyObject *key, PyObject *value);
+/* Store values of the array's shape and dtype, contiguous and free to be changed.
+ * Return 1 if done, 0 if Python must, or -1. */
+int store_values(Array *array, PyArrayObject *values, Lineage lineage);
+int can_store(Array *array);
+
+/* direct.c */
+
+extern PyNumberMethods array_operators;
+PyObject *compare_arrays(PyObject *left, PyObject *right, int operation);
+PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index count, PyObject *names);
+PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count);
+PyObject *array_method(PyObject *self, PyObject *const *arguments, Index count);
+/* Return the operand as NumPy should see it, or NULL without an error if it can't be. */
+PyObject *unwrapped(PyObject *operand, Index largest);
+
+/* history.c */
+
+typedef struct {
+    double least, most;
+} Extent;
+
+/* Of finite values that aren't fills. */
+typedef struct {
+    Extent new, old, change;
+    uint64_t fingerprint;
+    Index count;
+    char has_new, has_old;
+} Survey;
+
+void add_lineage(Lineage *lineage, PyObject *operand);
+PyObject *lineage_of(PyObject *module, PyObject *operands);
+PyObject *lineage_tuple(Lineage lineage);
+int read_lineage(PyObject *tuple, Lineage *lineage);
+void survey_values(const History *history, const char *new, const char *old, Index count, int size,
+                   int sampling, Survey *survey);
+int may_have_fills(const History *history, const Survey *survey);
+/* Choose `amount` for a write and take note of it, or return 0 if that needs the old values. */
+int record_write(History *history, const Array *target, Lineage lineage, const Survey *survey);

@@ -1,0 +1,458 @@
+/* Handing operators, ufuncs and functions straight to NumPy, when their operands are small or
+ * resident. Otherwise the array's Python methods take them. */
+#include "array.h"
+
+enum { MOST_INPUTS = 4 };
+
+/* `Direct` of array/limits.py: how a function may be handed over. */
+enum { WRAPS = 1, FUSES = 2, BROADCASTS = 4, MULTIPLIES = 8, OUTER = 16, ROUNDS = 32 };
+
+static int is_scalar(PyObject *value) {
+    return PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value) ||
+           PyComplex_CheckExact(value) ||
+           (PyArray_IsScalar(value, Generic) && !PyArray_IsScalar(value, Void));
+}
+
+static int is_plain(PyObject *value) {
+    return PyArray_CheckExact(value) && !PyDataType_REFCHK(PyArray_DESCR((PyArrayObject *)value));
+}
+
+static int is_at_hand(PyObject *operand, Index largest) {
+    if (!is_array(operand)) return is_scalar(operand) || is_plain(operand);
+    const Array *array = (Array *)operand;
+    const Limits *limits = current_limits();
+    return limits && nbytes_of(array) <= (array->buffer->plain ? largest : Py_MIN(largest, limits->small));
+}
+
+static PyObject *plain_of(PyObject *operand) {
+    return is_array(operand) ? (PyObject *)values_of((Array *)operand) : Py_NewRef(operand);
+}
+
+PyObject *unwrapped(PyObject *operand, Index largest) {
+    return is_at_hand(operand, largest) ? plain_of(operand) : NULL;
+}
+
+static int shape_of(PyObject *operand, const Index **shape, Index *itemsize) {
+    if (is_array(operand)) {
+        Array *array = (Array *)operand;
+        *itemsize = Py_MAX(*itemsize, PyDataType_ELSIZE(array->dtype));
+        return *shape = array->shape, array->rank;
+    }
+    if (!PyArray_Check(operand)) return 0;
+    *itemsize = Py_MAX(*itemsize, PyArray_ITEMSIZE((PyArrayObject *)operand));
+    return *shape = PyArray_DIMS((PyArrayObject *)operand), PyArray_NDIM((PyArrayObject *)operand);
+}
+
+/* About the bytes of an elementwise result. */
+static double broadcast_bytes(PyObject *const *operands, Index count) {
+    Index sides[AXES], itemsize = 1;
+    int rank = 0;
+    for (Index i = 0; i < count; i++) {
+        const Index *shape;
+        for (int own = shape_of(operands[i], &shape, &itemsize), k = 0; k < own; k++) {
+            if (k == rank) sides[rank++] = 1;
+            sides[k] = Py_MAX(sides[k], shape[own - 1 - k]);
+        }
+    }
+    double nbytes = (double)itemsize;
+    for (int k = 0; k < rank; k++) nbytes *= (double)sides[k];
+    return nbytes;
+}
+
+/* At least the bytes of a product's result. Only one of two arrays of matrices is compressed. */
+static double product_bytes(PyObject *const *operands, int *mode) {
+    const Index *shapes[2] = {NULL, NULL};
+    Index itemsize = 1;
+    int ranks[] = {shape_of(operands[0], shapes, &itemsize), shape_of(operands[1], shapes + 1, &itemsize)};
+    if (!ranks[0] || !ranks[1]) return INFINITY;
+    if (ranks[0] == 1 || ranks[1] == 1) *mode &= ~WRAPS;
+    double inner = (double)Py_MAX(1, shapes[0][ranks[0] - 1]), nbytes = (double)itemsize;
+    for (int k = 0; k < 2; k++) nbytes *= (double)product(shapes[k], ranks[k]) / inner;
+    return nbytes;
+}
+
+static double outer_bytes(PyObject *const *operands) {
+    const Index *shape = NULL;
+    int rank = shape_of(operands[1], &shape, &(Index){1});
+    return broadcast_bytes(operands, 1) * (double)product(shape, rank);
+}
+
+static Index largest_for(const Limits *limits, int mode) {
+    return mode & FUSES ? limits->fused : mode & MULTIPLIES ? limits->product : limits->whole;
+}
+
+/* Return whether NumPy had better do this at once. */
+static int is_direct(PyObject *const *operands, Index count, int *mode) {
+    const Limits *limits = current_limits();
+    if (!limits) return 0;
+    Index largest = largest_for(limits, *mode);
+    for (Index i = 0; i < count; i++)
+        if (!is_at_hand(operands[i], largest)) return 0;
+    return (*mode & MULTIPLIES ? product_bytes(operands, mode) : broadcast_bytes(operands, count)) <=
+           (double)largest;
+}
+
+static Lineage lineage_of_all(PyObject *const *operands, Index count) {
+    Lineage lineage = {0};
+    for (Index i = 0; i < count; i++) add_lineage(&lineage, operands[i]);
+    return lineage;
+}
+
+static PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int mode) {
+    if (!result || !(mode & WRAPS)) return result;
+    const Limits *limits = current_limits();
+    if (!limits) return Py_DECREF(result), NULL;
+    int rounds = mode & ROUNDS && limits->rounds;
+    result = wrap(result, lineage_of_all(operands, count));
+    if (result && rounds && is_array(result))
+        Py_SETREF(result, call_python(result, "_with_tolerance", NULL, NULL, NULL));
+    return result;
+}
+
+/* Let a result that Python made know what it was made of. */
+static PyObject *traced(PyObject *result, Lineage lineage) {
+    if (result && is_array(result) && Py_REFCNT(result) == 1) {
+        Array *array = (Array *)result;
+        if (Py_REFCNT(array->buffer) == 1 + (array->base && Py_REFCNT(array->base) == 1))
+            array->buffer->lineage = lineage;
+    }
+    return result;
+}
+
+static void release_all(PyObject **plains, Index count) {
+    while (count--) Py_DECREF(plains[count]);
+}
+
+static int unwrap_all(PyObject *const *operands, Index count, PyObject **plains) {
+    for (Index i = 0; i < count; i++)
+        if (!(plains[i] = plain_of(operands[i]))) return release_all(plains, i), -1;
+    return 0;
+}
+
+/* A call on plain operands that writes to `out`. */
+typedef PyObject *Update(void *function, PyObject **plains, Index count, PyObject *out);
+
+/* Return 1 if the target was updated, 0 if Python must do it, or -1. */
+static int update(Array *target, PyObject *const *operands, Index count, Update *call, void *function) {
+    Buffer *buffer = target->buffer;
+    PyObject *plains[MOST_INPUTS], *result;
+    int mode = FUSES;
+    if (!is_direct(operands, count, &mode) || !can_store(target)) return PyErr_Occurred() ? -1 : 0;
+    if (!begin_write(buffer)) return 0;
+    if (unwrap_all(operands, count, plains) < 0) return -1;
+    int is_in_place = !buffer->history && begin_write(buffer) && buffer->plain, done = -1;
+    PyArrayObject *out;
+    buffer->writers += is_in_place;
+    if (is_in_place)
+        buffer->lineage.is_foreign = 1, out = plain_view(target, 1);
+    else
+        out = (PyArrayObject *)PyArray_Empty(target->rank, target->shape,
+                                             (PyArray_Descr *)Py_NewRef(target->dtype), 0);
+    if (out && (result = call(function, plains, count, (PyObject *)out))) {
+        Py_DECREF(result);
+        done = is_in_place ? 1 : store_values(target, out, lineage_of_all(operands, count));
+    }
+    buffer->writers -= is_in_place;
+    if (!done) {
+        /* Computing again would warn again. */
+        PyObject *lineage = lineage_tuple(lineage_of_all(operands, count));
+        result = lineage ? call_python((PyObject *)target, "_write_values", (PyObject *)out, lineage, NULL) : NULL;
+        done = result ? 1 : -1;
+        Py_XDECREF(lineage);
+        Py_XDECREF(result);
+    }
+    Py_XDECREF(out);
+    release_all(plains, count);
+    return done;
+}
+
+static PyObject *operate_in_python(const char *name, PyObject *self, PyObject *other) {
+    PyObject *operands[] = {self, other}, *text = PyUnicode_InternFromString(name);
+    Lineage lineage = lineage_of_all(operands, other ? 2 : 1);
+    PyObject *result = text ? call_python(self, "_operate", text, other, NULL) : NULL;
+    Py_XDECREF(text);
+    return traced(result, lineage);
+}
+
+static PyObject *binary(PyObject *left, PyObject *right, binaryfunc operate, const char *reflected,
+                        int mode) {
+    PyObject *operands[] = {left, right}, *plains[2];
+    if (!is_direct(operands, 2, &mode)) {
+        if (PyErr_Occurred()) return NULL;
+        return is_array(left) ? operate_in_python(reflected + 1, left, right)
+                              : operate_in_python(reflected, right, left);
+    }
+    if (unwrap_all(operands, 2, plains) < 0) return NULL;
+    PyObject *result = operate(plains[0], plains[1]);
+    release_all(plains, 2);
+    return finished(result, operands, 2, mode);
+}
+
+static PyObject *call_operator(void *operate, PyObject **plains, Index count, PyObject *out) {
+    PyArrayObject *old = (PyArrayObject *)plains[0];
+    if (PyArray_DATA(old) != PyArray_DATA((PyArrayObject *)out) &&
+        PyArray_CopyInto((PyArrayObject *)out, old) < 0)
+        return NULL;
+    return ((binaryfunc)operate)(out, plains[1]);
+}
+
+static PyObject *in_place(PyObject *self, PyObject *other, binaryfunc operate, const char *name) {
+    int done = update((Array *)self, (PyObject *[]){self, other}, 2, call_operator, operate);
+    return done < 0 ? NULL : done ? Py_NewRef(self) : operate_in_python(name, self, other);
+}
+
+static PyObject *unary(PyObject *self, unaryfunc operate, const char *name) {
+    int mode = WRAPS | FUSES | ROUNDS;
+    if (!is_direct(&self, 1, &mode)) return PyErr_Occurred() ? NULL : operate_in_python(name, self, NULL);
+    PyObject *plain = plain_of(self), *result = plain ? operate(plain) : NULL;
+    Py_XDECREF(plain);
+    return finished(result, &self, 1, mode);
+}
+
+#define BINARY(name, Name)                                                                  \
+    static PyObject *name##_arrays(PyObject *left, PyObject *right) {                       \
+        return binary(left, right, PyNumber_##Name, "r" #name, WRAPS | FUSES | ROUNDS);     \
+    }                                                                                       \
+    static PyObject *name##_in_place(PyObject *self, PyObject *other) {                     \
+        return in_place(self, other, PyNumber_InPlace##Name, "i" #name);                    \
+    }
+
+#define UNARY(name, Name) \
+    static PyObject *name##_array(PyObject *self) { return unary(self, PyNumber_##Name, #name); }
+
+#define COMPARISON(name, NAME)                                       \
+    static PyObject *name##_plain(PyObject *left, PyObject *right) { \
+        return PyObject_RichCompare(left, right, Py_##NAME);         \
+    }
+
+static PyObject *PyNumber_Raise(PyObject *base, PyObject *exponent) {
+    return PyNumber_Power(base, exponent, Py_None);
+}
+
+static PyObject *PyNumber_InPlaceRaise(PyObject *base, PyObject *exponent) {
+    return PyNumber_InPlacePower(base, exponent, Py_None);
+}
+
+BINARY(add, Add)
+BINARY(sub, Subtract)
+BINARY(mul, Multiply)
+BINARY(truediv, TrueDivide)
+BINARY(floordiv, FloorDivide)
+BINARY(mod, Remainder)
+BINARY(lshift, Lshift)
+BINARY(rshift, Rshift)
+BINARY(and, And)
+BINARY(xor, Xor)
+BINARY(or, Or)
+BINARY(pow, Raise)
+UNARY(neg, Negative)
+UNARY(pos, Positive)
+UNARY(abs, Absolute)
+UNARY(invert, Invert)
+COMPARISON(lt, LT)
+COMPARISON(le, LE)
+COMPARISON(eq, EQ)
+COMPARISON(ne, NE)
+COMPARISON(gt, GT)
+COMPARISON(ge, GE)
+
+static PyObject *power(PyObject *base, PyObject *exponent, PyObject *modulus) {
+    return modulus == Py_None ? pow_arrays(base, exponent) : Py_NewRef(Py_NotImplemented);
+}
+
+static PyObject *power_in_place(PyObject *base, PyObject *exponent, PyObject *modulus) {
+    return pow_in_place(base, exponent);
+}
+
+static PyObject *matmul_arrays(PyObject *left, PyObject *right) {
+    return binary(left, right, PyNumber_MatrixMultiply, "rmatmul", WRAPS | MULTIPLIES | ROUNDS);
+}
+
+PyNumberMethods array_operators = {
+    .nb_add = add_arrays,
+    .nb_inplace_add = add_in_place,
+    .nb_subtract = sub_arrays,
+    .nb_inplace_subtract = sub_in_place,
+    .nb_multiply = mul_arrays,
+    .nb_inplace_multiply = mul_in_place,
+    .nb_true_divide = truediv_arrays,
+    .nb_inplace_true_divide = truediv_in_place,
+    .nb_floor_divide = floordiv_arrays,
+    .nb_inplace_floor_divide = floordiv_in_place,
+    .nb_remainder = mod_arrays,
+    .nb_inplace_remainder = mod_in_place,
+    .nb_lshift = lshift_arrays,
+    .nb_inplace_lshift = lshift_in_place,
+    .nb_rshift = rshift_arrays,
+    .nb_inplace_rshift = rshift_in_place,
+    .nb_and = and_arrays,
+    .nb_inplace_and = and_in_place,
+    .nb_xor = xor_arrays,
+    .nb_inplace_xor = xor_in_place,
+    .nb_or = or_arrays,
+    .nb_inplace_or = or_in_place,
+    .nb_power = power,
+    .nb_inplace_power = power_in_place,
+    .nb_matrix_multiply = matmul_arrays,
+    .nb_negative = neg_array,
+    .nb_positive = pos_array,
+    .nb_absolute = abs_array,
+    .nb_invert = invert_array,
+};
+
+PyObject *compare_arrays(PyObject *left, PyObject *right, int operation) {
+    static const char *names[] = {"rlt", "rle", "req", "rne", "rgt", "rge"};
+    static binaryfunc plain[] = {lt_plain, le_plain, eq_plain, ne_plain, gt_plain, ge_plain};
+    return binary(left, right, plain[operation], names[operation], WRAPS | FUSES);
+}
+
+static PyObject *call_ufunc(void *ufunc, PyObject **plains, Index count, PyObject *out) {
+    PyObject *arguments[MOST_INPUTS + 1];
+    memcpy(arguments, plains, count * sizeof *plains);
+    arguments[count] = out;
+    return PyObject_Vectorcall(ufunc, arguments, count + (out != NULL), NULL);
+}
+
+static int mode_of(PyObject *function) {
+    PyObject *entry = PyDict_GetItem(setup.functions, function);
+    return entry ? (int)PyLong_AsLong(PyTuple_GET_ITEM(entry, 1)) : -1;
+}
+
+PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, PyObject *names) {
+    PyUFuncObject *ufunc = total > 2 ? (PyUFuncObject *)arguments[0] : NULL;
+    PyObject *const *inputs = arguments + 2, *plains[MOST_INPUTS];
+    Index count = total - 2, keywords = names ? PyTuple_GET_SIZE(names) : 0;
+    int is_call = ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) && ufunc->nout == 1 &&
+                  count <= MOST_INPUTS && PyUnicode_Check(arguments[1]) &&
+                  !PyUnicode_CompareWithASCIIString(arguments[1], "__call__");
+    int mode = !is_call ? -1 : ufunc->core_enabled ? mode_of(arguments[0]) : WRAPS | FUSES | ROUNDS;
+    if (mode >= 0 && !keywords && is_direct(inputs, count, &mode)) {
+        if (unwrap_all(inputs, count, plains) < 0) return NULL;
+        PyObject *result = call_ufunc(ufunc, plains, count, NULL);
+        release_all(plains, count);
+        return finished(result, inputs, count, mode);
+    }
+    if (mode >= 0 && keywords == 1 && !ufunc->core_enabled && PyTuple_Check(arguments[total]) &&
+        !PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), "out")) {
+        PyObject *out = PyTuple_GetItem(arguments[total], 0);
+        if (out && is_array(out)) {
+            int done = update((Array *)out, inputs, count, call_ufunc, ufunc);
+            if (done) return done < 0 ? NULL : Py_NewRef(out);
+        } else if (out && is_plain(out) && is_direct(inputs, count, &mode)) {
+            if (unwrap_all(inputs, count, plains) < 0) return NULL;
+            PyObject *result = call_ufunc(ufunc, plains, count, out);
+            return release_all(plains, count), result;
+        }
+    }
+    PyObject *method = PyErr_Occurred() ? NULL : PyObject_GetAttrString(self, "_ufunc");
+    Lineage lineage = lineage_of_all(inputs, count + keywords);
+    PyObject *result = method ? PyObject_Vectorcall(method, arguments, total, names) : NULL;
+    Py_XDECREF(method);
+    return traced(result, lineage);
+}
+
+static int is_sequence(PyObject *value) { return PyTuple_CheckExact(value) || PyList_CheckExact(value); }
+
+/* Return whether an argument, or all that it lists, is a setting or an operand at hand. */
+static int is_simple(PyObject *value, Index largest, int depth) {
+    if (value == Py_None || PyUnicode_CheckExact(value) || PyType_Check(value) ||
+        PyArray_DescrCheck(value))
+        return 1;
+    if (!is_sequence(value)) return is_at_hand(value, largest);
+    double total = 0;
+    for (Index i = 0; i < PySequence_Fast_GET_SIZE(value); i++) {
+        PyObject *part = PySequence_Fast_GET_ITEM(value, i);
+        if (depth > 1 || !is_simple(part, largest, depth + 1)) return 0;
+        total += broadcast_bytes(&part, 1);
+    }
+    return total <= (double)largest;
+}
+
+/* Arrays are lent read-only, so a call that would write to one raises. */
+static PyObject *lend(PyObject *value) {
+    if (is_array(value)) {
+        PyArrayObject *values = values_of((Array *)value);
+        if (values && PyArray_ISWRITEABLE(values)) {
+            Py_SETREF(values, (PyArrayObject *)PyArray_View(values, NULL, NULL));
+            if (values) PyArray_CLEARFLAGS(values, NPY_ARRAY_WRITEABLE);
+        }
+        return (PyObject *)values;
+    }
+    if (PyDict_CheckExact(value)) {
+        PyObject *lent = PyDict_New(), *name, *part;
+        for (Index at = 0; lent && PyDict_Next(value, &at, &name, &part);) {
+            if (!(part = lend(part)) || PyDict_SetItem(lent, name, part) < 0) Py_CLEAR(lent);
+            Py_XDECREF(part);
+        }
+        return lent;
+    }
+    if (!is_sequence(value)) return Py_NewRef(value);
+    Index count = PySequence_Fast_GET_SIZE(value);
+    PyObject *lent = PyTuple_CheckExact(value) ? PyTuple_New(count) : PyList_New(count);
+    for (Index i = 0; lent && i < count; i++)
+        if (!(PySequence_Fast_ITEMS(lent)[i] = lend(PySequence_Fast_GET_ITEM(value, i)))) Py_CLEAR(lent);
+    return lent;
+}
+
+static int is_among(PyObject *result, PyObject *const *operands, Index count) {
+    while (count--)
+        if (operands[count] == result) return 1;
+    return 0;
+}
+
+/* Return the result of `implementation`, or NULL without an error if Python must make the call. */
+static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arguments,
+                               PyObject *keywords) {
+    const Limits *limits = current_limits();
+    PyObject *const *operands = ((PyTupleObject *)arguments)->ob_item, *name, *value;
+    Index count = PyTuple_GET_SIZE(arguments);
+    if (!limits || !count) return NULL;
+    Index largest = largest_for(limits, mode);
+    for (Index i = 0; i < count; i++)
+        if (!is_simple(operands[i], largest, 0)) return NULL;
+    for (Index at = 0; PyDict_Next(keywords, &at, &name, &value);)
+        if (is_array(value) || PyArray_Check(value) || !is_simple(value, largest, 0))
+            return NULL;
+    if (mode & (BROADCASTS | MULTIPLIES | OUTER)) {
+        for (Index i = 0; i < count; i++)
+            if (is_sequence(operands[i])) return NULL;
+        if (count < 2) return NULL;
+        double result = mode & OUTER        ? outer_bytes(operands)
+                        : mode & MULTIPLIES ? product_bytes(operands, &mode)
+                                            : broadcast_bytes(operands, count);
+        if (result > (double)largest) return NULL;
+    }
+    PyObject *lent = lend(arguments), *named = lent ? lend(keywords) : NULL;
+    PyObject *result = named ? PyObject_Call(implementation, lent, named) : NULL;
+    Py_XDECREF(lent);
+    if (!result && named && PyErr_ExceptionMatches(PyExc_ValueError)) PyErr_Clear();
+    Py_XDECREF(named);
+    if (!result || is_among(result, operands, count)) return result;
+    /* A view of what was lent must be one of the array itself. */
+    if (PyArray_Check(result) && !PyArray_ISWRITEABLE((PyArrayObject *)result)) return Py_DECREF(result), NULL;
+    return finished(result, operands, count, mode);
+}
+
+PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count) {
+    if (count != 4 || !PyTuple_Check(arguments[2]) || !PyDict_Check(arguments[3]))
+        return PyErr_Format(PyExc_TypeError, "expected a function, types, a tuple and a dict");
+    PyObject *entry = PyDict_GetItem(setup.functions, arguments[0]), *result = NULL;
+    if (entry)
+        result = call_directly(PyTuple_GET_ITEM(entry, 0), mode_of(arguments[0]), arguments[2],
+                               arguments[3]);
+    if (result || PyErr_Occurred()) return result;
+    Lineage lineage = lineage_of_all(arguments + 2, 2);
+    PyObject *method = PyObject_GetAttrString(self, "_function");
+    result = method ? PyObject_Vectorcall(method, arguments, 4, NULL) : NULL;
+    Py_XDECREF(method);
+    return traced(result, lineage);
+}
+
+/* _method(function, the ndarray's method, (self, *arguments), keywords) */
+PyObject *array_method(PyObject *self, PyObject *const *arguments, Index count) {
+    if (count != 4 || !PyTuple_Check(arguments[2]) || !PyDict_Check(arguments[3]))
+        return PyErr_Format(PyExc_TypeError, "expected a function, a method, a tuple and a dict");
+    int mode = mode_of(arguments[0]);
+    PyObject *result = mode < 0 ? NULL : call_directly(arguments[1], mode, arguments[2], arguments[3]);
+    return result || PyErr_Occurred() ? result : PyObject_Call(arguments[0], arguments[2], arguments[3]);
+}

@@ -1,0 +1,411 @@
+/* How finely a write rounds, so that the errors of many don't add up. docs/codecs.md has the bound.
+ *
+ * The rule sees only views, values and their lineage. So no result depends on blocks, threads,
+ * caches or residency. */
+#include <math.h>
+
+#include "array.h"
+
+enum {
+    FIRST_WRITES_AT_FULL_STEP = 3,
+    EARLY_WRITES = 64,
+    FEW_STEPS = 8,        /* a field this small has no scale of its own to keep */
+    FLOOR_BITS = 8,       /* so it keeps this many */
+    MOST_SCALE_BITS = 24, /* and none keeps more than this */
+    LEAST_SHIFT = 3,
+    SAMPLE_RUNS = 32,
+    SAMPLE_RUN = 64,
+    LEAST_EXPONENT = -1000,
+};
+
+static const Extent NOTHING = {INFINITY, -INFINITY};
+
+static double spread(Extent extent) { return fmax(0, extent.most - extent.least); }
+static double magnitude(Extent extent) { return fmax(0, fmax(extent.most, -extent.least)); }
+
+/* The k-th rounding in turn errs by at most 1 / k of the first. A further bit costs the early
+ * ones nothing in the end. */
+static int extra_bits(uint32_t behind) {
+    return behind ? 32 - __builtin_clz(behind) + (behind < EARLY_WRITES) : 0;
+}
+
+static Area area_of(const History *history, const Array *array) {
+    Area area;
+    Map map;
+    int is_box = map_of(array, history->shape, history->rank, history->itemsize, &map);
+    for (int axis = 0; axis < AREA_AXES; axis++) {
+        int is_known = is_box && axis < history->rank;
+        area.low[axis] = is_known ? map.start[axis] : 0;
+        area.high[axis] = is_known ? map.start[axis] + 1 : NPY_MAX_INTP;
+    }
+    area.low[AREA_AXES] = array->offset;
+    area.high[AREA_AXES] = array->offset + PyDataType_ELSIZE(array->dtype);
+    for (int k = 0; k < array->rank; k++) {
+        Index *end = array->strides[k] > 0 ? area.high : area.low;
+        end[AREA_AXES] += (array->shape[k] - 1) * array->strides[k];
+        if (is_box && map.axis[k] >= 0 && map.axis[k] < AREA_AXES)
+            end[map.axis[k]] += (array->shape[k] - 1) * map.step[k];
+    }
+    return area;
+}
+
+static int overlap(const Area *first, const Area *second) {
+    for (int k = 0; k <= AREA_AXES; k++)
+        if (Py_MAX(first->low[k], second->low[k]) >= Py_MIN(first->high[k], second->high[k])) return 0;
+    return 1;
+}
+
+static void extend(Area *area, const Area *more) {
+    if (!overlap(area, area)) *area = *more;
+    for (int k = 0; k <= AREA_AXES; k++) {
+        area->low[k] = Py_MIN(area->low[k], more->low[k]);
+        area->high[k] = Py_MAX(area->high[k], more->high[k]);
+    }
+}
+
+static uint32_t depth_in(const struct Past *past, const Area *area) {
+    return overlap(&past->latest, area) ? past->depth : past->below;
+}
+
+void add_lineage(Lineage *lineage, PyObject *operand) {
+    Lineage own = {.is_foreign = PyArray_Check(operand)};
+    if (is_array(operand)) {
+        const Array *array = (Array *)operand;
+        const History *history = array->buffer->history;
+        Area area;
+        if (!history)
+            own = array->buffer->lineage;
+        else if (area = area_of(history, array), overlap(&history->past.touched, &area))
+            own = (Lineage){depth_in(&history->past, &area), history->past.births, 0, 1};
+    } else if (PyTuple_CheckExact(operand) || PyList_CheckExact(operand)) {
+        for (Index i = 0; i < PySequence_Fast_GET_SIZE(operand); i++) {
+            PyObject *part = PySequence_Fast_GET_ITEM(operand, i);
+            if (PyTuple_CheckExact(operand) || !PyList_CheckExact(part)) add_lineage(lineage, part);
+        }
+        own.is_foreign = PyList_CheckExact(operand) && !lineage->is_rounded;
+    } else if (PyDict_CheckExact(operand)) {
+        PyObject *part;
+        for (Index at = 0; PyDict_Next(operand, &at, NULL, &part);)
+            if (!PyDict_CheckExact(part)) add_lineage(lineage, part);
+    }
+    lineage->depth = Py_MAX(lineage->depth, own.depth);
+    lineage->births = Py_MAX(lineage->births, own.births);
+    lineage->is_foreign |= own.is_foreign, lineage->is_rounded |= own.is_rounded;
+}
+
+PyObject *lineage_tuple(Lineage lineage) {
+    return Py_BuildValue("IIii", lineage.depth, lineage.births, lineage.is_foreign, lineage.is_rounded);
+}
+
+int read_lineage(PyObject *tuple, Lineage *lineage) {
+    return PyArg_ParseTuple(tuple ? tuple : Py_None, "IIbb", &lineage->depth, &lineage->births,
+                            &lineage->is_foreign, &lineage->is_rounded) - 1;
+}
+
+PyObject *lineage_of(PyObject *module, PyObject *operands) {
+    Lineage lineage = {0};
+    add_lineage(&lineage, operands);
+    lineage.is_foreign |= !lineage.is_rounded;
+    return lineage_tuple(lineage);
+}
+
+typedef double Lanes __attribute__((vector_size(32)));
+typedef float SingleLanes __attribute__((vector_size(16)));
+typedef int64_t Marks __attribute__((vector_size(32)));
+enum { LANES = 4 };
+
+typedef struct {
+    Lanes least, most;
+} Extents;
+
+#define LOCAL static inline __attribute__((always_inline))
+#define CHOOSE(marks, marked, unmarked) \
+    ((Lanes)(((Marks)(marked) & (marks)) | ((Marks)(unmarked) & ~(marks))))
+
+/* Load up to `LANES` values, with NaN for those that are missing, infinite or fills. */
+LOCAL void load_lanes(const Rounder *rounder, const char *values, Index count, int size, Lanes *lanes) {
+    if (count < LANES) {
+        for (int k = 0; k < LANES; k++)
+            (*lanes)[k] = k >= count ? NAN : size == 4 ? ((float *)values)[k] : ((double *)values)[k];
+    } else if (size == 4) {
+        SingleLanes singles;
+        memcpy(&singles, values, sizeof singles);
+        *lanes = __builtin_convertvector(singles, Lanes);
+    } else {
+        memcpy(lanes, values, sizeof *lanes);
+    }
+    Marks missing = *lanes - *lanes != 0;
+    for (int k = 0; k < rounder->kept_count; k++)
+        missing |= *lanes == (size == 4 ? (double)(float)rounder->kept[k] : rounder->kept[k]);
+    *lanes = (Lanes)((Marks)*lanes | missing);
+}
+
+LOCAL void widen(Extents *extents, const Lanes *lanes) {
+    extents->least = CHOOSE(*lanes < extents->least, *lanes, extents->least);
+    extents->most = CHOOSE(*lanes > extents->most, *lanes, extents->most);
+}
+
+LOCAL void merge(Extent *extent, const Extents *extents) {
+    for (int k = 0; k < LANES; k++) {
+        if (extents->least[k] < extent->least) extent->least = extents->least[k];
+        if (extents->most[k] > extent->most) extent->most = extents->most[k];
+    }
+}
+
+FOR_EACH_CPU static void survey_run(const Rounder *rounder, const char *new, const char *old,
+                                    Index count, int size, Survey *survey) {
+    Extents news = {(Lanes){0} + INFINITY, (Lanes){0} - INFINITY}, olds = news, changes = news;
+    uint64_t __attribute__((vector_size(32))) prints = {0};
+    for (Index i = 0; i < count; i += LANES) {
+        Lanes now, before;
+        load_lanes(rounder, new + i * size, count - i, size, &now);
+        widen(&news, &now);
+        prints = (prints << 1 | prints >> 63) + (typeof(prints))now;
+        if (!old) continue;
+        load_lanes(rounder, old + i * size, count - i, size, &before);
+        widen(&olds, &before);
+        now -= before;
+        widen(&changes, &now);
+    }
+    merge(&survey->new, &news), merge(&survey->old, &olds), merge(&survey->change, &changes);
+    for (int k = 0; k < LANES; k++) survey->fingerprint = survey->fingerprint * 31 + prints[k];
+}
+
+static double step_of(const History *history) { return ldexp(1, history->plain.rounding.amount); }
+
+/* With `sampling`, a sample will do unless it suggests that the values have been scaled down. */
+void survey_values(const History *history, const char *new, const char *old, Index count, int size,
+                   int sampling, Survey *survey) {
+    const struct Past *past = &history->past;
+    *survey = (Survey){NOTHING, NOTHING, NOTHING, 0, count, 1, old != NULL};
+    if (sampling && count > 2 * SAMPLE_RUNS * SAMPLE_RUN) {
+        for (Index k = 0; k < SAMPLE_RUNS; k++) {
+            /* Golden sections, which no period of the rows can line up with. */
+            Index at = (Index)(fmod(0.5 + 0.6180339887 * (double)k, 1) * (double)(count - SAMPLE_RUN));
+            survey_run(&history->plain, new + at * size, NULL, SAMPLE_RUN, size, survey);
+        }
+        if (!past->shift && 2 * magnitude(survey->new) >= past->peak && past->peak) return;
+    }
+    survey_run(&history->plain, new, old, count, size, survey);
+}
+
+/* An extreme matters if it lies beyond the values that have been judged, and rounding moves it. */
+int may_have_fills(const History *history, const Survey *survey) {
+    Extent ends = survey->new;
+    if (ends.least >= history->past.least && ends.most <= history->past.most) return 0;
+    round_values(&history->plain, (char *)&ends, 2, sizeof(double));
+    return (survey->new.least < history->past.least && ends.least != survey->new.least) ||
+           (survey->new.most > history->past.most && ends.most != survey->new.most);
+}
+
+/* New data differs from the old, from place to place, by about as much as either varies. */
+static int looks_fresh(const History *history, const Survey *survey) {
+    double change = spread(survey->change);
+    double noise = history->plain.rounding.mode == TO_STEP ? FEW_STEPS * step_of(history) : 0;
+    return change > noise && change > 0.75 * fmax(spread(survey->old), spread(survey->new));
+}
+
+static int bits_between(double large, double small) {
+    int bits = small > 0 && large > small ? (int)ceil(log2(large) - log2(small)) : 0;
+    return bits < LEAST_SHIFT ? 0 : bits;
+}
+
+/* Values that are scaled down keep about as many steps as they had. */
+static void follow_scale(History *history, const Survey *survey, int is_major) {
+    struct Past *past = &history->past;
+    double step = step_of(history), size = magnitude(survey->new), old = magnitude(survey->old);
+    double most = ldexp(step, MOST_SCALE_BITS);
+    if (!is_major) {
+        if (!history->is_fresh && size < old / 16)
+            past->shift = Py_MAX(past->shift, bits_between(fmin(old, ldexp(step, FLOOR_BITS + 2)), size));
+        return;
+    }
+    double peak = past->peak ? past->peak : old, scale = fmin(peak, most);
+    if (history->is_fresh)
+        scale = size < peak / 16 ? scale : 0;
+    else if (peak < FEW_STEPS * step)
+        scale = ldexp(step, FLOOR_BITS);
+    int shift = bits_between(scale, size);
+    if (shift > past->shift || history->is_fresh || size > 2 * past->last)
+        past->shift = shift, past->last = size;
+    past->peak = fmax(history->is_fresh ? 0 : peak, size);
+}
+
+static void note_depth(struct Past *past, const Area *area, uint32_t depth, int is_whole) {
+    if (is_whole || depth > past->depth) {
+        past->below = is_whole ? 0 : past->depth;
+        past->depth = depth, past->latest = *area;
+    } else if (depth == past->depth) {
+        extend(&past->latest, area);
+    } else {
+        past->below = Py_MAX(past->below, depth);
+    }
+}
+
+static uint32_t one_more(uint32_t count) { return count + (count < UINT32_MAX); }
+
+int record_write(History *history, const Array *target, Lineage from, const Survey *survey) {
+    struct Past *past = &history->past;
+    Area area = area_of(history, target);
+    Index nbytes = product(history->shape, history->rank) * history->itemsize;
+    int is_first = !overlap(&past->touched, &area), is_major = nbytes_of(target) >= nbytes - nbytes / 2;
+    int has_step = history->plain.rounding.mode == TO_STEP, has_values = survey->has_new && !is_first;
+    uint32_t own = depth_in(past, &area), behind = from.depth;
+    int is_unknown = !is_first && from.is_foreign && !(from.is_rounded && behind >= own);
+    int is_small = magnitude(survey->new) < ldexp(step_of(history), FLOOR_BITS - past->shift);
+    int may_scale = has_step && has_values && (is_major ? !past->peak : is_small && survey->count > 1);
+    if (has_values && !survey->has_old && (is_unknown || may_scale)) return 0;
+
+    int is_update = is_unknown && !(has_values && looks_fresh(history, survey)), is_repeat = 0;
+    if (is_unknown && has_values) {
+        double change = magnitude(survey->change), step = ldexp(1, history->amount);
+        /* The same values again, though the last write changed the array, don't depend on it. */
+        is_repeat = !change || (survey->fingerprint == past->fingerprint && past->was_altered);
+        past->was_altered = change && (is_repeat || (has_step && change > step / 2));
+    } else {
+        past->was_altered = is_first;
+    }
+    past->fingerprint = survey->fingerprint;
+    if (is_update) behind = Py_MAX(behind, own - (is_repeat && own));
+    history->is_fresh = !is_update && (is_first ? from.births < FIRST_WRITES_AT_FULL_STEP : !from.is_rounded);
+    if (has_step && has_values && (is_major || may_scale)) follow_scale(history, survey, is_major);
+
+    int bits = is_first ? extra_bits(history->is_fresh ? 0 : from.births - FIRST_WRITES_AT_FULL_STEP + 1)
+                        : extra_bits(behind) + (history->is_fresh && !is_major ? 0 : past->shift);
+    int plain = history->plain.rounding.amount;
+    history->amount = has_step ? Py_MAX(plain - bits, Py_MIN(plain, LEAST_EXPONENT)) : plain + bits;
+    int is_whole = nbytes_of(target) == nbytes && target->rank <= history->rank;
+    uint32_t births = is_first ? one_more(from.births) : from.births;
+    past->births = is_whole && !is_update ? births : Py_MAX(past->births, births);
+    note_depth(past, &area, one_more(behind), is_whole);
+    extend(&past->touched, &area);
+    return 1;
+}
+
+/* History(shape, itemsize, mode, amount, is_written) */
+static PyObject *history_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    PyObject *shape;
+    Index itemsize, sides[AXES];
+    int mode, amount, is_written, rank;
+    if (!PyArg_ParseTuple(arguments, "Oniip", &shape, &itemsize, &mode, &amount, &is_written) ||
+        (rank = read_indices(shape, sides)) < 0)
+        return NULL;
+    if (rank > MAX_BLOCK_RANK) return PyErr_Format(PyExc_ValueError, "an array has too many axes");
+    History *history = (History *)type->tp_alloc(type, 0);
+    if (!history) return NULL;
+    memcpy(history->shape, sides, rank * sizeof *sides);
+    history->rank = rank, history->itemsize = itemsize;
+    history->plain.rounding = (Rounding){mode, history->amount = amount};
+    for (int k = 0; is_written && k <= AREA_AXES; k++) history->past.touched.high[k] = NPY_MAX_INTP;
+    return (PyObject *)history;
+}
+
+static int are_floats(PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (PyArray_Check(object) && PyArray_ISCARRAY_RO(array) &&
+        (PyArray_TYPE(array) == NPY_FLOAT || PyArray_TYPE(array) == NPY_DOUBLE))
+        return 1;
+    return PyErr_SetString(PyExc_TypeError, "expected a contiguous array of floats"), 0;
+}
+
+/* record(target, lineage, new, old): the values are contiguous floats, or None. */
+static PyObject *history_record(History *history, PyObject *arguments) {
+    PyObject *target, *tuple, *new, *old;
+    Lineage lineage;
+    if (!PyArg_ParseTuple(arguments, "O!OOO", &ArrayType, &target, &tuple, &new, &old) ||
+        read_lineage(tuple, &lineage) < 0)
+        return NULL;
+    Survey survey = {NOTHING, NOTHING, NOTHING};
+    PyArrayObject *news = (PyArrayObject *)new, *olds = old == Py_None ? news : (PyArrayObject *)old;
+    if (new != Py_None) {
+        if (!are_floats(new) || !are_floats((PyObject *)olds)) return NULL;
+        if (PyArray_TYPE(news) != PyArray_TYPE(olds) || PyArray_SIZE(news) != PyArray_SIZE(olds))
+            return PyErr_Format(PyExc_ValueError, "the old and new values don't match");
+        const char *before = old == Py_None ? NULL : PyArray_BYTES(olds);
+        survey_values(history, PyArray_BYTES(news), before, PyArray_SIZE(news),
+                      (int)PyArray_ITEMSIZE(news), !lineage.is_foreign && !before, &survey);
+    }
+    return PyBool_FromLong(record_write(history, (Array *)target, lineage, &survey));
+}
+
+#define AREA(area) area.low[0], area.low[1], area.low[2], area.low[3], area.low[4], \
+    area.high[0], area.high[1], area.high[2], area.high[3], area.high[4]
+#define AREA_FORMAT "(nnnnnnnnnn)"
+
+/* Files and pickles hold this tuple, so its fields never change. */
+static PyObject *get_past(History *history, void *unused) {
+    struct Past *p = &history->past;
+    return Py_BuildValue("IIIidd" AREA_FORMAT AREA_FORMAT "Ki", p->depth, p->below, p->births, p->shift,
+                         p->peak, p->last, AREA(p->touched), AREA(p->latest),
+                         (unsigned long long)p->fingerprint, p->was_altered);
+}
+
+static int set_past(History *history, PyObject *tuple, void *unused) {
+    struct Past past = history->past, *p = &past;
+    if (!PyArg_ParseTuple(tuple ? tuple : Py_None, "IIIidd" AREA_FORMAT AREA_FORMAT "Kb", &p->depth,
+                          &p->below, &p->births, &p->shift, &p->peak, &p->last, AREA(&p->touched),
+                          AREA(&p->latest), &p->fingerprint, &p->was_altered))
+        return -1;
+    if (p->shift < 0 || p->shift > 4096 || !isfinite(p->peak) || !isfinite(p->last))
+        return PyErr_SetString(PyExc_ValueError, "the record of rounding is out of range"), -1;
+    history->past = past;
+    return 0;
+}
+
+static PyObject *get_kept(History *history, void *unused) {
+    double *kept = history->plain.kept;
+    PyObject *all = Py_BuildValue("dddd", kept[0], kept[1], kept[2], kept[3]);
+    if (all) Py_SETREF(all, PyTuple_GetSlice(all, 0, history->plain.kept_count));
+    return all;
+}
+
+static int set_kept(History *history, PyObject *kept, void *unused) {
+    return read_kept(kept ? kept : Py_None, &history->plain) < 0 ? -1 : 0;
+}
+
+static PyGetSetDef history_attributes[] = {
+    {"past", (getter)get_past, (setter)set_past},
+    {"kept", (getter)get_kept, (setter)set_kept},
+    {NULL},
+};
+
+static PyMemberDef history_members[] = {
+    {"amount", T_INT, offsetof(History, amount), READONLY},
+    {"is_fresh", T_BOOL, offsetof(History, is_fresh), READONLY},
+    {"shift", T_INT, offsetof(History, past.shift), READONLY},
+    {"least", T_DOUBLE, offsetof(History, past.least)},
+    {"most", T_DOUBLE, offsetof(History, past.most)},
+    {NULL},
+};
+
+static PyObject *history_may_have_fills(History *history, PyObject *values) {
+    Survey survey;
+    if (!are_floats(values)) return NULL;
+    PyArrayObject *array = (PyArrayObject *)values;
+    survey_values(history, PyArray_BYTES(array), NULL, PyArray_SIZE(array),
+                  (int)PyArray_ITEMSIZE(array), 0, &survey);
+    return PyBool_FromLong(may_have_fills(history, &survey));
+}
+
+static PyObject *history_copy(History *history, PyObject *unused) {
+    PyObject *twin = PyType_GenericAlloc(&HistoryType, 0);
+    if (twin) memcpy(twin + 1, (PyObject *)history + 1, sizeof *history - sizeof *twin);
+    return twin;
+}
+
+static PyMethodDef history_methods[] = {
+    {"record", (PyCFunction)history_record, METH_VARARGS},
+    {"may_have_fills", (PyCFunction)history_may_have_fills, METH_O},
+    {"__copy__", (PyCFunction)history_copy, METH_NOARGS},
+    {NULL},
+};
+
+PyTypeObject HistoryType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "compressed_array.engine._engine.History",
+    .tp_basicsize = sizeof(History),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = history_new,
+    .tp_members = history_members,
+    .tp_getset = history_attributes,
+    .tp_methods = history_methods,
+};

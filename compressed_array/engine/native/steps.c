@@ -1,0 +1,259 @@
+/* Running the steps of a program on one tile, a strip at a time, in the L1 cache. */
+#include <fenv.h>
+
+#include "program.h"
+
+enum { ERRORS = FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID, SHORT_ROW = 8 };
+
+typedef struct {
+    Box box;
+    Index size;
+    Index steps[AXES]; /* its strides, in elements */
+} Strip;
+
+static void strides_of(const Strip *strip, int rank, Index itemsize, Index *strides) {
+    for (int k = 0; k < rank; k++) strides[k] = strip->steps[k] * itemsize;
+}
+
+/* Return the strip's part of a piece if that is one aligned run, or else NULL. */
+static char *run_in(const Piece *piece, const Strip *strip, int rank, const Step *step) {
+    char *data = piece->memory.data;
+    for (int k = 0; k < rank; k++) {
+        Index from = strip->box.start[k] - piece->box.start[k], count = strip->box.count[k];
+        if (from < 0 || from + count > piece->box.count[k]) return NULL;
+        if (count > 1 && piece->memory.strides[k] != strip->steps[k] * step->itemsize) return NULL;
+        data += from * piece->memory.strides[k];
+    }
+    return (uintptr_t)data & (step->alignment - 1) ? NULL : data;
+}
+
+static char *load(const Input *input, const Strip *strip, int rank, const Step *step, char *own) {
+    for (int i = 0; i < input->count; i++) {
+        char *run = run_in(&input->pieces[i], strip, rank, step);
+        if (run) return run;
+    }
+    Strided memory;
+    Box common;
+    memory.data = own;
+    strides_of(strip, rank, step->itemsize, memory.strides);
+    for (const Piece *piece = input->pieces; piece < input->pieces + input->count; piece++)
+        if (intersect(&piece->box, &strip->box, rank, &common))
+            copy_box(address_in(&memory, &strip->box, &common, rank), memory.strides,
+                     address_in(&piece->memory, &piece->box, &common, rank), piece->memory.strides,
+                     common.count, rank, step->itemsize);
+    return own;
+}
+
+#define SELECT_AS(type)                                                  \
+    for (Index i = 0; i < count; i++) {                                  \
+        type one, other, mask = -(type)(marks[i] != 0);                  \
+        memcpy(&one, marked + i * sizeof one, sizeof one);               \
+        memcpy(&other, unmarked + i * sizeof one, sizeof one);           \
+        one = (one & mask) | (other & ~mask);                            \
+        memcpy(out + i * sizeof one, &one, sizeof one);                  \
+    }                                                                    \
+    return
+
+/* `out` may be either choice. */
+FOR_EACH_CPU static void select_values(const char *restrict marks, const char *marked,
+                                       const char *unmarked, char *out, Index count, Index size) {
+    switch (size) {
+    case 1: _Pragma("GCC ivdep") SELECT_AS(uint8_t);
+    case 2: _Pragma("GCC ivdep") SELECT_AS(uint16_t);
+    case 4: _Pragma("GCC ivdep") SELECT_AS(uint32_t);
+    case 8: _Pragma("GCC ivdep") SELECT_AS(uint64_t);
+    }
+    for (Index i = 0; i < count; i++)
+        memmove(out + i * size, (marks[i] ? marked : unmarked) + i * size, size);
+}
+
+static int any_marked(const char *marks, Index count) {
+    return marks[0] || memcmp(marks, marks + 1, count - 1);
+}
+
+static void combine(const Step *step, char *first, Index first_stride, char *second,
+                    Index second_stride, char *out, Index out_stride, Index count) {
+    char *operands[] = {first, second, out};
+    Index strides[] = {first_stride, second_stride, out_stride};
+    step->loop(operands, &count, strides, step->loop_data);
+}
+
+/* One axis of a fold: the strides of its running results, and of its values. */
+typedef struct {
+    Index count, results, values;
+} Lane;
+
+static void fold_lanes(const Step *step, char *results, char *values, const Lane *lane, int rank) {
+    if (rank == 1)
+        return combine(step, results, lane->results, values, lane->values, results, lane->results,
+                       lane->count);
+    for (Index i = 0; i < lane->count; i++)
+        fold_lanes(step, results + i * lane->results, values + i * lane->values, lane + 1,
+                   rank - 1);
+}
+
+static void fold(const Step *step, const Piece *piece, const Strip *strip, int rank, char *values) {
+    Lane lanes[AXES + 1];
+    int end = 1;
+    lanes[0] = (Lane){1, 0, step->itemsize};
+    for (int k = 0; k < rank; k++) {
+        Lane lane = {strip->box.count[k], piece->memory.strides[k],
+                     strip->steps[k] * step->itemsize};
+        if (lane.count == 1) continue;
+        if (end > 1 && lanes[end - 1].results == lane.count * lane.results)
+            lane.count *= lanes[--end].count;
+        lanes[end++] = lane;
+    }
+    if (end > 2 && lanes[end - 1].count < SHORT_ROW) {
+        Lane shorter = lanes[end - 1];
+        lanes[end - 1] = lanes[end - 2], lanes[end - 2] = shorter;
+    }
+    char *results = address_in(&piece->memory, &piece->box, &strip->box, rank);
+    fold_lanes(step, results, values, lanes + (end > 1), end - (end > 1));
+}
+
+/* Carry running results through a strip. Each depends on the last, as in `ufunc.accumulate`. */
+static void scan(const Step *step, const Piece *piece, const Strip *strip, int rank, char *values,
+                 char *out) {
+    Index size = step->itemsize, length = strip->box.count[rank - 1], place[AXES];
+    Index across = piece->memory.strides[rank - 1];
+    char *carry = address_in(&piece->memory, &piece->box, &strip->box, rank);
+    memset(place, 0, rank * sizeof *place);
+    for (Index done = 0; done < strip->size; done += length) {
+        char *row = values + done * size, *result = out + done * size;
+        Index leading = step->axis == rank - 1 ? 1 : length;
+        if (strip->box.start[step->axis] + place[step->axis])
+            combine(step, carry, across, row, size, result, size, leading);
+        else
+            memcpy(result, row, leading * size);
+        if (leading < length)
+            combine(step, result, size, row + size, size, result + size, size, length - 1);
+        memcpy(carry, result + (length - leading) * size, leading * size);
+        for (int k = rank - 2; k >= 0; k--) {
+            carry += piece->memory.strides[k];
+            if (++place[k] < strip->box.count[k]) break;
+            carry -= place[k] * piece->memory.strides[k], place[k] = 0;
+        }
+    }
+}
+
+static char *rounded(const Step *step, char *values, Index count, char *own) {
+    if (values != own) memcpy(own, values, count * step->itemsize);
+    Index floats = count * step->itemsize / step->float_size;
+    round_values(&step->rounder, own, floats, step->float_size);
+    return own;
+}
+
+static int store(Run *run, const Step *step, const Piece *target, const Strip *strip, char *own) {
+    int rank = run->program->rank;
+    char *values = run->values[step->operands[0]];
+    char *marks = step->operand_count > 1 ? run->values[step->operands[1]] : NULL;
+    if (marks && !any_marked(marks, strip->size)) return 0;
+    if (!run->is_open && open_target(run) < 0) return -1;
+    char *in_place = run_in(target, strip, rank, step);
+    if (step->rounder.rounding.mode != EXACT && !run->is_rounded_by_codec)
+        values = rounded(step, values, strip->size, in_place && !marks ? in_place : own);
+    Index strides[AXES];
+    strides_of(strip, rank, step->itemsize, strides);
+    char *place = address_in(&target->memory, &target->box, &strip->box, rank);
+    if (marks) {
+        char *old = in_place ? in_place
+                             : run->strips + run->program->strip_count * run->program->strip_bytes;
+        if (!in_place)
+            copy_box(old, strides, place, target->memory.strides, strip->box.count, rank,
+                     step->itemsize);
+        select_values(marks, values, old, old, strip->size, step->itemsize);
+        values = old;
+    }
+    if (values != in_place)
+        copy_box(place, target->memory.strides, values, strides, strip->box.count, rank,
+                 step->itemsize);
+    return 0;
+}
+
+static int run_strip(Run *run, const Strip *strip) {
+    const Program *program = run->program;
+    const Step *last = &program->steps[program->step_count - 1];
+    int rank = program->rank;
+    char **values = run->values;
+    for (int i = 0; i < program->step_count; i++) {
+        const Step *step = &program->steps[i];
+        const int *operands = step->operands;
+        char *own = run->strips + step->strip * program->strip_bytes;
+        if (step + 1 == last && last->op == STORE && last->operand_count == 1 && step->op != LOAD) {
+            char *in_place = run_in(run->inputs[i + 1]->pieces, strip, rank, last);
+            own = in_place ? in_place : own;
+        }
+        values[i] = own;
+        switch (step->op) {
+        case LOAD:
+            values[i] = load(run->inputs[i], strip, rank, step, own);
+            continue;
+        case SCALAR:
+            values[i] = PyArray_BYTES(step->scalar);
+            continue;
+        case SELECT:
+            select_values(values[operands[0]], values[operands[1]], values[operands[2]], own,
+                          strip->size, step->itemsize);
+            continue;
+        case ROUND:
+            rounded(step, values[operands[0]], strip->size, own);
+            break;
+        case STORE:
+            if (store(run, step, run->inputs[i]->pieces, strip, own) < 0) return -1;
+            break;
+        case CAST:
+            step->cast(values[operands[0]], own, strip->size);
+            break;
+        case FOLD:
+            fold(step, run->inputs[i]->pieces, strip, rank, values[operands[0]]);
+            break;
+        case SCAN:
+            scan(step, run->inputs[i]->pieces, strip, rank, values[operands[0]], own);
+            break;
+        case LOOP: {
+            char *data[MOST_OPERANDS + 1];
+            Index strides[MOST_OPERANDS + 1], count = strip->size;
+            for (int k = 0; k < step->operand_count; k++) {
+                const Step *operand = &program->steps[operands[k]];
+                data[k] = values[operands[k]];
+                strides[k] = operand->op == SCALAR ? 0 : operand->itemsize;
+            }
+            data[step->operand_count] = own, strides[step->operand_count] = step->itemsize;
+            step->loop(data, &count, strides, step->loop_data);
+        }
+        }
+        /* After each step, since some of NumPy's loops clear the flags. */
+        int errors = fetestexcept(ERRORS);
+        if (!errors) continue;
+        feclearexcept(ERRORS);
+        if (step->op != ROUND && step->op != STORE) run->errors[i] |= errors;
+    }
+    return 0;
+}
+
+/* A strip is a run of the tile's C order: whole along the axes after `split`. */
+int run_strips(Run *run) {
+    const Box *tile = &run->tile->piece;
+    int rank = run->program->rank, split = rank - 1;
+    Index room = run->program->strip_length, inner = 1;
+    Strip strip;
+    while (split > 0 && inner * tile->count[split] <= room) inner *= tile->count[split--];
+    contiguous_strides(tile->count, rank, 1, strip.steps);
+    for (int k = 0; k < rank; k++)
+        strip.box.start[k] = tile->start[k], strip.box.count[k] = k > split ? tile->count[k] : 1;
+    Index *start = strip.box.start, stop = tile->start[split] + tile->count[split];
+    Index most = room / inner;
+    if (fetestexcept(ERRORS)) feclearexcept(ERRORS);
+    for (;;) {
+        for (start[split] = tile->start[split]; start[split] < stop; start[split] += most) {
+            strip.box.count[split] = Py_MIN(most, stop - start[split]);
+            strip.size = strip.box.count[split] * inner;
+            if (run_strip(run, &strip) < 0) return -1;
+        }
+        int k = split - 1;
+        for (; k >= 0 && ++start[k] == tile->start[k] + tile->count[k]; k--)
+            start[k] = tile->start[k];
+        if (k < 0) return 0;
+    }
+}
