@@ -17,6 +17,7 @@ TOPICS = (
     "flash",
     "stencil",
     "bounded",
+    "datasets",
     "cluster",
     "display",
     "peers",

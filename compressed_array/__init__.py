@@ -5,7 +5,7 @@ from ._options import options, set_options
 from ._warnings import PerformanceWarning
 from .array.array import CompressedArray
 from .array.creation import asarray, empty, fromfunction, full, ones, zeros
-from .array.flash import MappedFlashArray, load, save
+from .array.flash import MappedFlashArray, load
 from .codecs import SZ, ZFP, Lossless, Multilevel, Quantize, Raw
 from .functions.products.costs import predict_matmul, profile_matmul
 from .functions.products.matmul import matmul, tune_matmul
@@ -16,6 +16,7 @@ from .interop.dask.arrays import compress_chunks, to_dask
 from .interop.display import notebook as _notebook  # noqa: F401
 from .interop.display import plot as _plot  # noqa: F401
 from .interop.display import progress as _progress  # noqa: F401
+from .interop.saving import save
 from .outofcore.file.errors import FileFormatError
 from .outofcore.tune.hardware import Hardware
 from .outofcore.tune.matmul import MatmulPlan

@@ -52,6 +52,15 @@ def set_progress(progress: Progress | None) -> None:
     _progress = progress
 
 
+@contextlib.contextmanager
+def progress(total: int) -> Iterator[Callable[[int], object]]:
+    """Yield the callback of a long loop on this thread, which takes how much of `total` is done."""
+    with (
+        _progress(total) if _progress and not _in_task.get() else contextlib.nullcontext() as report
+    ):
+        yield report or (lambda done: None)
+
+
 class _Run(Generic[Item, Result]):
     """Items that the caller and any free workers take in order."""
 

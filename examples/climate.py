@@ -1,40 +1,49 @@
-"""Masked statistics of a synthetic record of monthly sea temperatures."""
+"""240 years of modelled air temperature: compress, analyse, save, extend, reopen and plot.
 
-import numpy as np
+The data are the UK Met Office's, from the package iris-sample-data (Open Government Licence).
+It needs the extras `demo` and `plot`, and writes air.ca and warming.png in the present folder.
+"""
+
+from pathlib import Path
+
+import iris_sample_data
+import xarray as xr
+from matplotlib.figure import Figure
 
 import compressed_array as ca
+import compressed_array.interop.xarray
 
-MISSING = 1e20
-
-
-def synthetic_record(years, rows, columns):
-    """Return temperatures by month, latitude and longitude, with a fill value over land."""
-    month, y, x = np.ogrid[: 12 * years, -1.5 : 1.5 : rows * 1j, 0 : 6.3 : columns * 1j]
-    sea = 28 * np.cos(y) + 3 * y * np.sin(month * np.pi / 6) + np.sin(x + month) + 0.002 * month
-    return np.where(np.sin(2 * x) * np.cos(3 * y) > 0.6, MISSING, sea)
+RECORD = Path(iris_sample_data.path, "A1B_north_america.nc")
 
 
-def summarize(sst):
-    """Return the warming a year, the share of warm spells, and the spread at each latitude."""
-    sst[sst == MISSING] = np.nan
-    ocean = ~np.isnan(sst[0])
-    by_month = sst.reshape(-1, 12, *sst.shape[1:])
-    anomaly = (by_month - by_month.mean(axis=0)).reshape(sst.shape)
-
-    weights = np.cos(np.linspace(-1.5, 1.5, sst.shape[1]))[:, None] * ocean
-    global_mean = np.nansum(anomaly * weights, axis=(1, 2)) / weights.sum()
-    warming = np.polyfit(np.arange(len(sst)) / 12, global_mean, 1)[0]
-    warm_share = np.count_nonzero(anomaly > 0.5) / (ocean.sum() * len(sst))
-    return warming, warm_share, np.nanstd(anomaly, axis=(0, 2))
+def warming(air):
+    """Return the mean anomaly of each decade, and the trend at each point in kelvin a century."""
+    anomaly = air - air.sel(time=slice("1961", "1990")).mean("time")
+    decades = anomaly.rolling(time=10, center=True).mean().mean(["latitude", "longitude"])
+    by_year = anomaly.assign_coords(time=air.time.dt.year).sel(time=slice(2000, None))
+    return decades, 100 * by_year.polyfit("time", 1).polyfit_coefficients.sel(degree=1, drop=True)
 
 
 if __name__ == "__main__":
-    record = synthetic_record(10, 90, 180)
-    sst = ca.CompressedArray(record, tolerance=1e-3)  # the one changed line
+    with xr.open_dataset(RECORD) as file:
+        advice = ca.advise(file, lossy=True)
+        print(advice)
+        past = file.sel(time=slice(None, "1999")).ca.compress(codec=advice.codecs)
+        past.ca.save("air.ca")
+        file.sel(time=slice("2000", None)).ca.save("air.ca", append_dim="time")
+        _, exact_trend = warming(file.air_temperature)
 
-    warming, warm_share, spread = summarize(sst)
-    for ours, numpys in zip((warming, warm_share, spread), summarize(record), strict=True):
-        assert np.allclose(ours, numpys, atol=1e-3)
-    sst.flush()
-    print(f"warming {warming:.4f} K a year, warm spells {warm_share:.1%}")
-    print(f"{sst.nbytes:,} bytes held in {sst.compressed_nbytes:,}")
+    with xr.open_dataset("air.ca") as climate:
+        decades, trend = warming(climate.air_temperature)
+        print(f"\n{climate.sizes['time']} years, at a ratio of {climate.ca.compression_ratio:.1f}")
+
+    error = float(abs(trend - exact_trend).max())
+    assert error < 0.02
+    print(f"warming of {float(trend.mean()):.2f} K a century from 2000, within {error:.3f}")
+
+    figure = Figure((10, 3.5), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    left.plot(decades.time.dt.year, decades)
+    left.set(xlabel="year", ylabel="K above 1961 to 1990")
+    trend.plot(ax=right, cbar_kwargs={"label": "K a century"})
+    figure.savefig("warming.png")

@@ -17,6 +17,7 @@ from ..plan.execute import copy_into
 from ..plan.layout import Layout
 from ..plan.sources import Dense
 from ..plan.view import sliced, view_of
+from . import growth
 from .buffer import Buffer
 from .display import Display
 from .hooks import HOOKS
@@ -79,8 +80,27 @@ class CompressedArray(Methods, Operators, Display):
     __array_priority__ = 0.0  # an ndarray's; Dask's tensordot reads it
 
     def __init__(self, data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> None:
-        buffer = Intake(data, initial_values(data, dtype), storage).in_ram()
+        intake = Intake(data, initial_values(data, dtype), storage)
+        buffer = intake.in_ram()
         self._attach(buffer, buffer.layout, True)
+        if intake.attributes:
+            self.attrs.update(intake.attributes)
+
+    def append(self, values: Any) -> None:
+        """Add one row or many along the first axis, in place, at the cost of what is added.
+
+        Views stay valid. If it fails, the array is as it was. On flash, `flush` commits it.
+
+        Examples
+        --------
+        >>> a = ca.zeros((0, 2), "i4")
+        >>> a.append([1, 2])
+        >>> a.append([[3, 4], [5, 6]])
+        >>> a.shape
+        (3, 2)
+        """
+        growth.check_owner(self, "append to")
+        growth.append(self, values)
 
     @property
     def codec(self) -> Any:
@@ -245,7 +265,7 @@ class CompressedArray(Methods, Operators, Display):
 
     def __reduce__(self) -> tuple[Any, ...]:
         whole = self if self._is_whole() else self.copy()
-        return reduce_storage(whole._buffer.frozen())
+        return reduce_storage(whole._buffer.frozen(), dict(whole.attrs))
 
 
 def wrap(values: Source, now: bool = False, codec: Codec | None = None) -> CompressedArray:

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from ..codecs.base import Array
 from ..engine._engine import NativeArray
+from ..engine.attributes import Attributes
 from ..engine.source import Source
 from ..plan.execute import to_dense
 from ..plan.layout import Layout, resolve_shape
@@ -99,6 +100,27 @@ class ArrayBase(NativeArray):
         if (layout := self._layout.reshape(resolve_shape(shape, self.size))) is None:
             raise AttributeError("Incompatible shape for in-place modification; use `.reshape()`")
         self._layout = layout
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """Named values that are saved with the array: JSON's, tuples, bytes and small arrays.
+
+        Examples
+        --------
+        >>> a = ca.zeros(3)
+        >>> a.attrs["spacing"] = [0.5]
+        >>> ca.save("spaced.ca", a)
+        >>> ca.load("spaced.ca").attrs
+        {'spacing': [0.5]}
+        """
+        return self._buffer.attrs
+
+    @attrs.setter
+    def attrs(self, values: dict[str, Any]) -> None:
+        checked = Attributes()
+        checked.update(values)
+        self.attrs.clear()
+        self.attrs.update(checked)
 
     @property
     def flags(self) -> Flags:

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,8 @@ from ..codecs.base import Array
 from ..codecs.fills import Range
 from ..codecs.streams import NATIVE_DTYPES
 from ..engine._engine import History, NativeBuffer
+from ..engine.attributes import Attributes
+from ..engine.flash_store import FlashStore
 from ..engine.history import new_history
 from ..engine.regions import Shape
 from ..engine.source import Source
@@ -64,6 +66,12 @@ class Buffer(NativeBuffer):
     uses = 0
     coded_before = 0
     """The count of codec calls from which the cost of staying blocked is taken."""
+
+    attributes: Attributes | None = None
+    """Those of an array in RAM, once it has been asked for them."""
+
+    room: Callable[[], Array | None] = type(None)
+    """Returns the longer ndarray that `plain` is the start of, if it has grown."""
 
     was_reblocked = False
     known_range: Range | None = None
@@ -133,6 +141,14 @@ class Buffer(NativeBuffer):
     def settings(self) -> Storage:
         """Blocks, perhaps unwritten, that are cut as this buffer's are or would be."""
         return self.storage or self._template
+
+    @property
+    def attrs(self) -> Attributes:
+        if (storage := self.storage) is not None and isinstance(storage.store, FlashStore):
+            return storage.store.attributes
+        if self.attributes is None:
+            self.attributes = Attributes()
+        return self.attributes
 
     @property
     def is_deferred(self) -> bool:
@@ -298,6 +314,12 @@ class Buffer(NativeBuffer):
         return flushed_nbytes(self.storage or self.frozen())
 
     def copy(self) -> "Buffer":
+        twin = self._copy_values()
+        if self.attributes or (self.storage is not None and self.storage.on_flash):
+            twin.attrs.update(self.attrs)
+        return twin
+
+    def _copy_values(self) -> "Buffer":
         values = self.use(0)
         if isinstance(values, Storage):
             return Buffer(values.copy())

@@ -11,6 +11,7 @@ from ..engine.storage import Storage
 from ..engine.survey import flushed_nbytes
 from ..plan.graph import Cell
 from ..plan.sources import Dense, Derived
+from .limits import resident_bytes
 
 _MAX_COST = 96
 _MAX_ARRAYS_HELD = 12
@@ -19,6 +20,7 @@ _COST_WORTH_MEMORY = 16
 _BYTES_STORED_FOR_A_SMALL_READ = 2**17
 _FREE_SMALL_READS = 8
 _USUAL_RATIO = 8
+_NEGLIGIBLE_SHARE = 1 / 16
 
 
 def sources_in(root: Source, owned_too: bool = True) -> Iterator[Source]:
@@ -78,6 +80,13 @@ def is_worth_storing(expression: Source, uses: int, nbytes: int, codec: Codec) -
     if is_resident(expression):
         return (uses - 1) * cost >= _COST_WORTH_STORING
     return is_affordable and cost > _COST_WORTH_MEMORY
+
+
+def may_replace(old: Source, new: Source) -> bool:
+    """Return whether an update of an expression over blocks is better deferred than stored."""
+    is_large = 2 * old.nbytes > resident_bytes() and not is_resident(old)
+    added = sum([share for key, share in new.held.items() if key not in old.held])
+    return is_large and added < _NEGLIGIBLE_SHARE and new.cost <= _MAX_COST // 2
 
 
 def is_resident(expression: Source) -> bool:

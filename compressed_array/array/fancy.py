@@ -13,15 +13,19 @@ from ..engine.source import Source
 from ..plan.execute import fill_storage
 from ..plan.gathering import BYTES_FOR_A_POINT, gather, scatter
 from ..plan.sources import Dense, Derived, broadcast, fetch
+from ..plan.taken import stays_near, taken
 from ..plan.tiles import Tiles, tiles_of
-from ..plan.view import rearranged
+from ..plan.view import rearranged, view_of
 from .base import ArrayBase
 from .buffer import Buffer
 from .inputs import assignable
 from .keys import Fancy
+from .results import result_buffer
 from .rounding import Lineage
 from .statements import writing
 from .storage_options import check_dtype, plan_storage
+
+_SHORTEST_SLICE_DEFERRED = 64
 
 
 def batch_size(itemsize: int) -> int:
@@ -85,9 +89,23 @@ class _Gathered(Derived):
             out[...] = values.reshape(out.shape)
 
 
+def _selected_slices(array: ArrayBase, key: Fancy) -> Source | None:
+    """Return a selection of long slices along one axis, if it is cheap enough to read later."""
+    if len(key.indices) != 1 or len(key.points) != 1 or 0 in key.shape:
+        return None
+    if math.prod(key.shape) < _SHORTEST_SLICE_DEFERRED * key.points[0]:
+        return None
+    [places] = points_in(key, (slice(0, key.points[0]),))
+    if not stays_near(view_of(array._buffer.readable(), key.layout), places):
+        return None
+    return taken(array._view(key.layout)._snapshot(), places.copy())
+
+
 def take_fancy(array: ArrayBase, key: Fancy) -> Buffer:
     if 0 in key.shape or 0 in key.layout.shape:
         check_bounds(key)
+    if (slices := _selected_slices(array, key)) is not None:
+        return result_buffer(rearranged(slices, result_order(key)))
     values = rearranged(_Gathered(array._view(key.layout)._source(), key), result_order(key))
     check_dtype(values.dtype)
     batch = batch_size(array.itemsize) * values.width

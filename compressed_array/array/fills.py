@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from .._options import current_options
+from .._threads import progress
 from ..codecs import Codec
 from ..codecs.base import Array
 from ..codecs.fills import Survey, survey
@@ -72,20 +73,22 @@ def _surveyed(
     """Yield each slab with all that is known so far. Constant ones wait for the others' range."""
     waiting = []
     memory = np.empty(0, source.dtype)
-    for position, region in enumerate(slabs):
-        if type(source) is Dense:
-            slab = part_of(source.array, region)
-        else:
-            if source.on_flash and position + 1 < len(slabs):
-                source.prefetch(slabs[position + 1])
-            if (size := math.prod(shape := shape_of(region))) > memory.size:
-                memory = np.empty(size, source.dtype)
-            slab = memory[:size].reshape(shape)
-            read_all(sliced(source, region), slab)
-        if len(slabs) > 1 and _is_constant(slab):
-            waiting.append((region, slab.flat[:1].reshape(())))
-            continue
-        yield region, slab, (found := _joined(found, slab))
+    with progress(len(slabs)) as report:
+        for position, region in enumerate(slabs):
+            report(position)
+            if type(source) is Dense:
+                slab = part_of(source.array, region)
+            else:
+                if source.on_flash and position + 1 < len(slabs):
+                    source.prefetch(slabs[position + 1])
+                if (size := math.prod(shape := shape_of(region))) > memory.size:
+                    memory = np.empty(size, source.dtype)
+                slab = memory[:size].reshape(shape)
+                read_all(sliced(source, region), slab)
+            if len(slabs) > 1 and _is_constant(slab):
+                waiting.append((region, slab.flat[:1].reshape(())))
+                continue
+            yield region, slab, (found := _joined(found, slab))
     for region, value in waiting:
         found = _joined(found, value)
         yield region, np.broadcast_to(value, shape_of(region)), found

@@ -6,8 +6,10 @@ from typing import Any, Literal, NoReturn, Self, Unpack
 
 from ..codecs import Raw
 from ..engine.flash_store import FlashStore
+from ..engine.storage import Storage
 from ..engine.store import RamStore
 from ..outofcore.file.device import PathLike
+from ..outofcore.file.sections import Section
 from ..plan.layout import Layout
 from ..plan.targets import check_fits
 from . import files, lifetime
@@ -128,7 +130,7 @@ class MappedFlashArray(CompressedArray):
         warn_of_name(path)
         intake = Intake(data, initial_values(data, dtype), storage, Raw, in_ram=False)
         with files.creating(path, intake.empty(), overwrite, io) as blocks:
-            intake.fill(blocks)
+            _fill(blocks, intake)
         return cls._from_buffer(Buffer(blocks))
 
     @classmethod
@@ -137,6 +139,7 @@ class MappedFlashArray(CompressedArray):
         path: PathLike,
         mode: Literal["r", "r+"] = "r",
         *,
+        variable: str | None = None,
         cache_bytes: int | str | None = None,
         codec: Any = None,
         io: IO = None,
@@ -148,6 +151,8 @@ class MappedFlashArray(CompressedArray):
         path : path-like
         mode : {"r", "r+"}, optional
             Read-only, or writable.
+        variable : str, optional
+            Which array of a dataset's file, if it has several data variables.
         cache_bytes : int or str, optional
             As for `CompressedArray`.
         codec : numcodecs codec, optional
@@ -165,7 +170,7 @@ class MappedFlashArray(CompressedArray):
         """
         if mode not in ("r", "r+"):
             raise ValueError(f"mode must be 'r' or 'r+', not {mode!r}; `create` makes a new file")
-        blocks = files.open_storage(path, mode == "r+", io, codec, cache_bytes)
+        blocks = files.open_storage(path, mode == "r+", io, codec, cache_bytes, variable)
         return cls._from_buffer(Buffer(blocks), writeable=mode == "r+")
 
     @property
@@ -215,6 +220,8 @@ class MappedFlashArray(CompressedArray):
             return detach_v1, (*super().__reduce__(), self.path, this_process())
         io = "mmap" if file.device.io == "mmap" else None
         options = {"cache_bytes": storage.cache_bytes, "codec": storage.codec, "io": io}
+        if isinstance(file, Section):
+            options["variable"] = file.description["name"]
         return reopen_v1, (self.path, file.header.commit_id, options, tuple(self._layout))
 
     def __repr__(self) -> str:
@@ -232,39 +239,33 @@ def reopen_v1(path: str, commit_id: bytes, options: Any, layout: Any) -> MappedF
     return array if array._layout == layout else array._view(Layout(*layout))
 
 
-def save(path: PathLike, array: Any) -> None:
-    """Write an array to a file that `load` and `MappedFlashArray.open` read.
-
-    A stored array's blocks are written as they are, with no re-encoding. Anything else is stored
-    exactly, and a view or an xarray variable keeps the codec of its array.
-
-    Parameters
-    ----------
-    path : path-like
-        An existing file is replaced, but only by a complete one. A device must be blank.
-    array : array_like
-
-    Examples
-    --------
-    >>> ca.save("saved.ca", ca.CompressedArray([0.3, 1.2], tolerance=0.25))
-    >>> ca.load("saved.ca").tolerance
-    0.25
-    """
+def save_array(path: PathLike, array: Any) -> None:
+    """Do as `ca.save`, for values that have no labels."""
     warn_of_name(path)
     intake = Intake(array, initial_values(array), {}, in_ram=False)
     with files.saving(path, intake.empty()) as blocks:
-        intake.fill(blocks)
+        _fill(blocks, intake)
+
+
+def _fill(blocks: Storage, intake: Intake) -> None:
+    assert isinstance(blocks.store, FlashStore)
+    blocks.store.attributes.update(intake.attributes)
+    intake.fill(blocks)
 
 
 def load(
-    path: PathLike, *, cache_bytes: int | str | None = None, codec: Any = None
+    path: PathLike,
+    *,
+    variable: str | None = None,
+    cache_bytes: int | str | None = None,
+    codec: Any = None,
 ) -> CompressedArray:
     """Return the array in a file as a `CompressedArray` in RAM, checked but not re-encoded.
 
     Parameters
     ----------
     path : path-like
-    cache_bytes, codec
+    variable, cache_bytes, codec
         As for `MappedFlashArray.open`.
 
     Examples
@@ -273,13 +274,15 @@ def load(
     >>> ca.load("loaded.ca").tolist()
     [0, 1, 2]
     """
-    with MappedFlashArray.open(path, cache_bytes=cache_bytes, codec=codec) as f:
+    with MappedFlashArray.open(path, variable=variable, cache_bytes=cache_bytes, codec=codec) as f:
         check_fits(f._store.nbytes, f"loading {f.path}", "use MappedFlashArray.open instead")
         on_file, store = f._buffer.stored(), RamStore()
         files.copy_blocks(on_file.store, store)
     blocks = on_file.like(store)
     blocks.is_pinned = codec is not None
-    return CompressedArray._from_buffer(Buffer(blocks))
+    array = CompressedArray._from_buffer(Buffer(blocks))
+    array.attrs.update(f.attrs)
+    return array
 
 
 reopen_v1.__module__ = "compressed_array.core.flash"

@@ -25,6 +25,7 @@ FILL_ATTRIBUTES = ("_FillValue", "missing_value")
 
 _SHARE_HDF5 = frozenset(["netCDF4", "h5py", "h5netcdf", "tables"])
 _THREAD_SAFE = frozenset(["xarray", "zarr", "dask", "compressed_array"])
+_PLAIN_WRAPPERS = ("MemoryCachedArray", "CopyOnWriteArray", "NdArrayLikeIndexingAdapter")
 _LARGEST_READ_AT_ONCE = 2**16
 _LEAST_UNIT_BYTES = 2**18
 
@@ -66,8 +67,17 @@ def unwrapped(values: Any) -> Any:
         return values
     variable = getattr(values, "variable", values)
     inner = getattr(variable, "_data", None)  # `data` would load a lazy variable
+    if _gives_compressed(inner):
+        inner = variable.data
     in_hand = isinstance(inner, ArrayBase | np.ndarray) or library_of(inner) == "dask"
     return inner if in_hand else variable
+
+
+def _gives_compressed(lazy: Any) -> bool:
+    """Return whether xarray's wrappers hold only one of our arrays, or our engine's variable."""
+    while type(lazy).__name__ in _PLAIN_WRAPPERS:
+        lazy = lazy.array
+    return isinstance(lazy, ArrayBase) or hasattr(type(lazy), "gives_compressed")
 
 
 def is_reader(values: Any) -> bool:

@@ -41,6 +41,8 @@ class Intake:
     ) -> None:
         self._values, self._in_ram, self._chosen = values, in_ram, storage
         self._declared = declared_fills(data)
+        is_whole = isinstance(data, ArrayBase) and data._is_whole()
+        self.attributes: dict[str, Any] = data.attrs if is_whole else {}
         self._survey: Survey | None = None
         data = unwrapped(data)
         self._is_chunked = is_dask_array(data)

@@ -21,6 +21,7 @@ from ..engine.storage import Storage
 from ..outofcore.file.background import Job
 
 _caches: dict[FlashStore, Cache] = {}  # of the arrays in use
+_watchers: "weakref.WeakKeyDictionary[FlashStore, Any]" = weakref.WeakKeyDictionary()
 _deferred: list[Job[None]] = []  # releases that the garbage collector has asked for
 _serving_copies: weakref.WeakSet[FlashStore] = weakref.WeakSet()  # of dropped arrays
 _collecting: set[int] = set()  # the thread in which the garbage collector is running
@@ -38,7 +39,16 @@ def watch(storage: Storage) -> None:
     if "multiprocessing.util" in sys.modules:
         _watch_worker(os.getpid())
     _caches[storage.store] = storage.cache
-    weakref.finalize(storage, _on_drop, storage.store).atexit = False
+    _watchers[storage.store] = watcher = weakref.finalize(storage, _on_drop, storage.store)
+    watcher.atexit = False
+
+
+def hand_over(storage: Storage) -> None:
+    """Watch an array in place of the one whose file it has taken, if that was watched."""
+    assert isinstance(storage.store, FlashStore)
+    if storage.store in _caches:
+        _watchers[storage.store].detach()
+        watch(storage)
 
 
 def close(store: FlashStore) -> None:

@@ -21,6 +21,7 @@ from ..plan.layout import Layout, as_shape
 from ..plan.sources import fetch
 from ..plan.targets import check_fits
 from ..plan.tiles import runs_of
+from . import growth
 from .buffer import Buffer
 from .indexing import in_ram
 from .limits import small_bytes
@@ -130,20 +131,24 @@ class Methods(Views):
         order = -1 if self.flags.fnc else 1  # elements keep their places in memory
         layout = Layout.contiguous(shape[::order], self.dtype)
         layout = layout if order == 1 else layout.transpose()
-        if size == self.size:
+        only_rows = len(shape) == self.ndim > 0 and shape[1:] == self.shape[1:] and self._is_whole()
+        if size == self.size and not (only_rows and shape != self.shape and self.base is None):
             self._layout = layout._replace(offset=self._layout.offset)
+            return
+        growth.check_owner(self, "resize")
+        if refcheck and growth.has_views(self):
+            raise ValueError(
+                "cannot resize an array that has views; use np.resize or refcheck=False"
+            )
+        if only_rows:
+            growth.resize(self, shape[0])
             return
         buffer = self._buffer
         # A copy of a flash array also reads from the file, but is an array in RAM.
         if isinstance(buffer.settings.store, FlashStore):
             raise ValueError(
-                "cannot resize an array on flash: create a file of the new shape, and assign to it"
-            )
-        if self.base is not None:
-            raise ValueError("cannot resize this array: it does not own its data")
-        if refcheck and sys.getrefcount(buffer) > 3:
-            raise ValueError(
-                "cannot resize an array that has views; use np.resize or refcheck=False"
+                "an array on flash can be resized only along its first axis: for another shape, "
+                "create a file and assign to it"
             )
         old, kept = buffer.settings, slice(min(size, self.size))
         settings: StorageOptions = {
@@ -155,6 +160,7 @@ class Methods(Views):
         blocks = exact._buffer.stored().copy()
         blocks.coder.codec, blocks.is_pinned = buffer.codec, old.is_pinned
         self._attach(in_ram(Buffer(blocks))._made_of(self)._buffer, layout, True)
+        self._buffer.attributes = buffer.attributes
 
     def setflags(self, write: Any = None, align: Any = None, uic: Any = None) -> None:
         """Set `flags.writeable`."""

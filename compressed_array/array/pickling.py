@@ -12,7 +12,7 @@ from .storage_options import plan_storage
 _BATCH = 256
 
 
-def reduce_storage(storage: Storage) -> tuple[Any, ...]:
+def reduce_storage(storage: Storage, attributes: dict[str, Any]) -> tuple[Any, ...]:
     """Return what `__reduce__` returns for an array of blocks that won't change."""
     store, grid = storage.store, storage.grid
     indices = [index for index, _ in store.sizes()]
@@ -23,8 +23,8 @@ def reduce_storage(storage: Storage) -> tuple[Any, ...]:
             streams.append(bytes(stream))
     options = {
         "codec": storage.codec,
-        "block_shape": None if grid.block_length else grid.block_shape,
-        "block_length": grid.block_length,
+        "block_shape": grid.wanted_shape,
+        "block_length": grid.wanted_length,
         "transposed": grid.transposed,
         "cache_bytes": storage.cache_bytes,
     }
@@ -33,6 +33,7 @@ def reduce_storage(storage: Storage) -> tuple[Any, ...]:
         "rounding": as_record(storage.coder.history),
         "is_pinned": storage.is_pinned,
         "has_chosen_blocks": storage.has_chosen_blocks,
+        "attrs": attributes,
     }
     return restore_v2, (state, *arguments)
 
@@ -43,7 +44,9 @@ def restore_v2(state: dict[str, Any], *arguments: Any) -> Any:
     storage.coder.history = from_record(
         state["rounding"], storage.codec, storage.shape, storage.dtype
     )
-    return in_ram(Buffer(storage))
+    array = in_ram(Buffer(storage))
+    array.attrs.update(state.get("attrs", {}))
+    return array
 
 
 restore_v2.__module__ = "compressed_array.core.pickling"

@@ -1,8 +1,10 @@
 """What a file says about its array, as JSON and back. Nothing read from a file is trusted."""
 
+import contextlib
 import dataclasses
 import json
-import re
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,23 @@ from ..engine.flash_store import FlashStore
 from ..engine.grid import Grid, make_grid
 from ..engine.stats import Stats
 from ..engine.storage import Storage
-from ..outofcore.file.blockfile import BlockFile
+from ..outofcore.file.attributes import INVALID, attributes_from_json, plain_dtype, type_string
 from ..outofcore.file.errors import FileFormatError
+from ..outofcore.file.sections import Blocks, Section
 
-_TYPE_STRING = re.compile(r"[<>|][biufcSUVmM][0-9]{1,10}(\[[0-9]{0,10}[A-Za-z]{1,2}\])?")
+
+@contextlib.contextmanager
+def invalid_description(name: str) -> Iterator[None]:
+    """Report whatever goes wrong while a file's description is taken apart."""
+    try:
+        yield
+    except FileFormatError:
+        raise
+    except INVALID as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise FileFormatError(
+            f"{name} is damaged: its description is invalid ({problem})"
+        ) from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,33 +50,41 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         """Return the "array" member of a file's description."""
-        grid = self.grid
-        return {
-            "shape": grid.shape,
-            "dtype": _dtype_to_json(self.dtype),
-            "block_shape": grid.block_shape if grid.block_length is None else None,
-            "block_length": grid.block_length,
-            "transposed": grid.transposed,
-            "codec": self.codec_config,
-            "fill": self.fill and self.fill.hex(),
-        }
+        values = {"dtype": _dtype_to_json(self.dtype), "codec": self.codec_config}
+        return self.grid_to_json(self.grid) | values | {"fill": self.fill and self.fill.hex()}
+
+    @staticmethod
+    def grid_to_json(grid: Grid) -> dict[str, Any]:
+        blocks = {"block_shape": grid.wanted_shape, "block_length": grid.wanted_length}
+        return {"shape": grid.shape, **blocks, "transposed": grid.transposed}
 
     @classmethod
-    def of_file(cls, file: BlockFile) -> "Schema":
-        """Return a file's schema, or raise a FileFormatError."""
-        try:
+    def of_file(cls, file: Blocks) -> "Schema":
+        """Return the schema of a file's array or of one variable, or raise a FileFormatError."""
+        with invalid_description(file.name):
             description = file.description
             schema = cls._from_json(description["array"])
             if not isinstance(description.get("metadata", {}), dict):
                 raise TypeError("the metadata is not a map")
-            if schema.grid.count != file.header.block_count:
+            attributes_from_json(description.get("attrs", {}))
+            if isinstance(file, Section):
+                schema._check_variable(description)
+                file.block_count = schema.grid.count
+            elif schema.grid.count != file.header.block_count:
                 raise ValueError("the shape doesn't match the header's count of blocks")
-        except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            problem = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise FileFormatError(
-                f"{file.name} is damaged: its description is invalid ({problem})"
-            ) from None
         return schema
+
+    def _check_variable(self, record: Any) -> None:
+        attributes_from_json(record.get("encoding", {}))
+        shape = _counts(record["objects"]) if "objects" in record else self.grid.shape
+        if len(shape) != len(record["dims"]):
+            raise ValueError("the dimensions don't match the shape")
+        if "objects" in record and (self.dtype != np.uint8 or len(self.grid.shape) != 1):
+            raise ValueError("objects are not stored as bytes")
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.grid.shape) * self.dtype.itemsize
 
     @classmethod
     def _from_json(cls, array: Any) -> "Schema":
@@ -93,9 +116,7 @@ class Schema:
         """Return a block's region as an index, such as "[0:16, 32:64]"."""
         return f"[{', '.join(f'{part.start}:{part.stop}' for part in self.grid.bounds(index))}]"
 
-    def storage(
-        self, file: BlockFile, codec: Codec, cache_bytes: int | None, stats: Stats
-    ) -> Storage:
+    def storage(self, file: Blocks, codec: Codec, cache_bytes: int | None, stats: Stats) -> Storage:
         """Return the array that `file` holds."""
         store = FlashStore(file, self.region_of)
         return Storage(self.grid, self.dtype, codec, store, self.fill, cache_bytes, stats)
@@ -124,9 +145,7 @@ def _dtype_to_json(dtype: np.dtype[Any]) -> Any:
     if dtype.subdtype:
         return {"base": _dtype_to_json(dtype.base), "shape": dtype.shape}
     if dtype.names is None or dtype.fields is None:
-        if not _TYPE_STRING.fullmatch(dtype.str) or np.dtype(dtype.str) != dtype:
-            raise TypeError(f"a file can't hold the dtype {dtype}")
-        return dtype.str
+        return type_string(dtype)
     fields = []
     for name in dtype.names:
         part, offset, *title = dtype.fields[name]
@@ -138,9 +157,7 @@ def _dtype_to_json(dtype: np.dtype[Any]) -> Any:
 
 def _dtype_from_json(stored: Any) -> np.dtype[Any]:
     if isinstance(stored, str):
-        if not _TYPE_STRING.fullmatch(stored):
-            raise ValueError(f"{stored!r} is not a dtype that a file can hold")
-        return np.dtype(stored)
+        return plain_dtype(stored)
     if "base" in stored:
         return np.dtype((_dtype_from_json(stored["base"]), _counts(stored["shape"])))
     fields = stored["fields"]

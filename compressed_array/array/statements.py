@@ -19,7 +19,7 @@ from ..plan.execute import Destination, copy_into, to_dense
 from ..plan.sources import Dense, Poured
 from ..plan.targets import Target
 from ..plan.view import view_of
-from . import residency, rounding
+from . import deferral, residency, rounding
 from .buffer import Buffer, evaluate_smaller_readers
 from .interrupts import postponing_signals
 from .rounding import FOREIGN, Lineage
@@ -57,6 +57,25 @@ def assign(
             copy_into(target, values, where)
 
 
+def redefine(array: "ArrayBase", values: Source) -> bool:
+    """Leave a large deferred array so after an update in place, if that keeps no more alive.
+
+    `values` won't change. Return False, having done nothing, if they had better be written.
+    """
+    buffer = array._buffer
+    if not buffer.is_deferred or buffer.codec.is_lossy(buffer.dtype) or not array._is_whole():
+        return False
+    with buffer.exclusive():
+        old = buffer.expression
+        if old is None or not deferral.may_replace(old, values):
+            return False
+        for snapshot in buffer.live_snapshots():
+            snapshot.owner = type(None)  # it has the old expression, which never changes
+        buffer.snapshots, buffer.expression, buffer.uses = None, values, 0
+        buffer.lineage = Lineage(*buffer.lineage)._replace(is_foreign=True)
+    return True
+
+
 @contextlib.contextmanager
 def writing(
     array: "ArrayBase",
@@ -76,7 +95,7 @@ def writing(
     with buffer.exclusive(), contextlib.ExitStack() as safeguards:
         if values is not None and where is None and buffer.statements == 1:
             _anticipate_noise(array, values)
-        _freeze_snapshots(buffer)
+        freeze_snapshots(buffer)
         buffer.streams = None
         live = buffer.readable()
         target = view_of(live, array._layout)
@@ -107,7 +126,7 @@ def _anticipate_noise(array: "ArrayBase", values: Source) -> None:
             residency.become_plain(buffer)
 
 
-def _freeze_snapshots(buffer: Buffer) -> None:
+def freeze_snapshots(buffer: Buffer) -> None:
     def waiting() -> list[Any]:
         return [snapshot for snapshot in buffer.live_snapshots() if not snapshot.is_in_step]
 

@@ -188,6 +188,25 @@ class Cache:
         self.nbytes += entry.data.nbytes
         stats.peak_decoded_bytes = max(stats.peak_decoded_bytes, self.nbytes)
 
+    def adopt(self, index: int, entry: Entry, evicting: bool) -> None:
+        """Take a block that the store doesn't have yet."""
+        if evicting:
+            self._evict_for(entry.data.nbytes + self._overhead)
+        entry.dirty = True
+        self._admit(index, entry)
+
+    def expect(self, count: int) -> None:
+        """Make room for so many blocks that will be used in turn, as far as the budget allows."""
+        self.granted = max(self.granted, count * self._block_bytes)
+        self._limit = max(self._limit, self.granted * self._shared)
+
+    def leave_pool(self) -> None:
+        """Keep the entries, whatever other arrays need. They are about to be dropped."""
+        if self._shared:
+            self._shared = False
+            _pool.nbytes -= self.charge
+            _pool.caches.pop(id(self), None)
+
     def _count_misses(self, indices: Sequence[int]) -> None:
         stats, count = self.coder.stats, len(indices)
         stats.misses += count

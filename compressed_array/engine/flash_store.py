@@ -1,5 +1,6 @@
 """Encoded blocks in a file, and cheap copies of them."""
 
+import functools
 import gc
 import heapq
 import itertools
@@ -12,11 +13,15 @@ from typing import Any
 import xxhash
 
 from ..codecs.base import Encoded
-from ..outofcore.file.blockfile import BlockFile, Version
+from ..outofcore.file.attributes import attributes_from_json, attributes_to_json
+from ..outofcore.file.blockfile import Version
 from ..outofcore.file.errors import DamagedBlockError, FileFormatError
 from ..outofcore.file.layout import Entry
+from ..outofcore.file.sections import Blocks
 from ..outofcore.limits import available_memory
 from ..outofcore.sizes import format_size
+from .attributes import Attributes
+from .grid import MAX_BLOCKS
 from .store import RamStore, Store
 
 _RESCUE_BATCH = 16
@@ -29,11 +34,12 @@ _Refusals = dict[int, tuple[int | None, str | None]]
 class FlashStore:
     """The store over a `BlockFile`. `locate(index)` words a block's region for messages."""
 
-    def __init__(self, file: BlockFile, locate: Callable[[int], str]) -> None:
+    def __init__(self, file: Blocks, locate: Callable[[int], str]) -> None:
         self.file, self._locate = file, locate
-        self._snapshots: weakref.WeakValueDictionary[int, _Snapshot] = weakref.WeakValueDictionary()
+        self._snapshots: weakref.WeakValueDictionary[Any, _Snapshot] = weakref.WeakValueDictionary()
         self._refused: _Refusals = {}
         self._closing = threading.RLock()
+        self._attributes: Attributes | None = None
 
     @property
     def nbytes(self) -> int:
@@ -83,10 +89,11 @@ class FlashStore:
 
     def copy(self) -> "FlashCopy":
         version = self.file.version()
-        if self.nbytes > _WORTH_A_GLANCE and set(self._snapshots) - {id(version.root)}:
+        key = id(version.root), self.file.block_count
+        if self.nbytes > _WORTH_A_GLANCE and set(self._snapshots) - {key}:
             gc.collect(1)  # the collector can't see that young garbage holds room in the file
         # A snapshot keeps its root alive, so the same id means the same blocks.
-        snapshot = self._snapshots.setdefault(id(version.root), _Snapshot(self, version))
+        snapshot = self._snapshots.setdefault(key, _Snapshot(self, version))
         return FlashCopy(snapshot, RamStore(), self._refused.copy())
 
     def restore(self, copy: "Store") -> None:
@@ -102,8 +109,30 @@ class FlashStore:
         self.file.check_usable(writing)
 
     def commit(self, revocable: bool = False) -> None:
-        self.file.commit(revocable)
-        self._refused.clear()
+        try:
+            self.record_attributes()
+        finally:  # an attribute that was spoiled in place is no reason to lose values
+            self.file.commit(revocable)
+            self._refused.clear()
+
+    @property
+    def attributes(self) -> Attributes:
+        """The values that are committed with the blocks."""
+        if self._attributes is None:
+            stored = attributes_from_json(self.file.description.get("attrs", {}))
+            self._attributes = Attributes(stored, functools.partial(self.file.check_usable, True))
+        return self._attributes
+
+    def record_attributes(self) -> None:
+        """Make the attributes, as they are now, part of the next commit."""
+        if self._attributes is not None and self.file.device.writable:
+            description, stored = self.file.description, attributes_to_json(self._attributes)
+            if stored or "attrs" in description:
+                self.file.description = description | {"attrs": stored}
+
+    def resize(self, count: int) -> None:
+        self.file.resize(count)
+        self._refused = {index: cause for index, cause in self._refused.items() if index < count}
 
     def rollback(self) -> None:
         """Forget all blocks and metadata since the last commit. Copies keep their values."""
@@ -156,7 +185,7 @@ class _Snapshot:
     """One version of a file's blocks: on the device, then after `close` in RAM or lost."""
 
     def __init__(self, store: FlashStore, version: Version) -> None:
-        self.nbytes = version.stored_bytes
+        self.nbytes, self.block_count = version.stored_bytes, store.file.block_count
         self.store = store
         self._place: Version | RamStore | Exception = version
 
@@ -225,6 +254,9 @@ class _Snapshot:
 class FlashCopy:
     """A snapshot of a `FlashStore`, under the copy's own writes in RAM."""
 
+    _stop = MAX_BLOCKS
+    """The snapshot's blocks from here on have been dropped."""
+
     def __init__(self, snapshot: _Snapshot, changes: RamStore, refused: _Refusals) -> None:
         self._snapshot, self._changes, self.refused = snapshot, changes, refused
 
@@ -243,36 +275,53 @@ class FlashCopy:
 
     def get(self, indices: Sequence[int]) -> list[Encoded | None]:
         changed = self._changes.get(indices)
-        if not any(changed):
+        rest = self._unchanged(indices, changed)
+        if len(rest) == len(indices):
             return self._snapshot.get(indices)
-        rest = [index for index, block in zip(indices, changed, strict=True) if block is None]
-        unchanged = iter(self._snapshot.get(rest))
-        return [block or next(unchanged) for block in changed]
+        unchanged = dict(zip(rest, self._snapshot.get(rest), strict=True))
+        return [block or unchanged.get(i) for i, block in zip(indices, changed, strict=True)]
+
+    def _unchanged(self, indices: Sequence[int], changed: Sequence[object]) -> list[int]:
+        pairs = zip(indices, changed, strict=True)
+        return [index for index, block in pairs if block is None and index < self._stop]
+
+    @property
+    def origin(self) -> FlashStore:
+        return self._snapshot.store
+
+    def resize(self, count: int) -> None:
+        self._stop = min(self._stop, count, self._snapshot.block_count)
+        self._changes.resize(count)
 
     def put(self, indices: Sequence[int], blocks: Sequence[Encoded]) -> None:
         self._changes.put(indices, blocks)
 
     def prefetch(self, indices: Sequence[int]) -> None:
         if isinstance(place := self._snapshot.place(), Version):
-            changed = self._changes.get(indices)
-            rest = [index for index, block in zip(indices, changed, strict=True) if block is None]
+            rest = self._unchanged(indices, self._changes.get(indices))
             self._snapshot.store.file.prefetch(rest, place)
 
     def sizes(self) -> Iterator[tuple[int, int]]:
         number = operator.itemgetter(0)
-        both = heapq.merge(self._changes.sizes(), self._snapshot.sizes(), key=number)
+        old = itertools.takewhile(lambda size: size[0] < self._stop, self._snapshot.sizes())
+        both = heapq.merge(self._changes.sizes(), old, key=number)
         return (next(sizes) for _, sizes in itertools.groupby(both, number))
 
     def lengths(self, indices: Sequence[int]) -> list[int | None]:
-        pairs = zip(self._changes.lengths(indices), self._snapshot.lengths(indices), strict=True)
-        return [old if new is None else new for new, old in pairs]
+        changed = self._changes.lengths(indices)
+        rest = self._unchanged(indices, changed)
+        old = dict(zip(rest, self._snapshot.lengths(rest), strict=True))
+        return [old.get(index, new) for index, new in zip(indices, changed, strict=True)]
 
     def copy(self) -> "FlashCopy":
-        return FlashCopy(self._snapshot, self._changes.copy(), self.refused)
+        twin = FlashCopy(self._snapshot, self._changes.copy(), self.refused)
+        twin._stop = self._stop
+        return twin
 
     def restore(self, copy: Store) -> None:
         assert isinstance(copy, FlashCopy)
         self._changes.restore(copy._changes)
+        self._stop = copy._stop
 
     def check_usable(self, writing: bool) -> None:
         self._snapshot.place()

@@ -29,6 +29,9 @@ class Grid(abc.ABC):
 
     block_shape: Shape
     block_length: int | None = None
+    wanted_shape: Shape | None = None
+    wanted_length: int | None = None
+    """Either setting before it is clipped to the array, which may yet grow."""
     block_size: int
     count: int
 
@@ -68,6 +71,7 @@ class TileGrid(Grid):
 
     def __init__(self, shape: Shape, block_shape: Shape, transposed: bool) -> None:
         super().__init__(shape, transposed)
+        self.wanted_shape: Shape = block_shape
         self.block_shape = tuple([max(1, n) for n in map(min, shape, block_shape)])
         self.block_size = math.prod(self.block_shape)
         self._sides = (self.block_shape or (1,))[:: self._order]
@@ -131,7 +135,7 @@ class RunGrid(Grid):
 
     def __init__(self, shape: Shape, block_length: int, transposed: bool) -> None:
         super().__init__(shape, transposed)
-        self._size = math.prod(shape)
+        self._size, self.wanted_length = math.prod(shape), block_length
         self._steps = c_steps(self._stored)
         self.block_length = self.block_size = max(1, min(block_length, self._size))
         self.block_shape = run_shape(self._stored, self.block_size)[:: self._order][: len(shape)]

@@ -36,6 +36,9 @@ class Store(Protocol):
     def restore(self, copy: "Store") -> None:
         """Have the blocks of an earlier, unwritten `copy()` again."""
 
+    def resize(self, count: int) -> None:
+        """Have room for so many blocks, and drop any past them."""
+
     def check_usable(self, writing: bool) -> None:
         """Raise if the store is closed, unusable in this process, or read-only and `writing`."""
 
@@ -139,6 +142,14 @@ class RamStore:
         if any(page.tags.strip(bytes([0, Tag.CONSTANT])) for page in pages):
             return False
         return len({stream for page in pages for stream in page.streams if stream}) < 2
+
+    def resize(self, count: int) -> None:
+        last = count // _PAGE_BLOCKS
+        with LOCK:
+            if any(number > last for number in self._pages):
+                self._pages = {n: page for n, page in self._pages.items() if n <= last}
+            page = self._pages.get(last)
+            self.drop(range(count, last * _PAGE_BLOCKS + len(page.tags) if page else 0))
 
     def drop(self, indices: Sequence[int]) -> None:
         """Free these blocks, which are never read again."""

@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     direct,
     histograms,
     joins,
+    least_squares,
     metadata,
     moments,
     mutators,

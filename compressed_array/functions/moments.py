@@ -20,6 +20,7 @@ from .building import ABSENT, along
 from .computing import computes, is_trivial, ones_for, warn
 from .reducing import Reduction, write
 from .reductions import loop_dtype
+from .windows import Windows
 
 
 def _sum_dtype(source: Source, dtype: Any, out: Any = None) -> np.dtype[Any]:
@@ -44,8 +45,10 @@ def _mean(
     call = Reduction(a, axis, out, keepdims, where)
     if not call.check(function, dtype=dtype):
         return NotImplemented
-    call.ignore_order()
     skip_nan = function is np.nanmean and call.source.dtype.kind in "fc"
+    if call.dtype.kind == "f" and (windows := Windows.of(call)):
+        return windows.result(windows.mean(call.dtype, skip_nan))
+    call.ignore_order()
     empty = set()
 
     def finish(state: Any) -> Any:
@@ -83,6 +86,9 @@ def _variance(
         return NotImplemented
     source, loop = call.source, _sum_dtype(call.source, dtype)
     skip_nan = function in (np.nanvar, np.nanstd) and source.dtype.kind in "fc"
+    is_plain = mean is None and call.dtype.kind == "f" and len(call.axes) == 1
+    if is_plain and (windows := Windows.of(call)):
+        return windows.result(windows.variance(ddof, skip_nan, function in (np.std, np.nanstd)))
     starved = set()
 
     def finish(squares: Any, count: Any) -> Any:

@@ -59,6 +59,16 @@ class Reduction:
             self.add(self._where)
         return True
 
+    @property
+    def plain_array(self) -> CompressedArray | None:
+        """The array, if it is one of ours and the call has neither `out` nor `where`."""
+        is_plain = self._out is None and self._where is True
+        return self._array if is_plain and isinstance(self._array, CompressedArray) else None
+
+    @property
+    def keeps_axes(self) -> bool:
+        return bool(self._keepdims)
+
     def add(self, operand: Any) -> None:
         """Read another array, broadcast, beside the values."""
         source, shape = source_of(operand, self._out), self.source.shape

@@ -17,6 +17,7 @@ from ..plan.scans import reduce_in_order
 from .building import ABSENT
 from .computing import computes, only, warn
 from .reducing import Reduction, write
+from .windows import Windows
 
 _EXTREMES = (np.minimum, np.maximum, np.fmin, np.fmax)
 _REORDERABLE = (
@@ -77,6 +78,12 @@ def _reduce(
         if start is None and initial is ABSENT:
             start = ufunc.identity
         return _reduce_in_order(call, ufunc, cast(values, loop), start)
+    if start is None and (windows := Windows.of(call)):
+        skip_nan = function is np.nansum and call.source.dtype.kind == "f"
+        is_sum = ufunc is np.add
+        return windows.result(
+            windows.total(loop, skip_nan) if is_sum else windows.folded(ufunc, loop)
+        )
     call.ignore_order()
     if function is np.nanprod:
         call.sources[0] = without_nan(call.sources[0], 1)

@@ -13,7 +13,7 @@ from ..array.inputs import Operands
 from ..array.results import operation_buffer
 from ..array.rounding import Lineage
 from ..array.snapshots import Snapshot
-from ..array.statements import assign
+from ..array.statements import assign, redefine
 from ..codecs.base import Array
 from ..engine.source import Source
 from ..plan.elementwise import Elementwise
@@ -62,6 +62,9 @@ def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **op
             result = CompressedArray._from_buffer(buffer)
             results.append(result if shape else result[()])
             continue
+        can_wait = not (fragile or masked or operands.borrowed) and ufunc.nout == 1
+        if can_wait and isinstance(target, CompressedArray) and redefine(target, values):
+            return target
         if fragile or _overlaps(target, operands.values, ufunc.nout == 1 and not masked):
             # Finish computing before changing anything.
             values = store(values)

@@ -16,6 +16,7 @@ from ..engine.source import Source
 from .layout import Layout
 from .points import gather_by_cells, scatter_by_cells
 from .reinterpret import Field, FromBytes, bytes_of
+from .reshaped import reshaped_view
 from .sources import Dense, Derived, broadcast
 
 _RECOMPUTING_COST = 3
@@ -65,11 +66,11 @@ def _strided(base: Source, offset: int, shape: Shape, steps: Sequence[int]) -> S
     """Return the view with these steps, in elements, through the base's C order."""
     axes = _axes_followed(base.shape, tuple(steps), tuple([n > 1 for n in shape]))
     if axes is None:
-        return Strided(base, offset, shape, steps)
+        return reshaped_view(Strided(base, offset, shape, steps), base, offset, steps)
     start = unravel(offset, base.shape)
     for n, axis in zip(shape, axes, strict=True):
         if axis and not 0 <= start[axis[0]] + (n - 1) * axis[1] < base.shape[axis[0]]:
-            return Strided(base, offset, shape, steps)
+            return reshaped_view(Strided(base, offset, shape, steps), base, offset, steps)
     return Aligned(base, tuple(start), axes, shape)
 
 

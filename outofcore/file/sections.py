@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from .blockfile import Block, BlockFile, Version
 from .errors import DamagedBlockError, FileFormatError
@@ -108,7 +108,6 @@ class Section:
         self._record = catalogue.records[number]
         self._others_bytes: int = self._file.stored_bytes - self._record["stored_bytes"]
         self.device, self.is_outdated = self._file.device, self._file.is_outdated
-        self.attach, self.attachments = self._file.attach, self._file.attachments
         self.name = f"{self._file.name}, variable {self._record['name']!r},"
 
     @property
@@ -117,7 +116,24 @@ class Section:
 
     @property
     def previous(self) -> Version | None:
-        return self._file.previous and self._own(self._file.previous)
+        previous = self._file.previous
+        return self._own(previous) if previous and self._is_owner() else None
+
+    def _is_owner(self) -> bool:
+        """The file has only one set of attachments, and one previous commit."""
+        return bool(self._file.description.get("owner") == self._number)
+
+    def _become_owner(self) -> None:
+        if not self._is_owner():
+            self._file.attach(0)
+            self._file.description |= {"owner": self._number}
+
+    def attachments(self) -> list[bytes]:
+        return self._file.attachments() if self._is_owner() else []
+
+    def attach(self, kept: int, stream: bytes = b"") -> None:
+        self._become_owner()
+        self._file.attach(kept, stream)
 
     def _own(self, version: Version) -> Version:
         return dataclasses.replace(version, stored_bytes=version.stored_bytes - self._others_bytes)
@@ -144,10 +160,6 @@ class Section:
     @description.setter
     def description(self, description: dict[str, Any]) -> None:
         self.check_usable(writing=True)
-        others = [r for n, r in enumerate(self._catalogue.records) if n != self._number]
-        # The file has one set of attachments and one previous commit.
-        if description.get("metadata") and any(record.get("metadata") for record in others):
-            raise ValueError(f"{self._file.name} already keeps a run of another of its variables")
         self._record = description
 
     def version(self) -> Version:
@@ -203,6 +215,8 @@ class Section:
     def commit(self, revocable: bool = False) -> None:
         self.check_usable(writing=False)
         if self.device.writable:
+            if revocable:
+                self._become_owner()
             self.save()
             self._catalogue.commit(revocable)
 
@@ -218,3 +232,7 @@ class Section:
     def close(self) -> None:
         self._is_closed = True
         self._catalogue.release(self)
+
+
+Blocks: TypeAlias = BlockFile | Section
+"""One array's blocks, in a file of either version."""

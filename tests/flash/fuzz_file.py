@@ -43,12 +43,39 @@ def seeds():
         copy_blocks(storage.store, FlashStore(file, str))
         file.commit()
         inputs.append(bytes(file.device.data[:512] + file.device.data[8192:]))
-    return inputs
+    return [*inputs, _dataset_seed(storage)]
+
+
+def _dataset_seed(empty):
+    import compressed_array as ca
+    from compressed_array.array.files import copy_blocks
+    from compressed_array.array.schema import Schema
+    from compressed_array.engine.flash_store import FlashStore
+    from compressed_array.outofcore.file.attributes import attributes_to_json
+    from compressed_array.outofcore.file.blockfile import BlockFile
+    from compressed_array.outofcore.file.sections import Catalogue
+
+    from .devices import SimulatedDevice, traffic
+    from .golden_cases import ATTRIBUTES, FIELD
+
+    file = BlockFile(SimulatedDevice(sector=16), traffic(), 0, format_version=2)
+    catalogue = Catalogue(file, {"dataset": {}, "variables": []})
+    field = ca.CompressedArray(FIELD[:4], tolerance=0.1, block_shape=(2, 40))._buffer.stored()
+    for name, storage in (("t", field), ("e", empty), ("u", field)):
+        labels = {"name": name, "dims": [name + "y", name + "x"], "coordinate": False}
+        described = {
+            "array": Schema.of_storage(storage).to_json(),
+            "attrs": attributes_to_json(ATTRIBUTES),
+        }
+        copy_blocks(storage.store, FlashStore(section := catalogue.add(labels | described), str))
+        section.save()
+    catalogue.commit()
+    return bytes(file.device.data[:512] + file.device.data[8192:])
 
 
 def exercise(data):
     """Open, read and rewrite a file; return False if it is cleanly refused."""
-    from compressed_array.array.schema import Schema
+    from compressed_array.array.files import Contents
     from compressed_array.outofcore.file.blockfile import BlockFile
     from compressed_array.outofcore.file.errors import FileFormatError
     from compressed_array.outofcore.file.layout import MAX_COUNTER
@@ -58,7 +85,9 @@ def exercise(data):
     image = data[:512].ljust(8192, b"\0") + data[512:]
     try:
         file = BlockFile(SimulatedDevice(image, writable=False), traffic())
-        _read(file, Schema.of_file(file))
+        arrays = Contents(file)
+        for number in range(len(arrays.records)):
+            _read(*arrays.open(number))
         file = BlockFile(SimulatedDevice(image), traffic())
         expected = contents(file)
     except FileFormatError:

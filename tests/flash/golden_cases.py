@@ -1,11 +1,14 @@
 """The arrays in golden/, which are never rewritten. Run this module to add new ones."""
 
+import pickle
 from pathlib import Path
 
 import numcodecs
 import numpy as np
+import xarray as xr
 
 import compressed_array as ca
+import compressed_array.interop.xarray
 
 FOLDER = Path(__file__).with_name("golden")
 
@@ -29,6 +32,19 @@ CASES = {
     "empty": (np.zeros((0, 3), "<i4"), {}, 0),
 }
 
+WITH_FILLS = np.where(_rows % 7 == 3, -999.9, FIELD)
+ATTRIBUTES = {"spacing": [0.5, float("inf")], "at": (1, {"id": b"\xff"}), "gain": np.float32(1.5)}
+
+
+def dataset():
+    days = xr.date_range("2000-02-28", periods=24, calendar="360_day", use_cftime=True)
+    t = xr.Variable(("time", "x"), GAPPY, ATTRIBUTES, {"dtype": np.dtype("f4")})
+    names = np.array([f"é{n}" if n else None for n in range(40)], object)
+    coords = {"time": days, "x": np.arange(40).astype("M8[s]"), "name": ("x", names)}
+    return xr.Dataset(
+        {"t": t, "n": (("x", "time"), _rows.T.astype("<i2")), "crs": 4326}, coords, {"a": 1}
+    )
+
 
 def write_missing():
     FOLDER.mkdir(exist_ok=True)
@@ -42,6 +58,18 @@ def write_missing():
             for value in (1, 2, 3):
                 f[999_999, value] = value
                 f.flush()
+    kept = ca.CompressedArray(WITH_FILLS, tolerance=0.25)
+    if not (path := FOLDER / "kept.pickle").exists():
+        path.write_bytes(pickle.dumps(kept, 4))
+        ca.save(FOLDER / "kept.ca", kept)
+    if not (path := FOLDER / "grown.ca").exists():
+        with ca.MappedFlashArray.create(path, (0, 40), block_shape=(32, 16)) as f:
+            f.attrs.update(ATTRIBUTES)
+            f.append(FIELD)
+    if not (path := FOLDER / "dataset.ca").exists():
+        ds = dataset()
+        ds.isel(time=slice(20)).ca.save(path, {"t": 1e-3}, block_shape={"time": 16})
+        ds.isel(time=slice(20, None)).ca.save(path, append_dim="time")
 
 
 if __name__ == "__main__":

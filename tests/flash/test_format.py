@@ -1,15 +1,17 @@
 """Golden files, and a second reader written from docs/format.md alone."""
 
 import json
+import pickle
 import struct
 
 import numpy as np
 import pytest
+import xarray as xr
 from xxhash import xxh3_64_intdigest
 
 import compressed_array as ca
 
-from .golden_cases import CASES, FOLDER, GAPPY
+from .golden_cases import ATTRIBUTES, CASES, FIELD, FOLDER, GAPPY, WITH_FILLS, dataset
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -26,6 +28,27 @@ def test_golden_files_open(name):
 def test_the_golden_sz_file_opens():
     pytest.importorskip("pysz")
     np.testing.assert_allclose(np.asarray(ca.load(FOLDER / "sz.ca")), GAPPY, rtol=0, atol=1e-2)
+
+
+def test_the_golden_file_and_pickle_go_on_keeping_their_fill():
+    for a in (ca.load(FOLDER / "kept.ca"), pickle.loads((FOLDER / "kept.pickle").read_bytes())):
+        np.testing.assert_allclose(a, WITH_FILLS, rtol=0, atol=0.25)
+        np.testing.assert_array_equal(a == -999.9, WITH_FILLS == -999.9)
+        assert a.codec.get_config()["kept"] == [-999.9]
+
+
+def test_the_golden_grown_file_has_its_attributes_and_whole_blocks():
+    a = ca.load(FOLDER / "grown.ca")
+    assert repr(a.attrs) == repr(ATTRIBUTES)
+    a.append(FIELD)
+    np.testing.assert_array_equal(a, [*FIELD, *FIELD])
+
+
+def test_the_golden_dataset_opens():
+    got, expected = xr.load_dataset(FOLDER / "dataset.ca"), dataset()
+    xr.testing.assert_identical(got.drop_vars("t"), expected.drop_vars("t"))
+    xr.testing.assert_allclose(got.t, expected.t, rtol=0, atol=1e-3)
+    assert (repr(got.t.attrs), got.t.encoding["dtype"]) == (repr(ATTRIBUTES), "f4")
 
 
 def test_the_golden_sparse_file_opens_and_can_be_written(tmp_path):

@@ -75,6 +75,17 @@ def test_several_missing_values_and_unsigned_bytes(run):
         variable[:] = [-1, -2, 7, 5]
         variable.setncatts({"_Unsigned": "true", "missing_value": np.int8(7)})
     np.testing.assert_array_equal(converted(run, "in.nc"), [np.nan, 254, np.nan, 5])
+    run("convert in.nc whole.ca")
+    run("convert whole.ca back.nc")
+    np.testing.assert_array_equal(xr.load_dataarray("back.nc"), [np.nan, 254, np.nan, 5])
+
+
+def test_a_datasets_long_integers_stay_exact(run):
+    ids = xr.DataArray([2**60 + 1, -1], name="ids", attrs={"_FillValue": -1})
+    ids.to_netcdf("in.nc")
+    run("convert in.nc whole.ca")
+    run("convert whole.ca back.nc")
+    xr.testing.assert_identical(xr.load_dataarray("back.nc", mask_and_scale=False), ids)
 
 
 def test_integers_that_floats_would_change_are_refused(run):
@@ -97,7 +108,7 @@ def test_missing_values_go_there_and_back(run, options):
     run("convert a.ca out.nc")
     np.testing.assert_allclose(xr.load_dataarray("out.nc"), GAPPY, rtol=0, atol=0.01)
     with netCDF4.Dataset("out.nc") as file:
-        assert file["data"][:].mean() == pytest.approx(np.nanmean(GAPPY), abs=0.01)
+        assert file["t"][:].mean() == pytest.approx(np.nanmean(GAPPY), abs=0.01)
 
 
 @pytest.mark.parametrize("output", ["out.nc", "out.h5", "group.zarr/data --to zarr"])

@@ -23,7 +23,15 @@ def reaction_diffusion(array):
 
 
 def masked_climate(array):
-    return climate.summarize(array(climate.synthetic_record(2, 4, 5)))
+    sst = array(np.where(noise(4, 5) > 0.6, 1e20, noise(24, 4, 5)))
+    sst[sst == 1e20] = np.nan
+    ocean = ~np.isnan(sst[0])
+    by_month = sst.reshape(-1, 12, *sst.shape[1:])
+    anomaly = (by_month - by_month.mean(axis=0)).reshape(sst.shape)
+    weights = np.cos(np.linspace(-1.5, 1.5, sst.shape[1]))[:, None] * ocean
+    global_mean = np.nansum(anomaly * weights, axis=(1, 2)) / weights.sum()
+    warming = np.polyfit(np.arange(len(sst)) / 12, global_mean, 1)[0]
+    return warming, np.count_nonzero(anomaly > 0.5), np.nanstd(anomaly, axis=(0, 2))
 
 
 def red_black_relaxation(array):
@@ -177,7 +185,13 @@ def test_program(program, build, tiny):
     kit.assert_same(program(build), program(np.array), rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("example", [heat, gray_scott, climate], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("example", [heat, gray_scott], ids=lambda module: module.__name__)
 def test_example(example, capsys):
     runpy.run_path(str(Path(example.__file__)), run_name="__main__")
     assert "bytes held in" in capsys.readouterr().out
+
+
+def test_the_climate_example(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(climate.__file__, run_name="__main__")
+    assert "240 years" in capsys.readouterr().out and (tmp_path / "warming.png").exists()

@@ -128,7 +128,10 @@ static PyObject *plain_key(const Array *array, PyObject *key, Index largest) {
             last = index;
         }
     }
-    if (!is_fancy || selected > (double)largest) Py_CLEAR(parts);
+    /* Long slices that are repeated, such as a mean for each month, are better deferred. */
+    int repeats_slices = parts && last && selected > (double)Py_MAX(nbytes_of(array), 1 << 22) &&
+                         selected >= (double)PyArray_SIZE(last) * (1 << 14);
+    if (!is_fancy || repeats_slices || selected > (double)largest) Py_CLEAR(parts);
     if (!parts) PyErr_Clear();
     return parts;
 }

@@ -62,7 +62,7 @@ def _streams(store: Store) -> Iterator[bytes | memoryview]:
                 yield repr((index, entry.tag, entry.length, entry.checksum, entry.inline)).encode()
         else:
             yield from _streams(place)
-        yield b"changed"
+        yield b"changed, and dropped from %d" % store._stop
         store = store._changes
     sizes = store.sizes()
     while batch := [index for index, _ in itertools.islice(sizes, _BATCH)]:

@@ -20,6 +20,8 @@ class Member(NamedTuple):
 
     open: Callable[[], Any]
     is_coordinate: bool = False
+    is_labelled: bool = False
+    """Whether its dimensions have names, so that xarray can open it."""
 
 
 Members = dict[str, Member]
@@ -61,7 +63,9 @@ def _zarr_member(key: str, array: Any) -> Member:
         attributes["_FillValue"] = array.fill_value
     axes = axes or getattr(array.metadata, "dimension_names", None) or ()
     opener = functools.partial(Variable, array, attributes, array.fill_value)
-    return Member(opener, list(axes) == [key.rpartition("/")[2]])
+    return Member(
+        opener, list(axes) == [key.rpartition("/")[2]], bool(key and (axes or not array.shape))
+    )
 
 
 def hdf5_members(name: str, stack: contextlib.ExitStack) -> Members:
@@ -110,7 +114,7 @@ def netcdf_members(name: str, stack: contextlib.ExitStack) -> Members:
             groups += group.groups.values()
             for key, array in group.variables.items():
                 member = Member(
-                    functools.partial(_netcdf_variable, array), array.dimensions == (key,)
+                    functools.partial(_netcdf_variable, array), array.dimensions == (key,), True
                 )
                 members[f"{group.path}/{key}".strip("/")] = member
     return members

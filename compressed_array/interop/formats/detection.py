@@ -54,6 +54,14 @@ def format_of(path: PathLike) -> str:
     return "hdf5" if any(start.startswith(_HDF5_SIGNATURE, at) for at in _HDF5_OFFSETS) else "raw"
 
 
+def is_ours(path: PathLike) -> bool:
+    """Return whether `path` can be read, and begins as our files do."""
+    try:
+        return not Path(path).is_dir() and format_of(path) == "ca"
+    except (OSError, ValueError):
+        return False
+
+
 def format_for(path: str) -> str:
     """Return the format that a new file's suffix asks for; ours, if it asks for none."""
     if kind := _BY_SUFFIX.get(Path(path).suffix.lower()):

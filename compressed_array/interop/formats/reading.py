@@ -9,6 +9,7 @@ import posixpath
 import shutil
 import tempfile
 import tokenize
+import warnings
 import zipfile
 from collections.abc import Iterator
 from typing import IO, Any, Literal, NamedTuple
@@ -16,7 +17,10 @@ from typing import IO, Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..._extras import require
+from ...array.files import Contents, opening
 from ...array.flash import MappedFlashArray
+from ...engine.stats import Stats
 from ...outofcore.file.device import PathLike
 from . import containers
 from .containers import Member, Members
@@ -104,8 +108,67 @@ def members_of(name: str, raw: RawLayout, stack: contextlib.ExitStack) -> Member
     if kind == "zip":
         return _zip_members(name, raw, stack)
     if kind == "ca":
-        return {"": Member(lambda: stack.enter_context(MappedFlashArray.open(name)))}
+        return _own_members(name, stack)
     return {"": Member(lambda: _open_npy(name) if kind == "npy" else _open_raw(name, raw))}
+
+
+def _own_members(name: str, stack: contextlib.ExitStack) -> Members:
+    def open_variable(variable: str | None) -> MappedFlashArray:
+        return stack.enter_context(MappedFlashArray.open(name, variable=variable))
+
+    with opening(name, False, None, Stats()) as file, contextlib.closing(file):
+        records = Contents(file).records
+    return {
+        record.get("name", ""): Member(
+            functools.partial(open_variable, record.get("name")),
+            record.get("coordinate", False),
+            "name" in record,
+        )
+        for record in records
+    }
+
+
+@contextlib.contextmanager
+def open_dataset(path: PathLike, even_of_one_field: bool) -> Iterator[Any]:
+    """Yield the lazy xarray Dataset of a netCDF file, a Zarr group or ours, or else None."""
+    name = os.path.expanduser(path)
+    with contextlib.ExitStack() as stack:
+        with _naming(name):
+            dataset = _dataset_in(name, even_of_one_field)
+        yield None if dataset is None else stack.enter_context(dataset)
+
+
+def _dataset_in(name: str, even_of_one_field: bool) -> Any:
+    if (kind := format_of(name)) not in ("ca", "netcdf", "hdf5", "zarr"):
+        return None
+    with contextlib.ExitStack() as stack:
+        members = members_of(name, RawLayout(), stack)
+    fields = sum(not member.is_coordinate for member in members.values())
+    # xarray would leave out the arrays of inner groups.
+    is_whole = all(member.is_labelled and "/" not in key for key, member in members.items())
+    if not is_whole or fields < (1 if even_of_one_field or kind == "ca" else 2):
+        return None
+    from ..xarray.backend import Backend
+
+    keywords: dict[str, Any] = {"engine": {"ca": Backend, "zarr": "zarr"}.get(kind, "netcdf4")}
+    keywords |= {"consolidated": False} if kind == "zarr" else {}
+    opener = functools.partial(require("xarray", "xarray").open_dataset, os.path.abspath(name))
+    with opener(decode_cf=False, **keywords) as stored:
+        # Masking would make floats of them, which can't hold them all.
+        keywords["mask_and_scale"] = {
+            key: False
+            for key, variable in stored.variables.items()
+            if variable.dtype.kind in "iu"
+            and variable.dtype.itemsize == 8
+            and not variable.attrs.keys() & {"scale_factor", "add_offset", "calendar"}
+            and "since" not in str(variable.attrs.get("units"))
+        }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* has multiple fill values")
+        try:
+            return opener(**keywords)
+        except ValueError:  # such as for "months since", which no calendar defines
+            return opener(decode_times=False, **keywords)
 
 
 def _choose(name: str, members: Members, variable: str | None) -> Member:

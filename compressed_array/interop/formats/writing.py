@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,11 +38,8 @@ def export(
 ) -> None:
     """Write `array` to a file, which gets its name once it is complete."""
     path, values = os.path.expanduser(path), initial_values(array)
-    # Only a Zarr store may be replaced with all that is under it; `format_of` refuses any other.
-    if overwrite and os.path.isdir(path) and format_of(path) != kind:
-        raise IsADirectoryError(f"{path} is a folder")
-    if overwrite and kind == "zarr" and os.path.isfile(path):
-        raise NotADirectoryError(f"{path} is a file, which a Zarr folder can't replace")
+    if overwrite:
+        check_same_kind(path, kind)
     shape, fills = values.shape, _fills_to_mark(array, values.dtype)
     dtype = values.dtype.newbyteorder("=" if kind in ("zarr", "netcdf") else byte_order or "|")
     chunks, turn = automatic_block_shape(shape, dtype.itemsize), threading.Lock()
@@ -72,8 +69,17 @@ def export(
         map_tiles(copy, covering_tiles(values, chunks, values.width), values)
 
 
-def check_replaceable(path: str, variable: str | None) -> None:
-    """Refuse to replace a file that holds named arrays other than `variable`."""
+def check_same_kind(path: str, kind: str) -> None:
+    """Refuse to put a file in a folder's place, or the reverse."""
+    # Only a Zarr store may be replaced with all that is under it; `format_of` refuses any other.
+    if os.path.isdir(path) and format_of(path) != kind:
+        raise IsADirectoryError(f"{path} is a folder")
+    if kind == "zarr" and os.path.isfile(path):
+        raise NotADirectoryError(f"{path} is a file, which a Zarr folder can't replace")
+
+
+def check_replaceable(path: str, variables: Iterable[str]) -> None:
+    """Refuse to replace a file that holds named arrays other than `variables`."""
     path = os.path.expanduser(path)
     if not (os.path.isfile(path) or os.path.isdir(path)):
         return
@@ -84,7 +90,7 @@ def check_replaceable(path: str, variable: str | None) -> None:
         raise
     except Exception:  # a damaged file is what one most wants to replace
         return
-    if others := sorted(names - {"", (variable or "").strip("/")}):
+    if others := sorted(names - {"", *[name.strip("/") for name in variables]}):
         raise ValueError(
             f"{path} holds {', '.join(others)}, which --overwrite would delete with the file; "
             "write to another, or delete it first"

@@ -7,8 +7,9 @@ import numpy as np
 import xarray
 
 from ...array.array import CompressedArray
-from . import exporting
-from .compressing import compress
+from ...array.foreign import unwrapped
+from . import analyses, decoding, exporting, saving
+from .compressing import OWN, compress
 
 
 class Accessor:
@@ -66,6 +67,93 @@ class Accessor:
         for variable in _compressed_variables(result):
             variable.data = np.array(variable.data)
         return result
+
+    def save(
+        self, path: Any, tolerance: Any = None, *, append_dim: Any = None, **storage: Any
+    ) -> None:
+        """Write one file that `xr.open_dataset` opens, a part at a time.
+
+        Compressed variables' blocks are written as they are. Others are stored exactly, unless
+        they are given a tolerance or a codec.
+
+        Parameters
+        ----------
+        path : path-like
+            An existing file is replaced, but only by a complete one.
+        tolerance, **storage
+            As for `compress`. They don't apply to variables that the file already has.
+        append_dim : str, optional
+            Add to the file along this dimension, in one atomic commit. If there is no file yet,
+            it is made.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> import compressed_array.interop.xarray
+        >>> ds = xr.Dataset({"t": ("day", [280.3, 291.2])}, {"day": [1, 2]})
+        >>> ds.ca.save("days.ca", tolerance=0.25)
+        >>> ds.assign_coords(day=[3, 4]).ca.save("days.ca", append_dim="day")
+        >>> xr.load_dataset("days.ca").t.sel(day=[2, 3]).values
+        array([291. , 280.5])
+        """
+        saving.save(self._labelled, path, append_dim, tolerance, storage)
+
+    def decode_cf(self, **keywords: Any) -> Any:
+        """Do as `xr.decode_cf`, with compressed variables masked and scaled only as they are read.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> import compressed_array.interop.xarray
+        >>> coding = {"scale_factor": 0.5, "_FillValue": -1}
+        >>> xr.DataArray(ca.asarray([4, -1]), attrs=coding).ca.decode_cf().data.tolist()
+        [2.0, nan]
+        """
+        labelled = self._labelled
+        if isinstance(labelled, xarray.Dataset):
+            return decoding.decode_cf(labelled, **keywords)
+        return decoding.decode_cf(labelled.to_dataset(name=OWN), **keywords)[OWN].rename(
+            labelled.name
+        )
+
+    def interp(self, coords: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        """Do as xarray's `interp`, a slab at a time. A large result is deferred.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> import compressed_array.interop.xarray
+        >>> field = xr.DataArray(ca.asarray([[0.0, 4.0]]), {"x": [0, 1]}, ("time", "x"))
+        >>> field.ca.interp(x=[0.25]).values
+        array([[1.]])
+        """
+        return analyses.interp(self._labelled, coords, *arguments, **keywords)
+
+    def groupby(self, *arguments: Any, **keywords: Any) -> Any:
+        """Do as xarray's `groupby`, with reductions and arithmetic that stay compressed.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> import compressed_array.interop.xarray
+        >>> groups = xr.DataArray(ca.asarray([1.0, 5.0, 3.0]), {"x": [0, 1, 0]}).ca.groupby("x")
+        >>> (groups - groups.mean()).values
+        array([-1.,  0.,  1.])
+        """
+        return analyses.compressing_groups(self._labelled.groupby(*arguments, **keywords))
+
+    def polyval(self, coord: Any, degree_dim: Any = "degree") -> Any:
+        """Return ``xr.polyval(coord, self)``, deferred, as for the trend that `polyfit` found.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> import compressed_array.interop.xarray
+        >>> line = xr.DataArray([2.0, 1.0], {"degree": [1, 0]})
+        >>> line.ca.polyval(xr.DataArray([0, 10])).values
+        array([ 1., 21.])
+        """
+        return analyses.polyval(coord, self._labelled, degree_dim)
 
     def to_netcdf(
         self,
@@ -132,5 +220,4 @@ def _compressed_variables(labelled: Any) -> list[Any]:
         variables = list(labelled.variables.values())
     else:
         variables = [labelled.variable, *labelled.coords.variables.values()]
-    # `data` would load a lazy variable.
-    return [variable for variable in variables if isinstance(variable._data, CompressedArray)]
+    return [variable for variable in variables if isinstance(unwrapped(variable), CompressedArray)]

@@ -17,7 +17,7 @@ OWN_NAME = "__xarray_dataarray_name__"
 
 _FEWEST_TOLERANCES_IN_RANGE = 16
 _FINER_OF_RANGE = 1e-3
-_PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", *FILL_ATTRIBUTES)
+PACKING = ("dtype", "scale_factor", "add_offset", "_Unsigned", *FILL_ATTRIBUTES)
 
 
 def holds_values(variable: Any) -> bool:
@@ -46,7 +46,7 @@ def drop_unsafe_packing(variable: Any) -> None:
     fills = fills[fills == fills].astype(limits.dtype)
     # xarray packs in the variable's own precision, so it may come out one further.
     if low <= limits.min or high >= limits.max or ((low - 1 <= fills) & (fills <= high + 1)).any():
-        variable.encoding = {key: value for key, value in encoding.items() if key not in _PACKING}
+        variable.encoding = {key: value for key, value in encoding.items() if key not in PACKING}
         variable.attrs = {
             key: value
             for key, value in variable.attrs.items()

@@ -13,7 +13,7 @@ from xarray.backends.common import ArrayWriter
 
 from ..._extras import require
 from ...array.array import CompressedArray, initial_values
-from ...array.foreign import unwrapped
+from ...array.foreign import FILL_ATTRIBUTES, numbers_in, unwrapped
 from ...array.inputs import is_dask_array
 from ...array.rechunking import covering_tiles
 from ...engine.regions import Region, Shape
@@ -100,6 +100,10 @@ def _with_loss_noted(labelled: Any) -> Any:
     """Return a Dataset whose lossy variables say so in an attribute, and can be packed safely."""
     dataset = with_own_name(labelled).copy()
     for variable in dataset.variables.values():
+        encoding = variable.encoding
+        if len({n for key in FILL_ATTRIBUTES for n in numbers_in(encoding.get(key))}) > 1:
+            # They have all become NaN, and xarray refuses to choose one to write.
+            encoding.setdefault("_FillValue", np.ravel(encoding.pop("missing_value"))[0])
         array = unwrapped(variable)
         sample = array._meta if is_dask_array(array) else array
         if isinstance(sample, CompressedArray) and sample._buffer.codec.is_lossy(sample.dtype):

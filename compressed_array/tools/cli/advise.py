@@ -1,11 +1,12 @@
 """`compressed-array advise`."""
 
 import argparse
+import contextlib
 import typing
 from typing import Any
 
 from ..._extras import require
-from ...interop.formats import open_array
+from ...interop.formats import open_array, open_dataset
 from ..advisor import advise
 from ..advisor.candidates import Access
 from .inputs import INPUT_HELP, add_input_arguments
@@ -37,12 +38,17 @@ def _run(arguments: argparse.Namespace) -> None:
     # A bare Figure needs no display.
     figure = arguments.plot and require("matplotlib.figure", "plot").Figure(layout="constrained")
     described = arguments.file, arguments.variable, arguments.shape, arguments.dtype
-    with open_array(*described, order=arguments.order or "C") as array:
-        if arguments.order and not getattr(array, "is_raw", False):
+    with contextlib.ExitStack() as stack:
+        values = None
+        if not any((*described[1:], arguments.order)):
+            values = stack.enter_context(open_dataset(arguments.file, even_of_one_field=False))
+        if values is None:
+            values = stack.enter_context(open_array(*described, order=arguments.order or "C"))
+        if arguments.order and not getattr(values, "is_raw", False):
             raise ValueError(f"{arguments.file} says what its order is; --order is for raw binary")
         asked = {name: vars(arguments)[name] for name in ("tolerance", "lossy", "access", "memory")}
-        advice = advise(array, **asked)
+        advice = advise(values, **asked)
     print(advice)
     if figure:
-        advice.plot(figure.subplots())
+        advice.plot(figure if isinstance(advice, dict) else figure.subplots())
         figure.savefig(arguments.plot)

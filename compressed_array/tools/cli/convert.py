@@ -1,6 +1,7 @@
 """The `convert` command."""
 
 import argparse
+import os
 import sys
 from typing import Any
 
@@ -8,21 +9,29 @@ import numpy as np
 
 from ..._options import options
 from ...array.flash import MappedFlashArray
-from ...interop.formats import format_for, open_array
+from ...interop.formats import format_for, open_array, open_dataset
 from ...interop.formats.flat import FlatFile
+from ...interop.formats.writing import check_same_kind
+from ...outofcore.file.placement import staged
+from ..advisor import advise
 from .destination import (
     NAMING_FORMATS,
     add_output_arguments,
     any_name,
+    named_codec,
     output_format,
     storage_options,
     write_other,
 )
 from .inputs import INPUT_HELP, add_input_arguments
 
+_FOR_ONE_ARRAY = ("variable", "shape", "dtype", "block_shape", "transposed", "order", "byte_order")
+
 
 def add_commands(commands: Any) -> None:
-    convert = commands.add_parser("convert", help="copy an array to another format or codec")
+    convert = commands.add_parser(
+        "convert", help="copy an array or a dataset to another format or codec"
+    )
     convert.add_argument("input", help=INPUT_HELP)
     add_input_arguments(convert)
     add_output_arguments(convert)
@@ -30,7 +39,51 @@ def add_commands(commands: Any) -> None:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
-    names_output = (arguments.to or format_for(arguments.output)) in NAMING_FORMATS
+    kind = arguments.to or format_for(arguments.output)
+    if kind in ("ca", "netcdf", "zarr") and not any(vars(arguments)[o] for o in _FOR_ONE_ARRAY):
+        with (
+            options(memory=arguments.memory, threads=arguments.threads),
+            open_dataset(arguments.input, even_of_one_field=kind == "ca") as dataset,
+        ):
+            if dataset is not None:
+                _convert_dataset(dataset, arguments)
+                return
+    _convert_array(arguments, kind in NAMING_FORMATS)
+
+
+def _convert_dataset(dataset: Any, arguments: argparse.Namespace) -> None:
+    kind = output_format(arguments, variables=list(dataset.variables))
+    path = os.path.expanduser(arguments.output)
+    if arguments.overwrite:
+        check_same_kind(path, kind)
+    if kind != "ca":
+        with staged(path, arguments.overwrite) as draft:
+            if kind == "netcdf":
+                dataset.ca.to_netcdf(draft)
+            else:
+                dataset.ca.to_zarr(draft, consolidated=False)
+        return
+    from ...interop.xarray.saving import write_dataset
+
+    own = {}
+    for name, bound in arguments.tolerances.items():
+        if name not in dataset.variables:
+            raise ValueError(
+                f"--tolerance names {name!r}; the variables are {list(dataset.variables)}"
+            )
+        if bound is None:
+            own[name] = advise(dataset[name], lossy=True).best.options["codec"]
+        else:
+            own[name] = named_codec(arguments.codec, **bound)
+    shared, codec = arguments.tolerance, None
+    if arguments.codec and (shared is not None or not own):
+        codec = named_codec(arguments.codec, tolerance=shared)
+    with any_name():
+        storage = {"codec": own} if codec is None else {"codec": codec}
+        write_dataset(dataset, path, shared if codec is None else own, storage, arguments.overwrite)
+
+
+def _convert_array(arguments: argparse.Namespace, names_output: bool) -> None:
     described = arguments.input, arguments.variable, arguments.shape, arguments.dtype
     with (
         options(memory=arguments.memory, threads=arguments.threads),
