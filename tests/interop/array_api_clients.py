@@ -45,3 +45,6 @@ if __name__ == "__main__":
         actual, name = call(*blocked), str(call.__code__.co_names)
         assert isinstance(actual, xp.Array), (name, type(actual))
         np.testing.assert_allclose(actual, call(x[rows], y[rows]), atol=1e-9, err_msg=name)
+    coarse = xp.asarray(ca.CompressedArray(5e4 + 300 * x, tolerance=10))
+    scaled = preprocessing.StandardScaler().fit_transform(coarse)
+    np.testing.assert_allclose(np.std(np.asarray(scaled), 0), 1, atol=0.02)
