@@ -247,3 +247,13 @@ def test_a_change_makes_a_finished_run_new_and_an_unfinished_one_refuse(
         target[5, 5, 5] = 0.125
         with pytest.raises(ValueError, match=r"3 of 6 steps.*(written to|other coefficients)"):
             ca.stencil(u, rule, 6, **arguments)
+
+
+def test_many_short_runs_stay_within_two_tolerances(build):
+    line = np.linspace(0, 1, 128)
+    u = build(np.exp(-((line[:, None] - 0.5) ** 2 + (line - 0.45) ** 2) / 0.05), tolerance=1e-3)
+    wanted = sweeps(u, heat(2), 1000)
+    for _ in range(200):
+        ca.stencil(u, heat(2), 5)
+    u.flush()
+    assert np.abs(np.asarray(u) - wanted).max() <= 2e-3 and u.compression_ratio > 8

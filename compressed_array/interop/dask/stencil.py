@@ -15,7 +15,9 @@ from ..._extras import require
 from ..._options import current_options, options
 from ...array.array import CompressedArray
 from ...array.buffer import Buffer
-from ...array.inputs import is_dask_array
+from ...array.inputs import as_source, is_dask_array
+from ...array.rounding import Lineage
+from ...array.statements import assign
 from ...array.storage_options import plan_storage
 from ...engine.regions import Region, Shape, shape_of
 from ...engine.source import Source
@@ -29,7 +31,7 @@ from ...plan.execute import copy_into
 from ...plan.sources import Dense, unmasked
 from ...plan.view import sliced
 from .arrays import to_dask
-from .chunks import codec_of, cut, values_of
+from .chunks import cut, values_of
 from .gather import check_sizes_known
 from .tasks import carried
 
@@ -347,12 +349,16 @@ def _advance_chunk(job: StencilJob, widened: Sequence[_Widened], *arrays: _Piece
     fields, coefficients = assembled[: job.rule.fields], assembled[job.rule.fields :]
     job = dataclasses.replace(job, coefficients=coefficients, memory=memory - dense)
     traces, own = advance(fields[0], fields, job).traces, tuple([axis.own for axis in widened])
-    pairs = zip(fields, arrays, strict=False)
-    return (*[_stored_like(pieces.own, field[own]) for field, pieces in pairs], *traces)
+    olds = [pieces.own for pieces in arrays[: job.rule.fields]]
+    lineage, pairs = Lineage.of(*olds), zip(olds, fields, strict=True)
+    return (*[_updated(old, field[own], lineage) for old, field in pairs], *traces)
 
 
-def _stored_like(old: Any, values: Any) -> Any:
+def _updated(old: Any, values: Any, lineage: Lineage) -> Any:
+    """Return a new chunk stored as `old` is, and rounded as one more update of it."""
     if not isinstance(old, CompressedArray):
         return np.array(values)
-    blocks: Any = {"block_shape": old.block_shape} if old._is_whole() else {}
-    return CompressedArray(values, codec=codec_of(old), transposed=old.transposed, **blocks)
+    new = old.copy()
+    assign(new, as_source(values), lineage)
+    new.clear_cache()
+    return new

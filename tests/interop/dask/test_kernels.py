@@ -120,14 +120,11 @@ def test_halos_are_exchanged_once_a_time_block():
     assert ca.stencil(u, heat(2), 32, plan=run.plan).result.name == run.result.name != pinned.name
 
 
-def test_lossy_chunks_are_rounded_once_a_pass():
-    x = noise((40, 40))
-    run = ca.stencil(chunked(x, 20, tolerance=1e-3), heat(2), 10, plan=passes_of(4, 2))
-    for steps in (0, 4, 4, 2):
-        x = np.asarray(ca.CompressedArray(sweeps(x, heat(2), steps), tolerance=1e-3))
-    result = run.result.compute()
-    assert result.tolerance == 1e-3
-    assert_same(result, x)
+def test_the_roundings_of_lossy_chunks_do_not_add_up():
+    u = chunked(np.sin(np.indices((40, 40)).sum(axis=0) / 30), 20, tolerance=1e-3)
+    result = ca.stencil(u, heat(2), 60, plan=passes_of(1, 2)).result
+    assert result.blocks[0, 0].compute().tolerance == 1e-3
+    assert_same(result.compute(), sweeps(u.compute(), heat(2), 60), atol=2e-3)
 
 
 def test_zfp_chunks_keep_their_bound():
