@@ -16,6 +16,7 @@ TOPICS = (
     "matmul",
     "flash",
     "stencil",
+    "filters",
     "bounded",
     "datasets",
     "cluster",

@@ -7,6 +7,7 @@ from .array.array import CompressedArray
 from .array.creation import asarray, empty, fromfunction, full, ones, zeros
 from .array.flash import MappedFlashArray, load
 from .codecs import SZ, ZFP, Lossless, Multilevel, Quantize, Raw
+from .functions.overlap import map_overlap
 from .functions.products.costs import predict_matmul, profile_matmul
 from .functions.products.matmul import matmul, tune_matmul
 from .functions.stencil.running import stencil
@@ -44,6 +45,7 @@ __all__ = [
     "fromfunction",
     "full",
     "load",
+    "map_overlap",
     "matmul",
     "ones",
     "options",

@@ -83,11 +83,13 @@ def writing(
     lineage: Lineage | None = FOREIGN,
     where: Source | None = None,
     in_one_piece: bool = False,
+    is_always_undone: bool = False,
 ) -> Iterator[Source]:
     """Yield the source whose `write` changes the array, for one statement.
 
     `values` are those to be written, if they are known; they have the array's shape unless only
     some of its elements are written. `in_one_piece` promises one write that the cache can take.
+    `is_always_undone` keeps the old blocks to the end, whatever they cost.
     """
     array._check_writeable()
     buffer = array._buffer
@@ -99,7 +101,11 @@ def writing(
         buffer.streams = None
         live = buffer.readable()
         target = view_of(live, array._layout)
-        is_undone = isinstance(live, Storage) and not in_one_piece and _is_cheap_to_undo(live)
+        is_undone = (
+            isinstance(live, Storage)
+            and not in_one_piece
+            and (is_always_undone or _is_cheap_to_undo(live))
+        )
         if isinstance(live, Storage) and is_undone:
             safeguards.enter_context(_undoing_blocks(live))
         if lineage is not None:

@@ -14,6 +14,7 @@ from . import (  # noqa: F401
     mutators,
     norms,
     output,
+    overlap,
     padding,
     pointwise,
     quantiles,
