@@ -92,7 +92,7 @@ class Windows:
             return np.sqrt(squares, squares) if root else squares
 
         [(axis, length)] = self.lengths
-        return Windowed(self.values, axis, length, slide, self._call.dtype)
+        return Windowed(self.values, axis, length, slide, self._call.dtype, scans=6)
 
     def _present(self) -> Source:
         return applied(np.equal, self.values, self.values)

@@ -25,7 +25,7 @@ Slide = Callable[[Array, int], Array]
 _WINDOWS_IN_A_TILE = 4
 _WINDOW_WORTH_SCANS = 6
 _ROW_WORTH_A_CALL = 256
-_MOST_TILES = 8
+_MOST_TILES = 4
 _COST = 4
 
 
@@ -33,12 +33,19 @@ class Windowed(Derived):
     """One value for each run of `window` elements along an axis of the base."""
 
     def __init__(
-        self, base: Source, axis: int, window: int, slide: Slide, dtype: np.dtype[Any]
+        self,
+        base: Source,
+        axis: int,
+        window: int,
+        slide: Slide,
+        dtype: np.dtype[Any],
+        scans: int = 1,
     ) -> None:
+        """`scans` is how many running sums `slide` keeps at once."""
         shape = _replaced(base.shape, axis, base.shape[axis] - window + 1)
         super().__init__(shape, dtype, [base], _COST)
         self._base, self._axis, self._window, self._slide = base, axis, window, slide
-        side = base.block_shape[axis]
+        self._scans, side = scans, base.block_shape[axis]
         # Long enough that the halo, with the blocks that it cuts, is a small part of what is read.
         side *= -(-_WINDOWS_IN_A_TILE * (window + side) // side)
         sides = list(_replaced(base.block_shape, axis, min(side, shape[axis])))
@@ -64,7 +71,7 @@ class Windowed(Derived):
             lanes = np.moveaxis(fetch(self._base, self._with_halo(region), scratch), axis, 0)
             results = np.moveaxis(out, axis, 0)
             # A few lanes at a time, so that the scans stay in cache.
-            for part in _strips(lanes.shape):
+            for part in _strips(lanes.shape, self._scans):
                 key = (slice(None), *part)
                 results[key] = self._slide(lanes[key], self._window)[::step]
 
@@ -76,8 +83,8 @@ def _replaced(items: Any, axis: int, item: Any) -> tuple[Any, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
 
-def _strips(shape: tuple[int, ...]) -> Tiles:
-    room, sides = max(2 * _ROW_WORTH_A_CALL, 2**17 // shape[0]), []
+def _strips(shape: tuple[int, ...], scans: int) -> Tiles:
+    room, sides = max(2 * _ROW_WORTH_A_CALL, 2**17 // shape[0]) // scans, []
     for n in reversed(shape[1:]):
         sides.append(max(1, min(n, room)))
         room //= n
@@ -126,35 +133,48 @@ def fold(ufunc: np.ufunc, dtype: np.dtype[Any], lanes: Array, window: int) -> Ar
     return _in_order(ends, count)
 
 
-def spread(lanes: Array, window: int, skip_nan: bool) -> tuple[Array, Any]:
+def spread(lanes: Array, window: int, skip_nan: bool) -> tuple[Array, Array]:
     """Return each window's sum of squared deviations from its mean, and its count of values."""
-    pieces = _pieces(lanes, window, np.promote_types(lanes.dtype, float))
-    starts = np.concatenate([np.full_like(pieces[:1, 1:], np.nan), pieces[:-1, 1:]])
-    size, origin, total, squares = _moments(pieces[::-1, :-1], skip_nan)
-    size, total, squares = size[::-1], total[::-1], squares[::-1]
-    more, other_origin, other_total, other_squares = _moments(starts, skip_nan, first=1)
+    pieces = _pieces(lanes, window, lanes.dtype)
+    # Counts, distances and their squares, of both parts: one scan with long rows serves them all.
+    sums = np.empty((3, 2, *pieces[:, 1:].shape), np.promote_types(lanes.dtype, float))
+    origin = _measure(pieces[::-1, :-1], skip_nan, sums[:, 0])
+    other_origin = _measure(pieces[:-1, 1:], skip_nan, sums[:, 1, 1:])
+    sums[:, 1, 0] = 0
+    _scan(np.add, np.moveaxis(sums, 2, 0))
+    (size, total, squares), (more, other_total, other_squares) = sums[:, 0, ::-1], sums[:, 1]
     # Both parts are measured from the end's origin, unless that part is empty.
     gap = np.where((size > 0) & (more > 0), other_origin - origin, 0)
-    moved = other_total + more * gap
-    squares += other_squares + gap * (other_total + moved)
+    moved = more * gap
+    moved += other_total
+    other_total += moved
+    gap *= other_total
+    squares += other_squares
+    squares += gap
     total += moved
-    size = np.broadcast_to(size + more, total.shape)
-    squares -= total * total / size
+    size += more
+    total *= total
+    total /= size
+    squares -= total
     count = len(lanes) - window + 1
     return _in_order(np.maximum(squares, 0, out=squares), count), _in_order(size, count)
 
 
-def _moments(rows: Array, skip_nan: bool, first: int = 0) -> tuple[Array, Array, Array, Array]:
-    """Return running counts, an origin, and running sums of distances from it and their squares.
+def _measure(rows: Array, skip_nan: bool, out: Array) -> Array:
+    """Fill `out` with what counts, its distances from an origin, and their squares; return that.
 
-    The origin is the first value counted, so it lies in every window that uses these sums.
+    The origin is the first value counted, so it lies in every window that uses these.
     """
-    missing = (
-        np.isnan(rows) if skip_nan else np.zeros(rows.shape[:1] + (1,) * (rows.ndim - 1), bool)
-    )
-    missing[:first] = True
-    places = np.broadcast_to(missing.argmin(0), rows.shape[1:])
-    origin = np.take_along_axis(rows, places[None], 0)
-    distances = np.where(missing, 0, rows - origin)
-    squares = _scan(np.add, distances * distances)
-    return _scan(np.add, (~missing).astype(float)), origin, _scan(np.add, distances), squares
+    counted, distances, squares = out
+    missing = np.isnan(rows) if skip_nan else None
+    if missing is None or not missing.any():
+        origin = rows[:1].astype(out.dtype)
+        counted[...] = 1
+        np.subtract(rows, origin, out=distances)
+    else:
+        origin = np.take_along_axis(rows, missing.argmin(0)[None], 0).astype(out.dtype)
+        np.logical_not(missing, out=counted)
+        np.subtract(rows, origin, out=distances)
+        np.copyto(distances, 0, where=missing)
+    np.multiply(distances, distances, out=squares)
+    return origin
