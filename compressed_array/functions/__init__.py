@@ -28,6 +28,7 @@ from . import (  # noqa: F401
     unbuffered,
     views,
 )
+from .linalg import fitting, square, tall  # noqa: F401
 from .products import einsum, gufuncs, numpy_names  # noqa: F401
 from .protocols import array_function, array_ufunc
 

@@ -42,7 +42,8 @@ def _matrix_norm(x: Any, order: Any, rows: int, columns: int) -> Any:
     if order in (None, "fro", "f"):
         return _euclidean(x, (rows, columns))
     if order in (2, -2, "nuc"):
-        return NotImplemented  # these need the singular values
+        values = np.linalg.svdvals(np.moveaxis(x, (rows, columns), (-2, -1)))
+        return {2: np.max, -2: np.min, "nuc": np.sum}[order](values, -1)
     summed, compared = (rows, columns) if abs(order) == 1 else (columns, rows)
     sums, axis = np.sum(abs(x), summed), compared - (compared > summed)
     return np.max(sums, axis, initial=0) if order > 0 else np.min(sums, axis)

@@ -141,18 +141,18 @@ def test_a_write_that_cannot_arrive_raises(name, build):
 def test_the_fallback_warns_only_over_the_budget():
     a = ca.CompressedArray(np.eye(100))
     with warnings.catch_warnings(action="error"):
-        assert np.linalg.det(a) == 1
+        assert np.linalg.eigvalsh(a)[0] == 1
     with (
         ca.options(memory="64KiB"),
-        pytest.warns(ca.PerformanceWarning, match="linalg.det") as seen,
+        pytest.warns(ca.PerformanceWarning, match="linalg.eigvalsh") as seen,
     ):
-        assert np.linalg.det(a) == 1
+        assert np.linalg.eigvalsh(a)[0] == 1
     assert seen[0].filename == __file__
 
 
 def test_the_fallback_refuses_what_cannot_fit():
-    with pytest.raises(MemoryError, match=r"numpy\.linalg\.det.*slices"):
-        np.linalg.det(ca.zeros((10**6, 10**6)))
+    with pytest.raises(MemoryError, match=r"numpy\.linalg\.eigvalsh.*slices"):
+        np.linalg.eigvalsh(ca.zeros((10**6, 10**6)))
 
 
 def test_the_fallback_writes_back_only_what_changed():

@@ -1,0 +1,1 @@
+"""`numpy.linalg` and `polyfit`, for matrices too large to hand to NumPy."""

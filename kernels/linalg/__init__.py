@@ -1,0 +1,1 @@
+"""Factorizations of matrices that needn't fit in memory, with LAPACK on their tiles."""
