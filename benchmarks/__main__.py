@@ -14,6 +14,7 @@ TOPICS = (
     "programs",
     "statements",
     "matmul",
+    "linalg",
     "flash",
     "stencil",
     "filters",

@@ -43,7 +43,7 @@ def _matrix_norm(x: Any, order: Any, rows: int, columns: int) -> Any:
         return _euclidean(x, (rows, columns))
     if order in (2, -2, "nuc"):
         values = np.linalg.svdvals(np.moveaxis(x, (rows, columns), (-2, -1)))
-        return {2: np.max, -2: np.min, "nuc": np.sum}[order](values, -1)
+        return values.sum(-1) if order == "nuc" else values[..., 0 if order == 2 else -1][()]
     summed, compared = (rows, columns) if abs(order) == 1 else (columns, rows)
     sums, axis = np.sum(abs(x), summed), compared - (compared > summed)
     return np.max(sums, axis, initial=0) if order > 0 else np.min(sums, axis)
