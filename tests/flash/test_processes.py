@@ -90,7 +90,7 @@ def test_workers_do_not_keep_a_closed_file_locked(tmp_path, monkeypatch):
 SCRIPT = """
 import atexit, multiprocessing, os, resource, sys
 log = open("log", "a")
-atexit.register(log.write, "other handlers ran")
+atexit.register(print, "other handlers ran", file=log, flush=True)
 import compressed_array as ca
 
 def write(keep=True):
