@@ -38,7 +38,7 @@ def compressed(shape):
 
 def speed_rows(shape):
     a, x = compressed(shape), field(shape)
-    stored = np.asarray(a)
+    stored = np.array(a)
     # The least speed on each number of threads.
     groups = [(PLAIN, 7, {2: 1.7, 1: 1}), (COMPOUND, 5, {2: 3, 1: None}), (OTHERS, 3, {2: None})]
     for jobs, repeats, targets in groups:

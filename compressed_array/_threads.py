@@ -100,6 +100,10 @@ class _Run(Generic[Item, Result]):
             self.work = None
 
 
+def is_in_task() -> bool:
+    return _in_task.get()
+
+
 def thread_count() -> int:
     """Return the threads that a `parallel_map` made here would use: one inside another's task."""
     return 1 if _in_task.get() else current_options().threads

@@ -23,6 +23,7 @@ from .display import Display
 from .hooks import HOOKS
 from .inputs import as_source, converted
 from .intake import Intake
+from .lending import apart_from
 from .limits import DIRECT, limits_of
 from .methods import Methods
 from .operators import Operators
@@ -255,7 +256,7 @@ class CompressedArray(Methods, Operators, Display):
         >>> out
         array([2., 3.])
         """
-        values = sliced(self._source(), region)
+        values = sliced(as_source(apart_from(self, out)), region)
         if values.shape != out.shape:
             raise ValueError(f"out has shape {out.shape}, but the region has {values.shape}")
         copy_into(Dense(out), converted(values, out.dtype))

@@ -133,4 +133,4 @@ class ArrayBase(NativeArray):
         return "cpu"
 
     # Without this, NumPy takes whatever has a `dtype` for one, and SciPy then ignores `output=`.
-    __numpy_dtype__ = "a compressed array is not a dtype; as an output, pass an ndarray instead"
+    __numpy_dtype__ = "a compressed array is not a dtype; as an output, pass np.asarray of it"

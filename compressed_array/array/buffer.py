@@ -4,12 +4,13 @@ import collections
 import contextlib
 import copy
 import functools
+import gc
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -38,7 +39,19 @@ from .rounding import is_blank
 from .snapshots import Snapshot, freeze
 from .storage_options import plan_storage
 
+if TYPE_CHECKING:
+    from .loans import Loan
+
+OVERDUE = weakref.WeakKeyDictionary["Buffer", Callable[["Buffer"], None]]()
+"""Lent buffers whose last alias went at a bad moment, and the call that takes each back."""
+
 _latest_deferred: collections.deque[weakref.ref["Buffer"]] = collections.deque(maxlen=8)
+
+
+def collect_overdue() -> None:
+    for reference in OVERDUE.keyrefs():
+        if (buffer := reference()) is not None and (take_back := OVERDUE.get(buffer)):
+            take_back(buffer)
 
 
 def store(values: Source, tiles: Tiles | None = None) -> Storage:
@@ -62,6 +75,9 @@ class Buffer(NativeBuffer):
 
     is_plain = False
     """Whether it is resident for good, because its blocks wouldn't be much smaller."""
+
+    loan: "Loan | None" = None
+    """Set while ndarrays alias `plain`, which may then change at any time, and must stay."""
 
     uses = 0
     coded_before = 0
@@ -186,6 +202,8 @@ class Buffer(NativeBuffer):
 
     def use(self, nbytes: int) -> Source:
         """Return `readable()` for an operation on so many bytes, in the state that suits by now."""
+        if OVERDUE:
+            collect_overdue()
         if self.storage is not None:
             residency.adapt(self)
         elif (expression := self.expression) is not None:
@@ -200,7 +218,7 @@ class Buffer(NativeBuffer):
         self.use(nbytes)
         snapshot = Snapshot(self, layout)
         # A file must know of its readers, so that it can save them before it closes.
-        if (self.statements or snapshot.on_flash) and self.expression is None:
+        if (self.statements or self.loan or snapshot.on_flash) and self.expression is None:
             freeze(self, [snapshot])
         return snapshot
 
@@ -270,12 +288,24 @@ class Buffer(NativeBuffer):
         """Make room in the pool, if it has overflowed."""
         residency.make_room()
 
+    def check_not_lent(self, action: str) -> None:
+        if self.loan is not None:
+            gc.collect()
+            collect_overdue()
+        if self.loan is not None:
+            raise ValueError(
+                f"cannot {action} an array while an ndarray from np.asarray aliases it; "
+                "delete that, or take it with np.array, which copies"
+            )
+
     def stored(self) -> Storage:
         """Return the blocks, moving the values into them if need be."""
         if (storage := self.storage) is not None:
             return storage
+        self.check_not_lent("work on the blocks of")
         with self.exclusive():
             if self.storage is None:
+                self.check_not_lent("work on the blocks of")  # by another thread, just now
                 streams = self.streams and self.streams.copy(self.stats)
                 self.become_blocked(streams or self._encoded(self.readable(), self.stats))
             assert self.storage is not None
@@ -285,6 +315,8 @@ class Buffer(NativeBuffer):
         """Return blocks that have today's values for good. A resident buffer stays so."""
         self.evaluate()
         with self.exclusive():
+            if self.loan is not None:
+                return self.loan.blocks() or self._encoded(self.readable(), None)
             storage = self.storage or self.streams or self._encoded(self.readable(), None)
             if self.storage is None and not self.is_plain and self.statements == 1:
                 self.streams = storage
@@ -292,8 +324,11 @@ class Buffer(NativeBuffer):
 
     def flush(self) -> None:
         self.evaluate()
+        collect_overdue()
         with self.exclusive():
-            if self.is_plain and not residency.stays_plain(self.readable(), self.settings):
+            if self.loan is not None:
+                self.loan.flush()
+            elif self.is_plain and not residency.stays_plain(self.readable(), self.settings):
                 self.stored()
             elif self.storage is not None:
                 self.storage.flush()
@@ -302,7 +337,7 @@ class Buffer(NativeBuffer):
 
     def clear_cache(self) -> None:
         self.flush()
-        if not self.is_plain:
+        if not (self.is_plain or self.loan):
             self.stored().clear_cache()
 
     def held_bytes(self) -> int:
@@ -321,6 +356,8 @@ class Buffer(NativeBuffer):
 
     def _copy_values(self) -> "Buffer":
         values = self.use(0)
+        if self.loan is not None and self.loan.before is not None:
+            values = self.frozen()
         if isinstance(values, Storage):
             return Buffer(values.copy())
         if isinstance(values, Dense) and self.expression is None:

@@ -40,6 +40,7 @@ def check_owner(array: "ArrayBase", action: str) -> None:
     """Raise unless an array's length is its own to change."""
     if array.base is not None:
         raise ValueError(f"cannot {action} this array: it does not own its data")
+    array._buffer.check_not_lent(action)
     store = array._buffer.settings.store
     if isinstance(store, FlashStore) and isinstance(store.file, Section):
         raise ValueError(

@@ -17,6 +17,7 @@ from .fancy import put_fancy, take_fancy
 from .hooks import HOOKS
 from .inputs import assignable, unshaped
 from .keys import Basic, Masked, parse_key
+from .lending import apart_from
 from .masks import put_masked, take_masked
 from .records import record_of
 from .rounding import Lineage
@@ -45,6 +46,13 @@ class Indexing(ArrayBase):
 
     def _set(self, key: Any, value: Any) -> None:
         self._check_writeable()
+        if self._buffer.loan is not None:
+            value = apart_from(value, self)
+            key = (
+                tuple([apart_from(k, self) for k in key])
+                if type(key) is tuple
+                else apart_from(key, self)
+            )
         selection = parse_key(self._layout, key)
         if isinstance(selection, Masked):
             put_masked(self, selection.mask, value)

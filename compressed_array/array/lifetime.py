@@ -34,8 +34,7 @@ def watch(storage: Storage) -> None:
     assert isinstance(storage.store, FlashStore)
     if not isinstance(storage.codec, Raw):
         numcodecs()  # a flush at exit or after the collector is no time to import
-    if _note_collection not in gc.callbacks:
-        gc.callbacks.append(_note_collection)
+    watch_collector()
     if "multiprocessing.util" in sys.modules:
         _watch_worker(os.getpid())
     _caches[storage.store] = storage.cache
@@ -90,6 +89,16 @@ def _empty_cache(store: FlashStore) -> None:
             cache.discard_all()
 
 
+def watch_collector() -> None:
+    if _note_collection not in gc.callbacks:
+        gc.callbacks.append(_note_collection)
+
+
+def is_collecting() -> bool:
+    """Return whether the garbage collector has interrupted this thread, once it is watched."""
+    return threading.get_ident() in _collecting
+
+
 def _note_collection(phase: str, details: Any) -> None:
     if phase == "start":
         _collecting.add(threading.get_ident())
@@ -100,7 +109,7 @@ def _note_collection(phase: str, details: Any) -> None:
 def _on_drop(store: FlashStore) -> None:
     if store not in _caches:
         return
-    if threading.get_ident() in _collecting:
+    if is_collecting():
         # The collector interrupts any code, perhaps amid a change to a cache or a file.
         _deferred.append(job := Job(functools.partial(_release, store)))
         job.start()

@@ -5,7 +5,6 @@ import operator
 import os
 import pickle
 import sys
-import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from ..plan.targets import check_fits
 from ..plan.tiles import runs_of
 from . import growth
 from .buffer import Buffer
+from .exporting import as_ndarray, exported
 from .indexing import in_ram
 from .limits import small_bytes
 from .results import result_buffer
@@ -44,16 +44,9 @@ def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
 def _as_scalar(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def method(self: Any) -> Any:
         # Any other size is an error, which needs no values.
-        return convert(np.asarray(self) if self.size == 1 else self._layout.stand_in())
+        return convert(self._dense() if self.size == 1 else self._layout.stand_in())
 
     return method
-
-
-def _refuse_mask_as_positions(caller: types.FrameType) -> None:
-    """pandas knows only its own and NumPy's masks; `iloc` would take rows 0 and 1 for any other."""
-    module = caller.f_globals.get("__name__", "")
-    if caller.f_code.co_name == "take" and module.startswith("pandas."):
-        raise TypeError("pandas would read this mask as positions; index with np.asarray(mask)")
 
 
 class Methods(Views):
@@ -87,6 +80,16 @@ class Methods(Views):
         return self if self.dtype.kind in "biuf" and out is None else np.conjugate(self, out)
 
     conj = conjugate
+
+    def matvec(self: Any, x: Any) -> Array:
+        """Return ``self @ x`` as an ndarray. It makes a matrix an operator for SciPy's solvers."""
+        return np.array(self @ x)
+
+    def rmatvec(self: Any, x: Any) -> Array:
+        """Return ``self.conj().T @ x`` as an ndarray, for the same solvers."""
+        return np.array(self.T @ np.conjugate(x)).conj()
+
+    rmatmat = rmatvec
 
     def fill(self, value: Any) -> None:
         """Set every element to a scalar."""
@@ -174,17 +177,10 @@ class Methods(Views):
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is not None and not copy:
-            raise ValueError("a compressed array can't become an ndarray without a copy")
-        if dtype is not None and self.dtype.kind == "b" and np.dtype(dtype) == np.intp:
-            _refuse_mask_as_positions(sys._getframe(1))
-        dense = self._dense()
-        if dtype is not None and np.dtype(dtype) != self.dtype:
-            return dense.astype(dtype)
-        if not copy:
-            # A write that could never reach this array must not seem to succeed.
-            dense.flags.writeable = False
-        return dense
+        return as_ndarray(self, dtype, copy, sys._getframe().f_back)
+
+    def _exported(self, is_general: bool) -> Array:
+        return exported(self, is_general, sys._getframe().f_back)
 
     def _dense(self) -> Array:
         if self.nbytes <= small_bytes():
@@ -210,7 +206,7 @@ class Methods(Views):
 
     def tolist(self) -> Any:
         """Return nested lists of Python scalars."""
-        return np.asarray(self).tolist()
+        return self._dense().tolist()
 
     def _runs(self) -> Iterator[Array]:
         """Yield the values in C order, a part at a time."""

@@ -19,7 +19,7 @@ class Record(np.void):  # type: ignore[misc]
     def __setitem__(self, key: Any, value: Any) -> None:
         if hasattr(self, "_element"):
             self._element[self._field(key)] = value
-            value = np.asarray(self._element)[self._field(key)]
+            value = self._element._dense()[self._field(key)]
         super().__setitem__(key, value)
 
     def _field(self, key: Any) -> Any:
@@ -41,6 +41,6 @@ class Record(np.void):  # type: ignore[misc]
 
 def record_of(element: Any) -> Any:
     """Return the scalar for a 0-d view of a structured array."""
-    record: Any = np.array(element).view((Record, element.dtype))[()]
+    record: Any = element._dense().view((Record, element.dtype))[()]
     record._element = element
     return record

@@ -226,7 +226,7 @@ def _retire(buffers: list["Buffer"], limit: int) -> None:
         if pooled_bytes() <= limit:
             return
         with buffer.exclusive(wait=False) as is_mine:
-            if not is_mine or (plain := buffer.plain) is None:
+            if not is_mine or buffer.loan or (plain := buffer.plain) is None:
                 continue
             settings = buffer.settings
             is_noise = stays_plain(Dense(plain), settings)

@@ -11,6 +11,7 @@ from ..codecs import Lossless, Quantize
 from ..plan.layout import Layout, as_shape, resolve_shape
 from ..plan.sources import Dense
 from .buffer import Buffer
+from .exporting import as_ndarray
 from .flat import FlatIterator
 from .indexing import Indexing, in_ram
 from .inputs import converted
@@ -171,7 +172,7 @@ class Views(Indexing):
     def view(self, dtype: Any = None, type: Any = None) -> Any:
         """Return a view of the same bytes as `dtype`; read-only if the array is lossy.
 
-        An ndarray class, as `type`, gives a read-only dense copy of that class.
+        An ndarray class, as `type`, gives `np.asarray` of the view, as that class.
         """
         if inspect.isclass(dtype) and issubclass(dtype, np.ndarray | Views):
             dtype, type = None, dtype
@@ -179,7 +180,9 @@ class Views(Indexing):
         if not wanted.itemsize and wanted.kind == "V" and wanted.names is None:
             wanted = np.dtype((np.void, self.itemsize))
         view = self._reinterpreted(self._layout.reinterpret(wanted))
-        return view if type is None or issubclass(type, Views) else np.asarray(view).view(type)
+        if type is None or issubclass(type, Views):
+            return view
+        return as_ndarray(view).view(type)
 
     def getfield(self, dtype: Any, offset: int = 0) -> Self:
         """Return a view of part of each element; read-only if the array is lossy."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..array.array import CompressedArray
+from ..array.lending import lent_view
 from .building import stand_in
 from .table import implements
 
@@ -52,7 +53,9 @@ def _addresses(array: CompressedArray) -> Any:
 def _overlap(function: Callable[..., Any], a: Any, b: Any, *args: Any, **kwargs: Any) -> bool:
     if isinstance(a, CompressedArray) and isinstance(b, CompressedArray):
         return a._buffer is b._buffer and function(_addresses(a), _addresses(b), *args, **kwargs)
-    return False
+    a, b = lent_view(a), lent_view(b)
+    is_apart = isinstance(a, CompressedArray) or isinstance(b, CompressedArray)
+    return not is_apart and function(a, b, *args, **kwargs)
 
 
 @implements(np.shares_memory, kind="metadata")

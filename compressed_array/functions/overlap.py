@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from .._options import current_options
 from .._threads import blas_threads, parallel_map
 from ..array.array import CompressedArray
+from ..array.lending import apart_from
 from ..array.rounding import Lineage
 from ..array.statements import writing
 from ..codecs.base import Array
@@ -77,6 +78,7 @@ def map_overlap(
     """
     if not callable(function) or not arrays:
         raise TypeError("map_overlap takes a function, and then at least one array")
+    arrays = tuple([apart_from(array, out) for array in arrays])
     sources = [
         source_of(array, out if isinstance(out, CompressedArray) else None) for array in arrays
     ]

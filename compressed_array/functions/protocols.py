@@ -1,14 +1,16 @@
 """NEP-13 and NEP-18: the way in from NumPy."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .._options import current_options, options
 from ..array.array import CompressedArray
+from ..array.lending import any_are_lent, is_alias, lent_view
 from ..array.statements import Scope
 from ..plan.sources import unmasked
-from .fallback import run_dense
+from .fallback import run_dense, substitute
 from .table import FUNCTIONS, GUFUNCS, UFUNC_METHODS
 
 _PLAIN = (np.ndarray, np.memmap)
@@ -25,7 +27,31 @@ def _needs_numpy(value: Any) -> bool:
     return hasattr(value, "__pandas_priority__")
 
 
+def _on_aliases(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Where a lent array meets an ndarray that aliases it, let NumPy see that they overlap."""
+    leaves = list(_leaves([*args, *kwargs.values()]))
+    arrays = [leaf for leaf in leaves if isinstance(leaf, CompressedArray)]
+    views = {id(a): (a, lent_view(a)) for a in arrays if any(is_alias(x, a) for x in leaves)}
+    if not any(view is not array for array, view in views.values()):
+        return NotImplemented
+    args, kwargs = substitute([list(args), kwargs], lambda a: views.get(id(a), (a, a))[1])
+    result = function(*args, **kwargs)
+    originals = {id(view): array for array, view in views.values()}
+    if type(result) is tuple:
+        return tuple([originals.get(id(part), part) for part in result])
+    return originals.get(id(result), result)
+
+
+def _leaves(values: Any) -> Iterator[Any]:
+    for value in values:
+        yield from _leaves(value) if type(value) in (list, tuple) else [value]
+
+
 def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+    if any_are_lent() and ("out" in kwargs or method == "at"):
+        result = _on_aliases(getattr(ufunc, method), inputs, kwargs)
+        if result is not NotImplemented:
+            return result
     blockwise = ufunc.__name__ != "_slice"  # which takes no `out`
     for value in (*inputs, *kwargs.get("out", ()), kwargs.get("where")):
         if isinstance(value, CompressedArray | float | int) or value is None:
@@ -54,6 +80,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any
 def array_function(function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not all(issubclass(kind, CompressedArray | np.ndarray) for kind in types):
         return NotImplemented
+    if any_are_lent() and (result := _on_aliases(function, args, kwargs)) is not NotImplemented:
+        return result
     if current_options().tolerance is not None and function not in _OBEYING_TOLERANCE:
         # The option would otherwise round each operator and ufunc among the function's steps.
         with options(tolerance=None):

@@ -139,5 +139,5 @@ def _padded(values: Array, axis: int, pad: tuple[int, int], boundary: Any) -> Ar
     widths = [pad if k == axis else (0, 0) for k in range(values.ndim)]
     if isinstance(boundary, str):
         mode: Any = PAD_MODES[boundary]
-        return np.pad(values, widths, mode)  # type: ignore[no-any-return]
+        return np.pad(values, widths, mode)
     return np.pad(values, widths, constant_values=np.array(boundary, values.dtype))

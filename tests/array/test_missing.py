@@ -28,7 +28,7 @@ class Streamed:
 
 
 def assert_kept(a, x, missing, tolerance):
-    back = np.asarray(a)
+    back = np.array(a)
     assert np.array_equal(back[missing], x[missing])
     assert 0 < np.abs(back - x)[~missing].max() <= tolerance
 

@@ -31,7 +31,7 @@ def machine(make):
             array, dense = self.views[0]
             assert_same(array, dense, atol=bound)
             if not make.atol:
-                values = np.asarray(array)
+                values = np.array(array)
                 np.testing.assert_array_equal(values[~written], dense[~written])
                 dense[...] = values
 

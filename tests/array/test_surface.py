@@ -114,8 +114,8 @@ def test_every_fixed_size_dtype(make, dtype):
     assert_same(array[::-1, [0, 3]], dense[::-1, [0, 3]], atol=make.atol * 2)
 
 
-def test_asarray_is_read_only_and_array_is_a_copy():
-    array = ca.ones(3)
+def test_asarray_of_a_part_is_read_only_and_array_is_a_copy():
+    array = ca.ones(4)[1:]
     with pytest.raises(ValueError, match="read-only"):
         np.asarray(array)[0] = 2
     with pytest.raises(ValueError, match="without a copy"):

@@ -143,7 +143,7 @@ def test_other_dtypes_are_converted(source, target):
 @pytest.mark.parametrize("bound", [{"pointwise_relative": 1e-3}, {"relative": 1e-3}])
 def test_relative_bounds_round_as_they_do_elsewhere(bound):
     u = ca.CompressedArray(2 + smooth((1024, 1024)), codec=ca.Quantize(**bound))
-    v, plain, x = u.copy(), u.copy(), np.asarray(u)
+    v, plain, x = u.copy(), u.copy(), np.array(u)
     v[1:] = u[1:] / u[:-1]
     plain[1:] = x[1:] / x[:-1]
     for array in (v, plain):

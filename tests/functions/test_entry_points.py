@@ -133,8 +133,8 @@ LOUD = {
 def test_a_write_that_cannot_arrive_raises(name, build):
     dense = kit.sample((5, 4))
     ours = build(dense)
-    with pytest.raises((TypeError, ValueError, NotImplementedError)):
-        LOUD[name](ours)
+    with pytest.raises((TypeError, ValueError, NotImplementedError, BufferError)):
+        LOUD[name](ours[1:] if build is ca.CompressedArray else ours)
     kit.assert_same(ours, dense)
 
 

@@ -73,7 +73,7 @@ def test_every_instruction_set_gives_the_same_bits(calls, engine_only):
         streams.use_path(streams.PATH)
     assert calls
     assert all(np.array_equal(result, results[0]) for result in results)
-    stored = np.asarray(a)
+    stored = np.array(a)
     assert_same(results[0], np.concatenate([stored @ x[0], x[:, 0] @ stored]), atol=1e-9)
 
 

@@ -232,6 +232,17 @@ static PyObject *get_transpose(Array *array, void *unused) {
     return (PyObject *)new_view(array, array->offset, array->rank, shape, strides);
 }
 
+/* SciPy's morphology ignores an `output` that `isinstance` doesn't take for an ndarray, and writes to
+ * `np.asarray` of one that it does. All other code sees the true class. */
+static PyObject *get_class(PyObject *array, void *unused) {
+    static PyObject *key;
+    if (!key && !(key = PyUnicode_InternFromString("__name__"))) return NULL;
+    PyObject *globals = PyEval_GetGlobals(), *module = globals ? PyDict_GetItem(globals, key) : NULL;
+    int is_morphology = module && PyUnicode_Check(module) &&
+                        !PyUnicode_CompareWithASCIIString(module, "scipy.ndimage._morphology");
+    return Py_NewRef(is_morphology ? &PyArray_Type : Py_TYPE(array));
+}
+
 static Py_ssize_t array_length(Array *array) {
     if (array->rank) return array->shape[0];
     return PyErr_SetString(PyExc_TypeError, "len() of unsized object"), -1;
@@ -249,6 +260,7 @@ static PyMemberDef array_members[] = {
 };
 
 static PyGetSetDef array_attributes[] = {
+    {"__class__", get_class},
     {"_layout", (getter)get_layout, (setter)set_layout},
     {"shape", (getter)get_shape, (setter)set_shape, "The length of each axis."},
     {"strides", (getter)get_strides, NULL, "The strides that the same view of an ndarray would have."},
@@ -280,6 +292,17 @@ static PyObject *array_row(Array *array, Py_ssize_t row) {
 static PySequenceMethods array_sequence = {.sq_length = (lenfunc)array_length,
                                            .sq_item = (ssizeargfunc)array_row};
 
+/* The ndarray that Python gives is the exporter, and so ends the loan when it is released. */
+static int array_buffer(PyObject *array, Py_buffer *view, int flags) {
+    PyObject *is_general = flags == PyBUF_FULL_RO ? Py_True : Py_False;
+    PyObject *lent = call_python(array, "_exported", is_general, NULL, NULL);
+    int status = lent ? PyObject_GetBuffer(lent, view, flags) : (view->obj = NULL, -1);
+    Py_XDECREF(lent);
+    return status;
+}
+
+static PyBufferProcs array_buffers = {.bf_getbuffer = array_buffer};
+
 PyTypeObject ArrayType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "compressed_array.engine._engine.NativeArray",
     .tp_basicsize = sizeof(Array),
@@ -293,6 +316,7 @@ PyTypeObject ArrayType = {
     .tp_methods = array_methods,
     .tp_as_mapping = &array_mapping,
     .tp_as_sequence = &array_sequence,
+    .tp_as_buffer = &array_buffers,
     .tp_as_number = &array_operators,
     .tp_richcompare = compare_arrays,
     .tp_hash = PyObject_HashNotImplemented,

@@ -11,6 +11,7 @@ from ..._options import current_options, options
 from ..._threads import thread_count
 from ...array.hooks import HOOKS
 from ...array.inputs import is_dask_array
+from ...array.lending import apart_from
 from ...array.results import option_codec
 from ...array.statements import Scope
 from ...kernels.matmul import product as kernel
@@ -111,7 +112,7 @@ def budget(memory: Size) -> contextlib.AbstractContextManager[Any]:
 
 def matrix_product(a: Any, b: Any, out: Any = None, **keywords: Any) -> Product:
     """Return a product that is ready to run, or raise NumPy's error. `keywords` are a ufunc's."""
-    left, right = Operand(a), Operand(b)
+    left, right = Operand(apart_from(a, out)), Operand(apart_from(b, out))
     if out is not None:
         check_out(out)
     out_shape, out_dtype = (None, None) if out is None else (tuple(out.shape), out.dtype)

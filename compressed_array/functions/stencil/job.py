@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..._options import current_options
 from ...array.array import CompressedArray
 from ...array.inputs import is_dask_array
+from ...array.lending import lent_view
 from ...kernels.stencil.points import Points
 from ...kernels.stencil.rule import Rule, make_rule
 from ...kernels.stencil.system import System, make_system
@@ -151,6 +152,7 @@ def _check_coefficient(coefficient: Any, fields: Sequence[Any]) -> None:
 
 
 def _share_memory(a: Any, b: Any) -> bool:
+    a, b = lent_view(a), lent_view(b)
     if any(isinstance(a, kind) and isinstance(b, kind) for kind in (np.ndarray, CompressedArray)):
         return a is b or bool(np.shares_memory(a, b))
     return a is b and not is_dask_array(a)

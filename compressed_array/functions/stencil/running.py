@@ -16,6 +16,7 @@ from ..._options import options
 from ..._threads import parallel_map, thread_count
 from ...array.array import CompressedArray
 from ...array.inputs import is_dask_array
+from ...array.lending import lent_view
 from ...codecs.base import Array
 from ...kernels.stencil.points import Points
 from ...outofcore.tune import numa
@@ -134,6 +135,9 @@ def stencil(
     >>> ca.stencil((u, before), wave, 4, sources=[pluck], probes=[(u, [(4,)])]).traces[0].ravel()
     array([0., 0., 1., 0.])
     """
+    given, is_system = fields_of(u), isinstance(u, tuple | list)
+    # An array that is lent can't leave its plain values, so those are advanced.
+    u = tuple(map(lent_view, given)) if is_system else lent_view(u)
     job = make_job(
         u,
         rule,
@@ -156,7 +160,11 @@ def stencil(
             if isinstance(field, CompressedArray):  # so that its values stay where they are
                 held.enter_context(field._buffer.exclusive())
         run = advance(next(filter(is_dask_array, fields), fields[0]), fields, job)
-    return run if isinstance(u, tuple | list) else dataclasses.replace(run, result=run.result[0])
+    results = [
+        own if new is used else new
+        for own, used, new in zip(given, fields, run.result, strict=True)
+    ]
+    return dataclasses.replace(run, result=tuple(results) if is_system else results[0])
 
 
 @functools.singledispatch

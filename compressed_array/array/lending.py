@@ -1,0 +1,194 @@
+"""Lending a whole array's values to ndarrays, and taking them back."""
+
+import contextlib
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from .._threads import is_in_task
+from ..codecs.base import Array
+from ..engine.flash_store import FlashStore
+from ..plan.execute import to_dense
+from ..plan.sources import Dense
+from . import lifetime, limits, residency
+from .base import ArrayBase
+from .buffer import OVERDUE, Buffer, collect_overdue
+from .interrupts import postponing_signals
+from .loans import Loan
+from .rounding import Lineage
+from .statements import freeze_snapshots
+
+_lent = weakref.WeakSet[Buffer]()
+
+
+def can_lend(array: ArrayBase) -> bool:
+    """Return whether this shows all of a buffer in RAM, in whatever order."""
+    buffer = array._buffer
+    if (storage := buffer.storage) is not None and isinstance(storage.store, FlashStore):
+        return False
+    return 0 < array.nbytes == math.prod(buffer.shape) * buffer.dtype.itemsize
+
+
+def lend(array: ArrayBase) -> Array | None:
+    """Return an ndarray that aliases an array, unless a statement is writing it and can't wait."""
+    buffer = array._buffer
+    anchor = None if (loan := buffer.loan) is None else loan.anchor()
+    if anchor is None and (anchor := _anchor(array)) is None:
+        return None
+    alias = _view(array, anchor)
+    alias.flags.writeable = array._writeable
+    return alias
+
+
+def _view(array: ArrayBase, memory: Array) -> Array:
+    offset, shape, strides, dtype = array._layout
+    return np.ndarray(shape, dtype, memory, offset if array.size else 0, strides)
+
+
+def _anchor(array: ArrayBase) -> Array | None:
+    """Return the buffer's bytes, which stay lent for as long as they are referred to."""
+    buffer = array._buffer
+    collect_overdue()
+    if buffer.storage is not None:
+        residency.adapt(buffer)
+    elif buffer.history is not None:
+        buffer.evaluate()
+    # A task must not wait for the statement that started it.
+    with buffer.exclusive(wait=not is_in_task()) as is_mine:
+        if not is_mine or (buffer.statements > 1 and buffer.loan is None):
+            return None
+        loan = buffer.loan or _begin(array)
+        if (anchor := loan.anchor()) is None:
+            # Views of an ndarray skip it as their base, unless its own base is something else.
+            anchor = np.frombuffer(loan.bytes.data, np.uint8)
+            loan.anchor = weakref.ref(anchor)
+            lifetime.watch_collector()
+            weakref.finalize(anchor, _on_return, weakref.ref(buffer)).atexit = False
+        return anchor
+
+
+def _begin(array: ArrayBase) -> Loan:
+    buffer = array._buffer
+    storage, plain = buffer.storage, buffer.plain
+    if plain is None:
+        plain = to_dense(buffer.readable())
+    if buffer.expression is None:
+        freeze_snapshots(buffer)
+    before = None
+    if blocks := storage or (buffer.streams and buffer.streams.copy(buffer.stats)):
+        before = Buffer(blocks)
+    elif buffer.history is not None:
+        before = Buffer.__new__(Buffer)
+        before.become_resident(plain.copy(), for_good=True)
+        before._template = buffer.settings
+    if before is not None:
+        before.codec = buffer.codec
+        before.remember(buffer.history)
+    earlier = None if before is None else ArrayBase._from_buffer(before)
+    loan = Loan(plain, earlier, was_blocked=storage is not None)
+    with _whole_step(loan):
+        for snapshot in buffer.live_snapshots():  # of an expression, which never changes
+            snapshot.owner = type(None)
+        buffer.snapshots = None
+        if storage is not None:
+            buffer.leave_blocks()
+        buffer.lineage = Lineage.of(array)._replace(is_foreign=True)
+        buffer.hold(plain, None, False)
+        buffer.expression = buffer.streams = buffer.history = None
+        buffer.loan = loan
+        _lent.add(buffer)
+    return loan
+
+
+def _whole_step(loan: Loan) -> contextlib.AbstractContextManager[None]:
+    """Keep Ctrl-C from parting a buffer from its blocks and its history, if it has any."""
+    return contextlib.nullcontext() if loan.before is None else postponing_signals()
+
+
+def _on_return(reference: weakref.ref[Buffer]) -> None:
+    if (buffer := reference()) is not None:
+        OVERDUE[buffer] = _end
+        # The collector interrupts any code, perhaps amid a change to a cache. Waiting is safe.
+        if not lifetime.is_collecting():
+            _end(buffer)
+
+
+def _end(buffer: Buffer) -> None:
+    """Take back a buffer that has no alias, unless it is busy."""
+    if is_in_task():
+        return
+    with buffer.exclusive(wait=False) as is_mine:
+        if not is_mine or OVERDUE.pop(buffer, None) is None:
+            return
+        if (loan := buffer.loan) is None or loan.anchor() is not None:
+            return
+        try:
+            loan.settle()
+        except BaseException:
+            OVERDUE[buffer] = _end
+            raise
+        with _whole_step(loan):
+            _restore(buffer, loan)
+        if loan.before is None and not buffer.is_plain:
+            _place(buffer, loan.plain)
+    buffer.settle()
+
+
+def _restore(buffer: Buffer, loan: Loan) -> None:
+    buffer.loan = None
+    _lent.discard(buffer)
+    if loan.before is None:
+        return
+    before = loan.before._buffer
+    buffer.codec = before.codec
+    buffer.remember(before.history)
+    if (storage := before.storage) is None:
+        assert before.plain is not None
+        buffer.become_resident(before.plain, for_good=False)
+    elif loan.was_blocked or (loan.was_changed and before.history is not None):
+        spent_since = buffer.coded_before, buffer.uses
+        buffer.become_blocked(storage)
+        buffer.coded_before, buffer.uses = spent_since
+    else:
+        buffer.become_resident(loan.plain, for_good=False, streams=storage.copy())
+
+
+def _place(buffer: Buffer, plain: Array) -> None:
+    """Find a state for exact values that have no blocks."""
+    is_pooled = plain.nbytes <= limits.resident_bytes() or residency.fits_pool(
+        plain.nbytes, buffer.settings
+    )
+    if is_pooled or residency.stays_plain(Dense(plain), buffer.settings):
+        buffer.become_resident(plain, for_good=not is_pooled)
+    else:
+        buffer.stored()
+
+
+def lent_view(value: Any) -> Any:
+    """Return a lent array's values as an ndarray, and anything else as it is."""
+    if isinstance(value, ArrayBase) and value._buffer.loan is not None:
+        alias = lend(value)
+        return value if alias is None else alias
+    return value
+
+
+def any_are_lent() -> bool:
+    return bool(_lent)
+
+
+def is_alias(value: Any, array: ArrayBase) -> bool:
+    """Return whether `value` is an ndarray over a lent array's buffer."""
+    loan = array._buffer.loan
+    is_possible = isinstance(value, np.ndarray)
+    return loan is not None and is_possible and np.may_share_memory(value, loan.bytes)
+
+
+def apart_from(value: Any, target: Any) -> Any:
+    """Return `value`, or a copy if it or `target` is an ndarray that aliases the other."""
+    if isinstance(target, ArrayBase) and is_alias(value, target):
+        return value.copy()
+    if isinstance(value, ArrayBase) and is_alias(target, value):
+        return np.array(lent_view(value))
+    return value

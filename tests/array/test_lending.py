@@ -1,0 +1,241 @@
+"""`np.asarray` of a whole array aliases it, in every state, and no write through it is lost."""
+
+import gc
+import io
+import pickle
+import threading
+import weakref
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import compressed_array as ca
+from tests import kit
+from tests.conftest import CODECS
+
+X = kit.sample((12, 10))
+
+
+@pytest.fixture(params=["blocked", "resident", "moving", "small"])
+def state(request):
+    with (
+        kit.limited(SMALL_BYTES=2**20)
+        if request.param == "small"
+        else kit.tiny_units(request.param)
+    ):
+        yield
+
+
+STEPS = [
+    "x = np.asarray(a)",
+    "x = np.asarray(a.T).T",
+    "x = np.asarray(memoryview(a))",
+    "x = np.asarray(a.reshape(-1), copy=False).reshape(12, 10)",
+    "x = np.zeros((12, 10))",
+    "x = np.zeros((12, 10))",
+    "x[3, 4] += 1",
+    "x[::2] = 5",
+    "x *= -1",
+    "a[2] = 7",
+    "a += 1",
+    "a[a > 3] = -2",
+    "a[1:] = x[:-1]",
+    "x[1:] = a[:-1]",
+    "a -= x[::-1]",
+    "np.negative(a[::-1], out=x)",
+    "np.copyto(a, x[::-1])",
+    "np.cumsum(a[::-1] > 0, 0, out=x)",
+    "kept.append(a * 2)",
+    "kept.append(a[1:] + a[:-1])",
+    "kept.append(a.copy())",
+    "kept.append(a[2:].copy())",
+    "kept.append(np.array(a))",
+    "kept.append(a.sum(0))",
+    "kept.append(pickle.loads(pickle.dumps(a)))",
+    "kept.append(np.shares_memory(a[3], x[3]))",
+    "a = a + 0",
+    "flush(a)",
+    "clear(a)",
+]
+
+
+@pytest.mark.parametrize("state", ["blocked", "resident", "moving"])
+@given(
+    steps=st.lists(st.sampled_from(STEPS), min_size=8, max_size=16),
+    storage=st.sampled_from([{}, {"tolerance": 0.25}, {"codec": ca.Raw}, {"block_length": 7}]),
+)
+def test_programs_agree_with_numpy(state, steps, storage):
+    with kit.tiny_units(state):
+        ours = {"a": ca.CompressedArray(X, **storage)}
+        ours |= {"flush": ca.CompressedArray.flush, "clear": ca.CompressedArray.clear_cache}
+        theirs = {"a": X.copy(), "flush": id, "clear": id}
+        for names in (ours, theirs):
+            names |= {"np": np, "pickle": pickle, "kept": []}
+            exec("\n".join(["x = np.asarray(a)", *steps, "kept.append(x.copy()); del x"]), names)
+        kit.assert_same([ours["a"], *ours["kept"]], [theirs["a"], *theirs["kept"]])
+
+
+@pytest.mark.parametrize("name", CODECS)
+@pytest.mark.parametrize("ending", ["release", "flush"])
+def test_only_what_changed_is_rounded_and_encoded(name, ending):
+    noise = np.random.default_rng(0).random((2, 16, 16)) * 9
+    a = ca.CompressedArray(noise[0], codec=CODECS[name], block_shape=(4, 4))
+    before, bound = np.array(a), a.tolerance or 0
+    a.flush()
+    a.stats.reset()
+    x = np.asarray(a)
+    x[:4, :3], a[9, 9] = noise[1, :4, :3], noise[1, 9, 9]
+    written = x.copy()
+    kit.assert_same([a, a.copy(), pickle.loads(pickle.dumps(a))], [written] * 3)
+    if ending == "flush":
+        a.flush()
+        kit.assert_same(a.copy(), x)
+    del x
+    a.flush()
+    assert a.stats.encodes == 2
+    after = np.array(a)
+    assert np.abs(after - written).max() <= bound and (after != written).any() == bool(bound)
+    np.testing.assert_array_equal(after[4:8], before[4:8])
+    assert np.abs(after - noise[0])[:4, 3].max() <= bound
+
+
+def test_rounding_does_not_add_up(state):
+    a = ca.CompressedArray(np.ones((8, 8)), tolerance=1e-2)
+    for _ in range(100):
+        x = np.asarray(a)
+        x += 1e-3
+        del x
+    assert np.abs(a - 1.1).max() < 0.05
+
+
+def test_the_dense_values_go_with_the_last_alias():
+    a = ca.zeros((50, 50), codec=ca.Lossless)
+    row = np.asarray(a)[3]
+    dense = weakref.ref(a._buffer.plain)
+    row[:] = 1
+    del row
+    assert dense() is None and a.sum() == 50
+
+
+def test_an_alias_in_a_cycle_or_outliving_its_array(state):
+    a = ca.zeros(40, tolerance=0.25)
+    cycle = [np.asarray(a)]
+    cycle.append(cycle)
+    cycle[0][:] = 1.1
+    del cycle
+    gc.collect()
+    a.flush()
+    x = np.asarray(a)
+    del a
+    assert x.tolist() == [1] * 40
+
+
+@pytest.mark.parametrize("dtype", ["?", ">i2", "f2", "c8", "M8[s]", "U2", "i2,f4"])
+@pytest.mark.parametrize("shape", [(), (5, 4)])
+def test_every_dtype(dtype, shape, state):
+    values = kit.sample(shape, dtype, 1)
+    a = ca.zeros(shape, dtype)
+    x = np.asarray(a)
+    x[...] = values
+    assert x.dtype == dtype
+    del x
+    kit.assert_same(a, values)
+
+
+def test_a_read_only_array_lends_a_read_only_alias(state):
+    a = ca.CompressedArray(X)
+    view = a[...]
+    view.flags.writeable = False
+    x = np.asarray(view)
+    a[0] = 50
+    assert (x[0] == 50).all() and not x.flags.writeable and memoryview(view).readonly
+
+
+def test_parts_and_flash_arrays_give_read_only_copies(tmp_path, state):
+    a = ca.CompressedArray(X)
+    with ca.MappedFlashArray.from_array(tmp_path / "x.ca", X) as f, memoryview(a):
+        assert not np.asarray(f).flags.writeable and not np.asarray(a[1:]).flags.writeable
+        copy = f.copy()
+        x = np.asarray(copy)
+    x[0] = 3
+    del x
+    assert (copy[0] == 3).all()
+    kit.assert_same(ca.load(tmp_path / "x.ca"), X)
+
+
+def test_files_and_random_numbers(state):
+    a, file = ca.zeros(X.shape), io.BytesIO()
+    assert io.BytesIO(X.tobytes()).readinto(a) == file.write(a) == X.nbytes
+    file.write(a[2:])
+    assert file.getvalue() == X.tobytes() + X[2:].tobytes()
+    with pytest.raises(TypeError):
+        io.BytesIO(bytes(99)).readinto(a[1:])
+    np.random.default_rng(0).random(out=np.asarray(a))
+    kit.assert_same(a, np.random.default_rng(0).random(X.shape))
+
+
+def test_kernels_see_that_an_alias_overlaps(state):
+    a, dense = ca.CompressedArray(X[:10]), X[:10].copy()
+    x = np.asarray(a)
+    for first, out in ((x, a), (a, x)):
+        assert ca.matmul(first, first.T, out) is out
+        assert (
+            ca.map_overlap(lambda t: np.roll(t, 1, 0) % 5, first, halo=1, boundary="wrap", out=out)
+            is out
+        )
+        dense = np.roll(dense @ dense.T, 1, 0) % 5
+        kit.assert_same(x, dense)
+
+
+def test_a_stencil_advances_a_lent_array():
+    a, dense = ca.CompressedArray(X[0], codec=ca.Lossless), X[0].copy()
+    x = np.asarray(a)
+    assert ca.stencil(a, [0.25, 0.5, 0.25], 2).result is a
+    ca.stencil(dense, [0.25, 0.5, 0.25], 2)
+    kit.assert_same(x, dense)
+
+
+def test_a_lent_array_keeps_its_length():
+    a = ca.zeros(3)
+    x = np.asarray(a)
+    for grow in (lambda: a.append(1), lambda: a.resize(9)):
+        with pytest.raises(ValueError, match="aliases"):
+            grow()
+    del x
+    a.append(1)
+    assert a.tolist() == [0, 0, 0, 1]
+
+
+def test_an_array_as_its_own_index(state):
+    order = np.random.default_rng(0).permutation(60)
+    a = ca.CompressedArray(order)
+    a[a] = np.arange(60)
+    kit.assert_same(a, np.argsort(order))
+
+
+def test_threads_lose_no_write(state):
+    a = ca.zeros((4, 30), tolerance=0.25)
+
+    def count(row):
+        for _ in range(10):
+            if row % 2:
+                a[row] += 1
+            else:
+                np.asarray(a)[row] += 1
+
+    threads = [threading.Thread(target=count, args=(row,)) for row in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (a == 10).all()
+
+
+def test_the_budget_and_the_machine():
+    with ca.options(memory="128KiB"), pytest.warns(ca.PerformanceWarning, match="budget") as seen:
+        np.asarray(ca.zeros((200, 200)))
+    assert [warning.filename for warning in seen] == [__file__]
+    with pytest.raises(MemoryError):
+        np.asarray(ca.zeros((10**6, 10**6)))
