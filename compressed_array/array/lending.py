@@ -1,8 +1,9 @@
 """Lending a whole array's values to ndarrays, and taking them back."""
 
-import contextlib
+import functools
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,8 @@ def _begin(array: ArrayBase) -> Loan:
     if buffer.expression is None:
         freeze_snapshots(buffer)
     before = None
-    if blocks := storage or (buffer.streams and buffer.streams.copy(buffer.stats)):
-        before = Buffer(blocks)
+    if blocks := storage or buffer.streams:
+        before = Buffer(blocks if blocks.stats is buffer.stats else blocks.copy(buffer.stats))
     elif buffer.history is not None:
         before = Buffer.__new__(Buffer)
         before.become_resident(plain.copy(), for_good=True)
@@ -88,23 +89,32 @@ def _begin(array: ArrayBase) -> Loan:
         before.remember(buffer.history)
     earlier = None if before is None else ArrayBase._from_buffer(before)
     loan = Loan(plain, earlier, was_blocked=storage is not None)
-    with _whole_step(loan):
+    lineage = Lineage.of(array)._replace(is_foreign=True)
+
+    def change_state() -> None:
         for snapshot in buffer.live_snapshots():  # of an expression, which never changes
             snapshot.owner = type(None)
         buffer.snapshots = None
         if storage is not None:
             buffer.leave_blocks()
-        buffer.lineage = Lineage.of(array)._replace(is_foreign=True)
+        buffer.lineage = lineage
         buffer.hold(plain, None, False)
         buffer.expression = buffer.streams = buffer.history = None
         buffer.loan = loan
         _lent.add(buffer)
+
+    _finishing(change_state)
     return loan
 
 
-def _whole_step(loan: Loan) -> contextlib.AbstractContextManager[None]:
-    """Keep Ctrl-C from parting a buffer from its blocks and its history, if it has any."""
-    return contextlib.nullcontext() if loan.before is None else postponing_signals()
+def _finishing(step: Callable[[], None]) -> None:
+    """Take a step that may be repeated, to its end. This costs less than postponing Ctrl-C."""
+    try:
+        step()
+    except BaseException:
+        with postponing_signals():
+            step()
+        raise
 
 
 def _on_return(reference: weakref.ref[Buffer]) -> None:
@@ -129,8 +139,7 @@ def _end(buffer: Buffer) -> None:
         except BaseException:
             OVERDUE[buffer] = _end
             raise
-        with _whole_step(loan):
-            _restore(buffer, loan)
+        _finishing(functools.partial(_restore, buffer, loan))
         if loan.before is None and not buffer.is_plain:
             _place(buffer, loan.plain)
     buffer.settle()
@@ -152,7 +161,8 @@ def _restore(buffer: Buffer, loan: Loan) -> None:
         buffer.become_blocked(storage)
         buffer.coded_before, buffer.uses = spent_since
     else:
-        buffer.become_resident(loan.plain, for_good=False, streams=storage.copy())
+        streams = storage.copy() if loan.was_changed else storage
+        buffer.become_resident(loan.plain, for_good=False, streams=streams)
 
 
 def _place(buffer: Buffer, plain: Array) -> None:
@@ -168,6 +178,7 @@ def _place(buffer: Buffer, plain: Array) -> None:
 
 def lent_view(value: Any) -> Any:
     """Return a lent array's values as an ndarray, and anything else as it is."""
+    collect_overdue()
     if isinstance(value, ArrayBase) and value._buffer.loan is not None:
         alias = lend(value)
         return value if alias is None else alias
