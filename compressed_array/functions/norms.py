@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._warnings import warn
+from .linalg.covariance import scatter_of
 from .products.numpy_names import are_numbers, as_array, probe, sum_over_labels
 from .products.operands import new_dense
 from .table import implements
@@ -123,9 +124,18 @@ def cov(
         freedom = total - ddof * (1 if aweights is None else np.dot(weights, given[1]) / total)
     if freedom <= 0:
         warn("Degrees of freedom <= 0 for slice", RuntimeWarning)
+    is_simple = weights is None and y is None
+    result = scatter_of(groups[0], dtype) if is_simple else None
+    if result is None:
+        result = _scatter_by_products(groups, weights, dtype)
+    result *= np.true_divide(1, max(freedom, 0.0))
+    return result.squeeze()
+
+
+def _scatter_by_products(groups: list[Any], weights: Any, dtype: np.dtype[Any]) -> Any:
     centred = []
     for x in groups:
-        mean = np.mean(x, 1, dtype) if weights is None else x @ weights / total
+        mean = np.mean(x, 1, dtype) if weights is None else x @ weights / np.sum(weights)
         centred.append(np.subtract(x, mean[:, None], dtype=dtype, casting="unsafe"))
     edges = np.cumsum([0, *map(len, groups)]).tolist()
     result = new_dense((edges[-1],) * 2, dtype if weights is None else np.result_type(dtype, float))
@@ -134,8 +144,7 @@ def cov(
         right = weighted.T.conj() if dtype.kind == "c" else weighted.T
         for i, left in enumerate(centred):
             np.matmul(left, right, out=result[edges[i] : edges[i + 1], edges[j] : edges[j + 1]])
-    result *= np.true_divide(1, max(freedom, 0.0))
-    return result.squeeze()
+    return result
 
 
 @implements(np.corrcoef)

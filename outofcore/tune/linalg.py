@@ -27,14 +27,22 @@ class SquarePlan(NamedTuple):
 
 
 def plan_tall(
-    shape: tuple[int, ...], unit: int, count: int, itemsize: int, memory: int, threads: int
+    shape: tuple[int, ...],
+    count: int,
+    blocks: tuple[int, int],
+    itemsize: int,
+    memory: int,
+    threads: int,
 ) -> TallPlan:
-    """Plan for a matrix in blocks of `unit` rows, and `count` right-hand sides.
+    """Plan for a matrix and `count` right-hand sides, which are best read in whole `blocks`.
 
     The plan exceeds `memory` only if a few squares of the short side do.
     """
-    m, n = shape
-    row_bytes = (n + min(count, max(n, _NARROWEST))) * itemsize
+    (m, n), (unit, across) = shape, blocks
+    if _LEAF_COPIES * _GOOD_ASPECT * n * across * itemsize > memory // 2:
+        across = 1
+    width = -(-max(n, _NARROWEST) // across) * across
+    row_bytes = (n + min(count, width)) * itemsize
     room = memory // 2 // (_LEAF_COPIES * row_bytes)
     threads = max(1, min(threads, room // (_GOOD_ASPECT * n)))
     rows = min(room // threads, max(_LEAF_BYTES // row_bytes, _BEST_ASPECT * n, unit))
@@ -42,7 +50,7 @@ def plan_tall(
         rows -= rows % unit
     rows = max(rows, _LEAST_ASPECT * n)
     held = min(rows, m)
-    width = max(n, _NARROWEST, min(_LEAF_BYTES, memory // (8 * threads)) // (held * itemsize))
+    width *= max(1, min(_LEAF_BYTES, memory // (8 * threads)) // (held * width * itemsize))
     leaves = threads * _LEAF_COPIES * held * row_bytes
     return TallPlan(rows, width, threads, max(leaves, _SQUARE_COPIES * min(m, n) * n * itemsize))
 

@@ -150,3 +150,17 @@ def test_polyfit_warns_and_raises_as_numpy_does():
     assert np.abs(np.polyval(fit, x) - np.sin(x)).max() < 1e-2
     with pytest.raises(ValueError, match="deg"):
         np.polyfit(blocked(x), x, -1)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "c16"])
+@SHAPES
+def test_cov_and_corrcoef(shape, dtype):
+    x = noise(shape, dtype)
+    if dtype == "f8":
+        x += 1e10 + np.linspace(0, 100, x.size).reshape(shape)  # one naive pass would lose it all
+        x[3, 3] = np.nan
+    exact = x - 1e10 * (dtype == "f8")
+    for call in (np.cov, np.corrcoef):
+        ours = call(blocked(x), rowvar=shape == WIDE)
+        assert_same(ours, call(exact, rowvar=shape == WIDE), rtol=1e-11, atol=1e-13)
+        assert_same(ours.real, ours.real.T, rtol=1e-15)

@@ -57,11 +57,11 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     if is_underdetermined:
         if count > max(len(a), 8):
             return NotImplemented
-        with factored(a, dtype, count) as factors:
+        with factored(a, dtype) as factors:
             solver, squares = _Solver(factors.r.T, rcond), np.empty(0)
             x = factors.times(solver.solve(sides[slice(0, len(a)), slice(0, count)]).conj())
     else:
-        with planned(matrix := operand(a), dtype, count) as (plan, space):
+        with planned(matrix := operand(a), dtype, sides) as (plan, space):
             r, tops, squares = project(matrix, sides, plan.rows, plan.width, space)
             x = (solver := _Solver(r, rcond)).solve_all(tops, plan.width, space)
     return (
@@ -81,10 +81,10 @@ class _Weighted:
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
         weights: Sliceable | None,
-        unit: int = 1,
+        block_shape: tuple[int, ...] | None,
     ) -> None:
         self._supply, self._weights = supply, weights
-        self.shape, self.dtype, self.block_shape = shape, dtype, (unit, 1)
+        self.shape, self.dtype, self.block_shape = shape, dtype, block_shape
 
     def __getitem__(self, region: Region) -> Array:
         values = self._supply(region)
@@ -123,11 +123,11 @@ def polyfit(
     if rcond is None:
         rcond = len(x) * np.finfo((np.empty(0, x.dtype) + 0.0).dtype).eps
     places, values, weights = operand(x), operand(y), None if w is None else operand(w)
-    shape, unit = (len(x), order), (block_shape_of(values) or (1,))[0]
-    powers = _Weighted(lambda at: _powers(places, order, at[0]), shape, dtype, weights, unit)
+    shape, blocks = (len(x), order), block_shape_of(values)
+    powers = _Weighted(lambda at: _powers(places, order, at[0]), shape, dtype, weights, blocks)
     if weights is not None:
-        values = _Weighted(values.__getitem__, values.shape, dtype, weights)
-    with planned(powers, dtype, values.shape[1]) as (plan, space):
+        values = _Weighted(values.__getitem__, values.shape, dtype, weights, blocks)
+    with planned(powers, dtype, values) as (plan, space):
         r, tops, squares = project(powers, values, plan.rows, plan.width, space)
         # Scaling the columns of R is scaling those of the matrix, which NumPy does first.
         r = r.real / (scale := np.linalg.norm(r, axis=0))

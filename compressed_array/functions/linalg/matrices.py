@@ -76,6 +76,8 @@ def workspace(dtype: np.dtype[Any], needed: int, tasks: int = 1) -> Iterator[Wor
 class _Filed(Source):
     """A finished factor in its temporary file, which lasts as long as anything reads it."""
 
+    on_flash = True
+
     def __init__(self, matrix: FileMatrix) -> None:
         self._matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
         self.block_shape, self.phase = matrix.block_shape, (0, 0)

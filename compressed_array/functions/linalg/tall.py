@@ -44,19 +44,23 @@ def upright(a: Any) -> Sliceable:
 
 @contextlib.contextmanager
 def planned(
-    a: Sliceable, dtype: np.dtype[Any], count: int = 0
+    a: Sliceable, dtype: np.dtype[Any], b: Sliceable | None = None
 ) -> Iterator[tuple[TallPlan, Workspace]]:
-    """Yield the tiles and the means to factor `a`, with `count` right-hand sides."""
-    unit, itemsize = (block_shape_of(a) or (1,))[0], working_dtype(dtype).itemsize
-    plan = plan_tall(a.shape, unit, count, itemsize, current_options().memory, thread_count())
+    """Yield the tiles and the means to factor `a`, with the right-hand sides `b`."""
+    (unit, _), (down, across) = (
+        (1, 1) if x is None else block_shape_of(x) or (1, 1) for x in (a, b)
+    )
+    count, itemsize = 0 if b is None else b.shape[1], working_dtype(dtype).itemsize
+    blocks = down if count > a.shape[1] else unit, across
+    plan = plan_tall(a.shape, count, blocks, itemsize, current_options().memory, thread_count())
     with workspace(dtype, plan.memory_bytes, plan.threads) as space:
         yield plan, space
 
 
 @contextlib.contextmanager
-def factored(a: Any, dtype: np.dtype[Any], count: int = 0) -> Iterator[TallQR]:
+def factored(a: Any, dtype: np.dtype[Any]) -> Iterator[TallQR]:
     """Yield the factors of `a`, or of its transpose if it is wide."""
-    with planned(matrix := upright(a), dtype, count) as (plan, space):
+    with planned(matrix := upright(a), dtype) as (plan, space):
         yield TallQR(matrix, plan.rows, space)
 
 
