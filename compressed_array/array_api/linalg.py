@@ -1,4 +1,4 @@
-"""The linear algebra extension. Products and norms are blockwise; factorizations are dense."""
+"""The linear algebra extension. All but the eigenvalue problems and full SVDs are blockwise."""
 
 from typing import Any
 

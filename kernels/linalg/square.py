@@ -13,6 +13,8 @@ from . import lapack
 from .lapack import Matrix
 from .workspace import Workspace, spans, within
 
+_PACKED_COLUMNS = 1024  # BLAS copies all the columns of a call, outside the budget
+
 
 class _Strips:
     """A square matrix of factors, read a strip at a time into one buffer."""
@@ -38,14 +40,16 @@ def cholesky(a: Sliceable, panel: int, strip: int, space: Workspace) -> Sliceabl
         rows, width = slice(columns.start, n), columns.stop - columns.start
         values = buffer[:width, rows]
         space.read(a, (rows, columns), values.T)
-        corner, rest = values[:, :width], values[:, width:]
+        corner, bands = values[:, :width], spans(width, n - columns.start, _PACKED_COLUMNS)
         for earlier in spans(0, columns.start, strip):
             known = factor.transposed(rows, earlier)
             lapack.subtract_gram(known[:, :width], corner)
-            lapack.subtract_product("C", known[:, :width], known[:, width:], rest)
+            for band in bands:
+                lapack.subtract_product("C", known[:, :width], known[:, band], values[:, band])
         if not lapack.cholesky(corner):
             raise LinAlgError("Matrix is not positive definite")
-        lapack.solve_triangle("U", "C", corner, rest)
+        for band in bands:
+            lapack.solve_triangle("U", "C", corner, values[:, band])
         for column in range(width):
             corner[column + 1 :, column] = 0
         factor.matrix[rows, columns] = values.T

@@ -57,7 +57,7 @@ def plan_tall(
 
 def plan_square(n: int, itemsize: int, memory: int) -> SquarePlan:
     """Plan for a matrix of order `n`. The factors are read once for each panel, so it is wide."""
-    room = memory * 3 // 4 // (n * itemsize)
+    room = memory * 2 // 3 // (n * itemsize)
     short = _LEAF_BYTES // (n * itemsize)  # short columns need more of them, to be worth a call
     strip = max(_NARROWEST, min(room // 5, max(_FAST_STRIP, short // 4)))
     strip = 1 << strip.bit_length() - 1

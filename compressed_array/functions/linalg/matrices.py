@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,10 +28,17 @@ SMALL_BYTES = 2**24
 """NumPy's copies of a matrix this small don't matter."""
 
 
+def small_bytes() -> int:
+    return min(SMALL_BYTES, current_options().memory // 8)
+
+
+def double_bytes(x: Any) -> int:
+    return int(math.prod(x.shape)) * (16 if x.dtype.kind == "c" else 8)
+
+
 def is_small(*arrays: Any) -> bool:
     """Return whether these, in double precision, are a small share of the budget."""
-    nbytes = sum(np.prod(x.shape, dtype=float) * (16 if x.dtype.kind == "c" else 8) for x in arrays)
-    return bool(nbytes <= min(SMALL_BYTES, current_options().memory // 8))
+    return sum(map(double_bytes, arrays)) <= small_bytes()
 
 
 def is_for_numpy(*arrays: Any) -> bool:

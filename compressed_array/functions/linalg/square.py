@@ -11,8 +11,6 @@ from ..._options import current_options
 from ...kernels.linalg import square as kernel
 from ...kernels.linalg.workspace import Workspace
 from ...outofcore.tune.linalg import plan_square
-from ..building import any_array
-from ..table import implements
 from .matrices import (
     is_for_numpy,
     operand,
@@ -22,6 +20,7 @@ from .matrices import (
     working_dtype,
     workspace,
 )
+from .stacks import implements_for_stacks
 
 _SlogdetResult: Any = type(np.linalg.slogdet([[1]]))
 
@@ -41,7 +40,7 @@ def _planned(a: Any, dtype: np.dtype[Any]) -> Iterator[tuple[int, int, Workspace
         yield plan.panel, plan.strip, space
 
 
-@implements(np.linalg.cholesky)
+@implements_for_stacks(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     if not _takes(a):
         return NotImplemented
@@ -50,10 +49,9 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     return result(lower, dtype, turned=upper)
 
 
-@implements(np.linalg.solve)
+@implements_for_stacks(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
-    a, b = any_array(a), any_array(b)
-    if b.ndim > 2 or not _takes(a, b):
+    if not _takes(a, b):
         return NotImplemented
     dtype = result_dtype(a, b)
     if len(b) != len(a):
@@ -63,7 +61,7 @@ def solve(a: Any, b: Any) -> Any:
     return result(x, dtype, vector=b.ndim == 1)
 
 
-@implements(np.linalg.inv)
+@implements_for_stacks(np.linalg.inv)
 def inv(a: Any) -> Any:
     if not _takes(a):
         return NotImplemented
@@ -80,7 +78,7 @@ def _slogdet(a: Any, dtype: np.dtype[Any]) -> tuple[Any, Any]:
             return 0.0, -np.inf
 
 
-@implements(np.linalg.slogdet)
+@implements_for_stacks(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     if not _takes(a):
         return NotImplemented
@@ -88,7 +86,7 @@ def slogdet(a: Any) -> Any:
     return _SlogdetResult(dtype.type(sign), real_dtype(dtype).type(logarithm))
 
 
-@implements(np.linalg.det)
+@implements_for_stacks(np.linalg.det)
 def det(a: Any) -> Any:
     if not _takes(a):
         return NotImplemented

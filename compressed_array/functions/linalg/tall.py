@@ -24,6 +24,7 @@ from .matrices import (
     working_dtype,
     workspace,
 )
+from .stacks import implements_for_stacks
 
 _QRResult: Any = type(np.linalg.qr([[1]]))
 _SVDResult: Any = type(np.linalg.svd([[1]]))
@@ -70,7 +71,7 @@ def _triangle(a: Any) -> Array:
         return project(matrix, None, plan.rows, plan.width, space)[0]
 
 
-@implements(np.linalg.qr)
+@implements_for_stacks(np.linalg.qr)
 def qr(a: Any, mode: str = "reduced") -> Any:
     modes = ("reduced", "r", "complete") if a.ndim == 2 and is_wide(a) else ("reduced", "r")
     if not is_oblong(a) or mode not in modes:
@@ -105,7 +106,7 @@ def _wide_qr(a: Any, dtype: np.dtype[Any]) -> tuple[Sliceable, Sliceable]:
     return q, r
 
 
-@implements(np.linalg.svd)
+@implements_for_stacks(np.linalg.svd)
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
@@ -123,10 +124,10 @@ def svd(
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Any, /) -> Any:
-    return svd(x, compute_uv=False)
+    return np.linalg.svd(x, compute_uv=False)
 
 
-@implements(np.linalg.pinv)
+@implements_for_stacks(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABSENT) -> Any:
     given = [x for x in (rcond, rtol) if x is not None and x is not ABSENT]
     if not is_oblong(a) or hermitian or any(map(np.ndim, given)):
@@ -139,16 +140,16 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ABSE
     return result(adjoint, dtype, turned=not is_wide(a), conjugated=True)
 
 
-@implements(np.linalg.matrix_rank)
+@implements_for_stacks(np.linalg.matrix_rank)
 def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
-    if not hasattr(A, "ndim") or not is_oblong(A) or hermitian:
+    if not is_oblong(A) or hermitian:
         return NotImplemented
     if tol is None and rtol is None:
         rtol = max(A.shape) * np.finfo(result_dtype(A)).eps
     return np.linalg.matrix_rank(_triangle(A), tol, rtol=rtol)
 
 
-@implements(np.linalg.cond)
+@implements_for_stacks(np.linalg.cond)
 def cond(x: Any, p: Any = None) -> Any:
     if not is_oblong(x) or p not in (None, 2, -2):
         return NotImplemented
