@@ -1,5 +1,9 @@
-"""Factorizations of matrices eight times the budget, against NumPy's and Dask's of dense ones."""
+"""Factorizations of matrices eight times the budget, against NumPy's and Dask's of dense ones.
 
+`python -m benchmarks.linalg N [JOB ...]` prints processor times on one thread, at order N.
+"""
+
+import sys
 import tempfile
 import time
 from functools import partial
@@ -101,3 +105,8 @@ def _measure(name, path, budget, threads, clock, contender):
     parts = results[0] if isinstance(results[0], tuple) else results
     corners = [np.asarray(part[(slice(SAMPLE),) * part.ndim]).ravel() for part in parts]
     return seconds, peak, np.abs(np.concatenate(corners))
+
+
+if __name__ == "__main__":
+    for row in run(int(sys.argv[1]), threads=1, jobs=sys.argv[2:] or JOBS, clock=time.process_time):
+        print(row, flush=True)

@@ -29,9 +29,10 @@ if __name__ == "__main__":
     for estimator, attribute in FITS:
         expected = getattr(sklearn.clone(estimator).fit(x, y), attribute)
         tracemalloc.start()
-        with ca.options(memory=BUDGET):
+        with ca.options(memory=BUDGET, threads=1):
             estimator.fit(*ours)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(estimator, peak / BUDGET)
+        # Some estimators centre a copy, which is compressed too.
+        assert peak <= 1.5 * BUDGET + 1.25 * ours[0].compressed.compressed_nbytes, estimator
         np.testing.assert_allclose(getattr(estimator, attribute), expected, atol=1e-8)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import compressed_array as ca
+from compressed_array.functions.linalg import matrices
 from tests.kit import assert_agree, assert_same
 from tests.linalg.matrices import (
     assert_as_small,
@@ -105,3 +106,21 @@ def test_small_matrices_give_numpys_own_results():
     inverse = np.linalg.inv(ca.CompressedArray(x))
     assert type(inverse) is np.ndarray
     assert_same(inverse, np.linalg.inv(x))
+
+
+def test_factors_that_fit_stay_in_memory(monkeypatch):
+    monkeypatch.setattr(matrices, "SMALL_BYTES", 2**12)
+    monkeypatch.setattr("tempfile.tempdir", "/no/such/folder")
+    x = noise((1025, 1025)) + 2000 * np.eye(1025)
+    a = ca.CompressedArray(x)
+    with ca.options(memory="128MiB"):
+        for call in (np.linalg.cholesky, lambda a: np.linalg.solve(a, a[0])):
+            assert_agree(call, [a], [x], atol=1e-12)
+        assert_agree(lambda a: np.linalg.pinv(a[:9]), [a], [x], atol=1e-12)
+
+
+def test_extreme_scales_raise_no_floating_point_errors():
+    x = noise((N, N)) * 1e-300
+    with np.errstate(all="raise"):
+        assert_agree(np.linalg.slogdet, [blocked(x)], [x], rtol=1e-12)
+        assert_agree(lambda a: np.linalg.lstsq(a[:, :9], a[:, 9:]), [blocked(x)], [x], rtol=1e-7)

@@ -1,7 +1,6 @@
 """What the factorizations share: which calls they take, their operands, and their results."""
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..._options import current_options
-from ..._threads import blas_threads, parallel_map, thread_count
 from ..._warnings import PerformanceWarning, warn
 from ...array.array import wrap
 from ...codecs.base import Array
@@ -22,6 +20,7 @@ from ...outofcore.sizes import format_size
 from ...plan.elementwise import applied, cast
 from ...plan.sources import Dense, fetch
 from ...plan.view import rearranged, sliced
+from ..products.contracting import team
 from ..products.operands import Operand
 
 SMALL_BYTES = 2**24
@@ -67,18 +66,17 @@ def operand(matrix: Any) -> Sliceable:
 
 
 @contextlib.contextmanager
-def workspace(dtype: np.dtype[Any], needed: int, tasks: int = 1) -> Iterator[Workspace]:
-    """Yield the means for a plan of `needed` bytes, in which `tasks` call LAPACK at once."""
-    memory, threads = current_options().memory, thread_count()
-    if needed > memory:
+def workspace(dtype: np.dtype[Any], needed: int, factoring: int, pool: int) -> Iterator[Workspace]:
+    """Yield the means for a plan of `needed` bytes: `factoring` of `pool` threads in LAPACK."""
+    if needed > (memory := current_options().memory):
         warn(
             f"this factorization needs {format_size(needed)} at least, over the memory budget of "
             f"{format_size(memory)}",
             PerformanceWarning,
         )
-    mapper = functools.partial(parallel_map, threads=tasks)
-    with blas_threads(threads // tasks):
-        yield Workspace(working_dtype(dtype), memory // 8, tasks, mapper)
+    # NumPy's own factorizations report no floating-point errors.
+    with team(factoring, pool) as mapper, np.errstate(all="ignore"):
+        yield Workspace(working_dtype(dtype), memory // 8, pool, mapper)
 
 
 class _Filed(Source):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from ..._options import current_options
+from ..._threads import thread_count
 from ...kernels.linalg import square as kernel
 from ...kernels.linalg.workspace import Workspace
 from ...outofcore.tune.linalg import plan_square
@@ -36,7 +37,7 @@ def _takes(a: Any, *sides: Any) -> bool:
 @contextlib.contextmanager
 def _planned(a: Any, dtype: np.dtype[Any]) -> Iterator[tuple[int, int, Workspace]]:
     plan = plan_square(len(a), working_dtype(dtype).itemsize, current_options().memory)
-    with workspace(dtype, plan.memory_bytes) as space:
+    with workspace(dtype, plan.memory_bytes, 1, thread_count()) as space:
         yield plan.panel, plan.strip, space
 
 

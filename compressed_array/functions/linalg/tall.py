@@ -54,7 +54,7 @@ def planned(
     count, itemsize = 0 if b is None else b.shape[1], working_dtype(dtype).itemsize
     blocks = down if count > a.shape[1] else unit, across
     plan = plan_tall(a.shape, count, blocks, itemsize, current_options().memory, thread_count())
-    with workspace(dtype, plan.memory_bytes, plan.threads) as space:
+    with workspace(dtype, plan.memory_bytes, plan.threads, plan.threads) as space:
         yield plan, space
 
 
