@@ -8,7 +8,6 @@ from . import (  # noqa: F401
     direct,
     histograms,
     joins,
-    least_squares,
     metadata,
     moments,
     mutators,

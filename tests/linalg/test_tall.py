@@ -129,6 +129,14 @@ def test_a_short_side_too_long_for_the_budget_warns():
         assert_same(np.linalg.svdvals(blocked(x)), np.linalg.svdvals(x), rtol=1e-12)
 
 
+@pytest.mark.parametrize("shape", [(45, 40), (20, 90)])
+def test_a_model_of_any_shape_meets_many_columns_a_few_at_a_time(shape):
+    model, b = noise(shape), noise((shape[0], 900), seed=1)
+    with pytest.warns(ca.PerformanceWarning, match="factorization needs"):
+        ours = np.linalg.lstsq(model, blocked(b))
+    assert_same(ours, np.linalg.lstsq(model, b), atol=1e-8)
+
+
 @pytest.mark.parametrize("keywords", [{}, {"full": True}, {"cov": True}, {"cov": "unscaled"}])
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((9000,), "f8"), ((3000, 5), "c16"), ((40, 700), "i2")]

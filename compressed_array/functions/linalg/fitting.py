@@ -47,23 +47,23 @@ class _Solver:
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = any_array(a), any_array(b)
-    if is_for_numpy(a, b) or a.ndim != 2 or b.ndim > 2 or not (is_oblong(a) or is_small(a)):
+    if is_for_numpy(a, b) or a.ndim != 2 or b.ndim > 2:
         return NotImplemented
     if len(a) != len(b):
         raise LinAlgError("Incompatible dimensions")
     dtype, sides = result_dtype(a, b), operand(b)
     rcond = np.finfo(float).eps * max(a.shape) if rcond is None else float(rcond)
-    count, is_underdetermined = sides.shape[1], is_wide(a) and not is_small(a)
-    if is_underdetermined:
-        if count > max(len(a), 8):
-            return NotImplemented
+    count, is_long = sides.shape[1], is_oblong(a)
+    if is_underdetermined := is_long and is_wide(a) and count <= max(len(a), 8):
         with factored(a, dtype) as factors:
             solver, squares = _Solver(factors.r.T, rcond), np.empty(0)
             x = factors.times(solver.solve(sides[slice(0, len(a)), slice(0, count)]).conj())
-    else:
+    elif (is_long and not is_wide(a)) or is_small(a) or b.size > a.size:
         with planned(matrix := operand(a), dtype, sides) as (plan, space):
             r, tops, squares = project(matrix, sides, plan.rows, plan.width, space)
             x = (solver := _Solver(r, rcond)).solve_all(tops, plan.width, space)
+    else:
+        return NotImplemented
     return (
         result(x, dtype, conjugated=is_underdetermined, vector=b.ndim == 1),
         solver.residuals(squares, a.shape).astype(real_dtype(dtype)),
