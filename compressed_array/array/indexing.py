@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._options import current_options
 from ..engine.regions import unravel
 from ..engine.storage import Storage
 from ..plan.execute import to_dense
@@ -34,6 +35,7 @@ class Indexing(ArrayBase):
 
     def _get(self, key: Any) -> Any:
         self._check_readable()
+        _store_if_deferred(key)
         selection = parse_key(self._layout, key)
         if isinstance(selection, Basic):
             layout, scalar = selection
@@ -84,6 +86,13 @@ class Indexing(ArrayBase):
         if isinstance(values, Storage) and is_own:
             return values.element(unravel(layout.offset // size, values.shape))
         return to_dense(view_of(values, layout))[()]
+
+
+def _store_if_deferred(key: Any) -> None:
+    """Compute a mask once: selecting reads it twice, and an assignment often follows."""
+    is_mask = isinstance(key, ArrayBase) and key.dtype.kind == "b" and key._is_whole()
+    if is_mask and key.nbytes <= current_options().memory // 4:
+        key._buffer.evaluate()
 
 
 def is_same_view(value: Any, target: Any) -> bool:

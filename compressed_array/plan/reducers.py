@@ -180,9 +180,8 @@ class Moments(Native):
             origin = read_uncached(values, tuple(first))
             spread, correction = measure(folds, region, np.where(np.isfinite(origin), origin, 0))
             with np.errstate(all="ignore"):
-                if (
-                    folds.is_summary
-                ):  # whose means were rounded, which shows once they dwarf the spread
+                # The means of summaries were rounded, which shows once they dwarf the spread.
+                if folds.is_summary:
                     correction = (
                         correction + spread.size * squared_size(spread.origin) / _WORST_CONDITION
                     )
@@ -191,7 +190,7 @@ class Moments(Native):
                     return spread
                 mean = spread.origin + spread.excess
             exact.caching = folds.caching
-            return measure(exact, region, np.where(np.isfinite(mean), mean, 0))[0]
+            return measure(exact, region, mean)[0]  # an infinite one gives NaN, as in NumPy
 
         return folds, state_of
 

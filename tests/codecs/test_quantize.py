@@ -37,7 +37,7 @@ def test_rounding_matches_exact_arithmetic(dtype, setting, each_path):
     rng, codec = np.random.default_rng(0), Quantize(**setting)
     with np.errstate(all="ignore"):
         ties = (np.arange(-6, 6) + 0.5) * (
-            2.0 ** codec.native_rounding()[1] if codec.tolerance else 1
+            np.ldexp(1.0, codec.native_rounding()[1]) if codec.tolerance else 1
         )
         sizes = rng.standard_normal(30) * 10.0 ** rng.integers(-9, 18, 30)
         values = np.concatenate([specials(dtype), ties.astype(dtype), sizes.astype(dtype)])

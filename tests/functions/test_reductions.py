@@ -197,7 +197,7 @@ def test_a_large_mean_does_not_blur_the_variance(tolerance):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_long_sums_stay_accurate_along_any_axis(dtype):
+def test_long_sums_stay_accurate_along_any_axis(dtype, engine_only):
     x = np.full((400_000, 2), 0.1, dtype)
     sums = ca.CompressedArray(x).sum(axis=0)
     np.testing.assert_allclose(sums, math.fsum(x[:, 0]), rtol=16 * np.finfo(dtype).eps)
@@ -224,3 +224,11 @@ def test_blocks_never_written_cost_nothing(storage):
 def test_a_result_too_large_for_memory_names_out():
     with pytest.raises(MemoryError, match="out="):
         ca.zeros((2, 2**20, 2**20)).sum(axis=0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("axis", [None, 0, 2, (0, 1), (1, 2)])
+def test_the_spread_of_values_with_an_infinity_is_nan(axis, tiny):
+    x = np.random.default_rng(0).random((6, 7, 8))
+    x[0, 0, 0], x[3, 4, 5], x[5] = np.inf, -np.inf, np.inf
+    np.testing.assert_allclose(ca.CompressedArray(x).std(axis), x.std(axis))
