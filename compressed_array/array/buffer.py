@@ -268,7 +268,7 @@ class Buffer(NativeBuffer):
             if not is_mine or (values := self.expression) is None:
                 return
             is_pooled = residency.fits_pool(values.nbytes, self.settings)
-            if is_pooled or residency.stays_plain(values, self.settings):
+            if is_pooled or residency.stays_plain(values, self.settings, is_result=True):
                 self.become_resident(to_dense(values), for_good=not is_pooled)
             else:
                 self.become_blocked(self._encoded(values, self.stats, tiles))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._options import current_options
 from ..codecs import Lossless, Quantize
 from ..engine._engine import pooled_buffers, pooled_bytes, return_free_memory
 from ..engine.grid import make_grid
@@ -29,7 +30,10 @@ PLAIN_RATIO = 1.3
 """Under the default codec, what would shrink by less stays as plain values."""
 
 BUSY_PLAIN_RATIO = 2.0
-"""The same, for an array that goes through the codec again and again."""
+"""The same for a computed result, and for an array that has been through the codec a few times.
+
+It doubles for one that goes through again and again, if the budget could hold it.
+"""
 
 _BUSY_PASSES = 4
 _PASSES_BEFORE_RESIDENT = 2
@@ -71,7 +75,7 @@ def _room() -> int:
     return limits.resident_bytes() * 3 // 4  # the rest is for results that come and go
 
 
-def stays_plain(values: Source, settings: Storage) -> bool:
+def stays_plain(values: Source, settings: Storage, is_result: bool = False) -> bool:
     """Return whether a few blocks of the values show that compressing them wouldn't pay."""
     grid, is_small = settings.grid, values.nbytes <= limits.small_bytes()
     if (
@@ -86,7 +90,8 @@ def stays_plain(values: Source, settings: Storage) -> bool:
     with Unreported():
         blocks = [grid.oriented(read_uncached(values, grid.bounds(index))) for index in chosen]
     encoded = sum([len(stream) for _, stream in Lossless().encode_blocks(blocks)])
-    is_noise = sum([block.nbytes for block in blocks]) < PLAIN_RATIO * encoded
+    ratio = BUSY_PLAIN_RATIO if is_result else PLAIN_RATIO
+    is_noise = sum([block.nbytes for block in blocks]) < ratio * encoded
     return is_noise and (type(values) is Dense or values.nbytes < available_memory() // 2)
 
 
@@ -119,7 +124,7 @@ def adapt(buffer: "Buffer") -> None:
             return
         if _find_room(storage.nbytes, last_use):
             _decode_into_pool(buffer, storage)
-        elif _barely_shrinks(buffer, storage, is_thrashing or passes >= _BUSY_PASSES):
+        elif _barely_shrinks(buffer, storage, max(passes, is_thrashing * _BUSY_PASSES)):
             del storage
             become_plain(buffer)
         elif is_thrashing:
@@ -152,7 +157,7 @@ def _decode_into_pool(buffer: "Buffer", storage: Storage) -> None:
     buffer.become_resident(plain, False, storage.copy(buffer.stats) if is_clean else None)
 
 
-def _barely_shrinks(buffer: "Buffer", storage: Storage, is_busy: bool) -> bool:
+def _barely_shrinks(buffer: "Buffer", storage: Storage, passes: float) -> bool:
     """Judge by the blocks that have been written, once they are a fair share."""
     store, grid = storage.store, storage.grid
     # Counting the blocks takes a while, so it is done ever more seldom.
@@ -162,7 +167,9 @@ def _barely_shrinks(buffer: "Buffer", storage: Storage, is_busy: bool) -> bool:
         return False
     assert isinstance(store, RamStore)
     written = min(storage.nbytes, store.count * grid.block_size * storage.width)
-    ratio = BUSY_PLAIN_RATIO if is_busy else PLAIN_RATIO
+    most = 2 if storage.nbytes <= current_options().memory else 1
+    busy_ratio = BUSY_PLAIN_RATIO * min(most, passes / _BUSY_PASSES)
+    ratio = busy_ratio if passes >= _BUSY_PASSES else PLAIN_RATIO
     is_noise = storage.nbytes <= 8 * written and written < ratio * store.nbytes
     return is_noise and storage.nbytes < available_memory() // 2
 

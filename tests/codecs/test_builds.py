@@ -60,9 +60,8 @@ def has_libfuzzer():
 def test_fuzz_under_sanitizers(tmp_path):
     seconds = os.environ.get("FUZZ_SECONDS")
     program, corpus, kept = tmp_path / "fuzz", tmp_path / "corpus", HERE / "fuzz_inputs"
-    subprocess.run(
-        ["clang", "-O1", *SANITIZERS, HERE / "fuzz.c", *SOURCES, "-o", program], check=True
-    )
+    build = ["clang", "-O1" if seconds else "-O0", *SANITIZERS, HERE / "fuzz.c", *SOURCES]
+    subprocess.run([*build, "-o", program], check=True)
     corpus.mkdir()
     for number, (values, (mode, amount), stream) in enumerate(packed_blocks(300)):
         shape = (1, 1, *values.shape)

@@ -63,7 +63,7 @@ def test_any_blocks_match_numpy_and_the_model(data, rows, columns, transposed):
 
 
 def test_every_instruction_set_gives_the_same_bits(calls, engine_only):
-    x = np.random.default_rng(0).standard_normal((1200, 1100))
+    x = np.random.default_rng(0).standard_normal((2100, 2000))
     a, results = ca.CompressedArray(x, tolerance=1e-3), []
     try:
         for path in streams.supported_paths():

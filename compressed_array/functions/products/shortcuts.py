@@ -77,7 +77,8 @@ def folded(product: Product, conjugate: bool = False) -> Array | None:
     order = max(along, key=len)
     if len(along) != 2 or not nest.summed or 0 in nest.lengths or dtype.char not in "fdFD":
         return None
-    if any(len(set(loops)) < len(loops) for loops in along) or len(order) < len(nest.lengths):
+    used = {loop for loops in (*along, nest.result) for loop in loops}  # a vector leaves one out
+    if any(len(set(loops)) < len(loops) for loops in along) or used != set(order):
         return None
     shape, factors = tuple([nest.lengths[loop] for loop in order]), []
     for operand, loops, own in zip(product.operands, nest.operands, along, strict=True):
