@@ -13,6 +13,7 @@ TOPICS = (
     "arrays",
     "programs",
     "statements",
+    "long_runs",
     "matmul",
     "linalg",
     "flash",

@@ -29,6 +29,7 @@ from .methods import Methods
 from .operators import Operators
 from .pickling import reduce_storage
 from .results import result_buffer
+from .rounding import FIRST_WRITES_AT_FULL_STEP, Lineage, inherit
 from .storage_options import StorageOptions, check_dtype
 
 
@@ -82,8 +83,14 @@ class CompressedArray(Methods, Operators, Display):
 
     def __init__(self, data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> None:
         intake = Intake(data, initial_values(data, dtype), storage)
-        buffer = intake.in_ram()
+        lineage = intake.lineage
+        is_finer = lineage is not None and lineage.births >= FIRST_WRITES_AT_FULL_STEP
+        buffer = Buffer(intake.empty()) if is_finer else intake.in_ram()
         self._attach(buffer, buffer.layout, True)
+        if is_finer:
+            self[...] = data
+        elif lineage is not None and buffer.history is not None:
+            inherit(buffer.history, Lineage(lineage.depth + 1, lineage.births + 1))
         if intake.attributes:
             self.attrs.update(intake.attributes)
 

@@ -20,7 +20,7 @@ from .foreign import declared_fills, unwrapped
 from .inputs import finite_range, is_dask_array
 from .rechunking import covering_tiles
 from .residency import is_born_resident, stays_plain
-from .rounding import history_for_copy
+from .rounding import Lineage, history_for_copy
 from .storage_options import StorageOptions, as_chosen, names_codec, plan_storage
 
 
@@ -65,6 +65,10 @@ class Intake:
             and _layout(stored.grid) == _layout(plan.grid)
         )
         self._origin = data if isinstance(data, ArrayBase) and plan.codec == own else None
+        self.lineage = (
+            _lineage_of_result(data, values) if plan.codec.rounder(values.dtype) else None
+        )
+        """That of values which were computed from rounded ones, if they are to be rounded again."""
         is_plain = self._origin is not None and in_ram and data._buffer.is_plain
         self._blocks = data._buffer.frozen() if moves_whole and not is_plain else None
 
@@ -120,6 +124,13 @@ class Intake:
         buffer.leave_blocks()
         buffer.become_resident(to_dense(self._values), for_good=not is_pooled)
         return buffer
+
+
+def _lineage_of_result(data: Any, values: Source) -> Lineage | None:
+    is_result = isinstance(data, ArrayBase) and data._buffer.history is None
+    if not is_result or data.dtype != values.dtype:
+        return None
+    return lineage if (lineage := Lineage.of(data)).is_rounded else None
 
 
 def _origin(data: Any, values: Source, in_ram: bool) -> tuple[Codec | None, Storage | None]:

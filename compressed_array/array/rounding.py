@@ -26,6 +26,8 @@ from ..plan.reduce import reduce_sources
 from ..plan.reducers import Reorderable
 from ..plan.sources import Dense, fetch
 
+FIRST_WRITES_AT_FULL_STEP = 3  # as in native/history.c
+
 _SAMPLED_ABOVE = 2**22
 """Bytes. This is no option, so that no value depends on one."""
 

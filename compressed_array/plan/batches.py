@@ -25,7 +25,7 @@ _BATCHES_FOR_A_THREAD = 4
 def ring_bytes() -> int:
     """Return the room that a thread has for decoded blocks which later tiles need again."""
     options = current_options()
-    return min(_MOST_RING_BYTES, options.memory // (2 * options.threads))
+    return min(_MOST_RING_BYTES, options.memory * 3 // (8 * options.threads))
 
 
 def tile_of(like: Source, parts: Sequence[Part]) -> tuple[Shape, Shape]:

@@ -264,3 +264,61 @@ def test_fill_values_that_are_assigned_stay_exact(state):
         array[5] = np.where(HILL[5] > 0.001, HILL[5], 1e20)
         array.clear_cache()
         assert (array[3, :9] == -999.9).all() and array[5].max() == 1e20
+
+
+def grow_one_cell_from_zero(u):
+    for _ in range(300):
+        u[5, 6] += 9e-4
+    return u
+
+
+def grow_one_row_through_ndarrays(u):
+    for _ in range(300):
+        u[5] = np.array(u[5]) + 3e-4
+    return u
+
+
+def march_scalars(u):
+    line = u.reshape(-1)
+    line[0] = 1
+    for i in range(500):
+        line[i + 1] = line[i] - 5e-4 * line[i]
+    return u
+
+
+def march_pairs(u):
+    u[0, :2] = 1
+    for i in range(len(u) - 1):
+        x, v = u[i, :2]
+        u[i + 1, 0], u[i + 1, 1] = x + 4e-4 * v, v - 4e-4 * x
+    return u
+
+
+def march_vectors(u):
+    u[0] = 1
+    for i in range(len(u) - 1):
+        u[i + 1] = 0.9992 * np.eye(u.shape[1]) @ u[i]
+    return u
+
+
+@pytest.mark.parametrize("start", [0 * HILL, 0 * HILL + 1], ids=["blank", "written"])
+@pytest.mark.parametrize(
+    "loop",
+    [
+        grow_one_cell_from_zero,
+        grow_one_row_through_ndarrays,
+        march_scalars,
+        march_pairs,
+        march_vectors,
+    ],
+)
+def test_recurrences_through_scalars_and_vectors_do_not_freeze(loop, start, build):
+    assert tolerances_off(loop, build(start, tolerance=TOLERANCE)) < 3
+
+
+def test_compressing_each_steps_result_does_not_freeze():
+    u = ca.CompressedArray(HILL, tolerance=TOLERANCE)
+    expected = np.array(u) + 0.02
+    for _ in range(200):
+        u = ca.CompressedArray(u + 1e-4, tolerance=TOLERANCE)
+    kit.assert_same(u, expected, atol=4 * TOLERANCE)

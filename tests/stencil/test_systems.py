@@ -2,6 +2,7 @@
 
 import _thread
 import dataclasses
+import signal
 import tracemalloc
 
 import numpy as np
@@ -125,7 +126,10 @@ def test_the_callback_sees_current_fields_may_change_them_and_may_stop(build):
     assert_bits(run.traces, map(np.concatenate, zip(first, second, strict=True)))
 
 
-def test_ctrl_c_finishes_a_pass_that_cannot_be_undone(monkeypatch, capsys):
+def test_ctrl_c_finishes_a_pass_that_cannot_be_undone(monkeypatch, capsys, request):
+    # A job that a shell runs in the background ignores Ctrl-C.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     start, how = shot()
     fields, advance_piece, calls = [f.copy() for f in start], sweep.advance_piece, []
 

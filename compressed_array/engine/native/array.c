@@ -42,13 +42,14 @@ PyObject *wrap(PyObject *result, Lineage lineage) {
     if (!result || !PyArray_CheckExact(result) || !PyArray_NDIM(plain) ||
         PyDataType_REFCHK(PyArray_DESCR(plain)))
         return result;
-    if (!PyArray_ISCARRAY(plain)) Py_SETREF(plain, (PyArrayObject *)PyArray_NewCopy(plain, NPY_CORDER));
+    if (!PyArray_ISCARRAY(plain))
+        Py_SETREF(plain, (PyArrayObject *)PyArray_NewCopy(plain, NPY_CORDER));
     if (!plain) return NULL;
     Index strides[AXES];
     contiguous_strides(PyArray_DIMS(plain), PyArray_NDIM(plain), PyArray_ITEMSIZE(plain), strides);
     Buffer *buffer = new_resident(plain);
-    Array *array = buffer ? new_array(setup.array, buffer, PyArray_DESCR(plain), PyArray_NDIM(plain),
-                                      PyArray_DIMS(plain), strides)
+    Array *array = buffer ? new_array(setup.array, buffer, PyArray_DESCR(plain),
+                                      PyArray_NDIM(plain), PyArray_DIMS(plain), strides)
                           : NULL;
     Py_DECREF(plain);
     if (array) buffer->lineage = lineage;
@@ -101,7 +102,8 @@ PyArrayObject *values_of(Array *array) {
     Table *table = buffer->storage;
     Map map;
     if (table && table->grid && table->dtype == array->dtype && buffer->credit-- > 0 &&
-        map_of(array, table->grid->shape, table->grid->rank, PyDataType_ELSIZE(table->dtype), &map)) {
+        map_of(array, table->grid->shape, table->grid->rank, PyDataType_ELSIZE(table->dtype),
+               &map)) {
         Py_INCREF(table);
         PyArrayObject *values = (PyArrayObject *)PyArray_Empty(
             array->rank, array->shape, (PyArray_Descr *)Py_NewRef(array->dtype), 0);
@@ -156,7 +158,8 @@ static PyObject *get_layout(Array *array, void *unused) {
     PyObject *fields =
         Py_BuildValue("((nNNO))", array->offset, tuple_of(array->shape, array->rank),
                       tuple_of(array->strides, array->rank), array->dtype);
-    PyObject *layout = fields ? PyTuple_Type.tp_new((PyTypeObject *)setup.layout, fields, NULL) : NULL;
+    PyObject *layout =
+        fields ? PyTuple_Type.tp_new((PyTypeObject *)setup.layout, fields, NULL) : NULL;
     Py_XDECREF(fields);
     if (layout) Py_XSETREF(array->layout, Py_NewRef(layout));
     return layout;
@@ -165,8 +168,8 @@ static PyObject *get_layout(Array *array, void *unused) {
 static int set_layout(Array *array, PyObject *layout, void *unused) {
     PyObject *shape, *strides, *dtype;
     Index offset, sides[AXES], steps[AXES];
-    if (!layout || !PyArg_ParseTuple(layout, "nO!O!O!", &offset, &PyTuple_Type, &shape, &PyTuple_Type,
-                                     &strides, &PyArrayDescr_Type, &dtype))
+    if (!layout || !PyArg_ParseTuple(layout, "nO!O!O!", &offset, &PyTuple_Type, &shape,
+                                     &PyTuple_Type, &strides, &PyArrayDescr_Type, &dtype))
         return -1;
     if (PyTuple_GET_SIZE(shape) > AXES)
         return PyErr_Format(PyExc_ValueError, "a view may have at most %d axes", AXES), -1;
@@ -196,8 +199,8 @@ static PyObject *array_attach(Array *array, PyObject *arguments) {
 static PyObject *array_view(Array *array, PyObject *arguments, PyObject *keywords) {
     PyObject *layout;
     int writeable = 1;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|p", (char *[]){"layout", "writeable", NULL},
-                                     &layout, &writeable))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|p",
+                                     (char *[]){"layout", "writeable", NULL}, &layout, &writeable))
         return NULL;
     Array *view = new_view(array, 0, 0, NULL, NULL);
     if (view && set_layout(view, layout, NULL) < 0) Py_CLEAR(view);
@@ -205,12 +208,17 @@ static PyObject *array_view(Array *array, PyObject *arguments, PyObject *keyword
     return (PyObject *)view;
 }
 
-static PyObject *array_values(Array *array, PyObject *unused) { return (PyObject *)values_of(array); }
+static PyObject *array_values(Array *array, PyObject *unused) {
+    return (PyObject *)values_of(array);
+}
 
-static PyObject *get_shape(Array *array, void *unused) { return tuple_of(array->shape, array->rank); }
+static PyObject *get_shape(Array *array, void *unused) {
+    return tuple_of(array->shape, array->rank);
+}
 
 static int set_shape(Array *array, PyObject *shape, void *unused) {
-    PyObject *done = call_python((PyObject *)array, "_set_shape", shape ? shape : Py_None, NULL, NULL);
+    PyObject *done =
+        call_python((PyObject *)array, "_set_shape", shape ? shape : Py_None, NULL, NULL);
     Py_XDECREF(done);
     return done ? 0 : -1;
 }
@@ -223,7 +231,9 @@ static PyObject *get_itemsize(Array *array, void *unused) {
     return PyLong_FromSsize_t(PyDataType_ELSIZE(array->dtype));
 }
 
-static PyObject *get_nbytes(Array *array, void *unused) { return PyLong_FromSsize_t(nbytes_of(array)); }
+static PyObject *get_nbytes(Array *array, void *unused) {
+    return PyLong_FromSsize_t(nbytes_of(array));
+}
 
 static PyObject *get_transpose(Array *array, void *unused) {
     Index shape[AXES], strides[AXES];
@@ -232,12 +242,13 @@ static PyObject *get_transpose(Array *array, void *unused) {
     return (PyObject *)new_view(array, array->offset, array->rank, shape, strides);
 }
 
-/* SciPy's morphology ignores an `output` that `isinstance` doesn't take for an ndarray, and writes to
- * `np.asarray` of one that it does. All other code sees the true class. */
+/* SciPy's morphology ignores an `output` that `isinstance` doesn't take for an ndarray, and writes
+ * to `np.asarray` of one that it does. All other code sees the true class. */
 static PyObject *get_class(PyObject *array, void *unused) {
     static PyObject *key;
     if (!key && !(key = PyUnicode_InternFromString("__name__"))) return NULL;
-    PyObject *globals = PyEval_GetGlobals(), *module = globals ? PyDict_GetItem(globals, key) : NULL;
+    PyObject *globals = PyEval_GetGlobals(),
+             *module = globals ? PyDict_GetItem(globals, key) : NULL;
     int is_morphology = module && PyUnicode_Check(module) &&
                         !PyUnicode_CompareWithASCIIString(module, "scipy.ndimage._morphology");
     return Py_NewRef(is_morphology ? &PyArray_Type : Py_TYPE(array));
@@ -252,7 +263,8 @@ static PyMemberDef array_members[] = {
     {"_buffer", T_OBJECT, offsetof(Array, buffer), READONLY},
     {"_writeable", T_BOOL, offsetof(Array, writeable)},
     {"_locked", T_BOOL, offsetof(Array, locked), READONLY},
-    {"base", T_OBJECT, offsetof(Array, base), READONLY, "The array that this is a view of, if any."},
+    {"base", T_OBJECT, offsetof(Array, base), READONLY,
+     "The array that this is a view of, if any."},
     {"dtype", T_OBJECT, offsetof(Array, dtype), READONLY, "The type of the elements."},
     {"ndim", T_INT, offsetof(Array, rank), READONLY, "The number of axes."},
     {"size", T_PYSSIZET, offsetof(Array, size), READONLY, "The number of elements."},
@@ -263,9 +275,11 @@ static PyGetSetDef array_attributes[] = {
     {"__class__", get_class},
     {"_layout", (getter)get_layout, (setter)set_layout},
     {"shape", (getter)get_shape, (setter)set_shape, "The length of each axis."},
-    {"strides", (getter)get_strides, NULL, "The strides that the same view of an ndarray would have."},
+    {"strides", (getter)get_strides, NULL,
+     "The strides that the same view of an ndarray would have."},
     {"itemsize", (getter)get_itemsize, NULL, "The bytes in one element."},
-    {"nbytes", (getter)get_nbytes, NULL, "The bytes that an ndarray of this shape and dtype would take."},
+    {"nbytes", (getter)get_nbytes, NULL,
+     "The bytes that an ndarray of this shape and dtype would take."},
     {"T", (getter)get_transpose, NULL, "A view with the axes reversed."},
     {NULL},
 };

@@ -26,13 +26,15 @@ typedef struct {
         Area latest;  /* what may have `depth` roundings behind it; the rest has at most `below` */
         uint32_t depth, below, births;
         int shift;         /* further bits, because the values were scaled down */
-        double peak, last; /* the greatest magnitude since fresh data, and that when `shift` was set */
+        double peak,
+            last; /* the greatest magnitude since fresh data, and that when `shift` was set */
         double least, most; /* values between these are known not to be fill values */
         uint64_t fingerprint;
         char was_altered;
     } past;
     int amount;    /* of the latest write's rounding */
     char is_fresh; /* whether that write was of new data */
+    uint32_t escaped; /* the greatest depth of values that may have left as scalars or ndarrays */
 } History;
 
 typedef struct Buffer {
@@ -117,6 +119,7 @@ PyObject *call_python(PyObject *self, const char *method, PyObject *first, PyObj
 
 /* indexing.c */
 
+void note_read(const Array *array, int is_one_element);
 PyObject *get_item(Array *array, PyObject *key);
 int set_item(Array *array, PyObject *key, PyObject *value);
 /* Store values of the array's shape and dtype, contiguous and free to be changed.

@@ -18,8 +18,9 @@ const Limits *current_limits(void) {
     if (!options) return NULL;
     if (options == known_options) return Py_DECREF(options), &limits;
     PyObject *found = PyObject_CallOneArg(setup.limits_of, options);
-    int is_read = found && PyArg_ParseTuple(found, "nnnnnp", &limits.small, &limits.fused,
-                                            &limits.whole, &limits.product, &limits.pool, &limits.rounds);
+    int is_read =
+        found && PyArg_ParseTuple(found, "nnnnnp", &limits.small, &limits.fused, &limits.whole,
+                                  &limits.product, &limits.pool, &limits.rounds);
     Py_XDECREF(found);
     Py_XSETREF(known_options, options);
     return is_read ? &limits : (forget_limits(), NULL);
@@ -50,7 +51,9 @@ PyObject *pooled_buffers(PyObject *module, PyObject *unused) {
     return buffers;
 }
 
-PyObject *pooled_bytes(PyObject *module, PyObject *unused) { return PyLong_FromSsize_t(pool_bytes); }
+PyObject *pooled_bytes(PyObject *module, PyObject *unused) {
+    return PyLong_FromSsize_t(pool_bytes);
+}
 
 static PyObject *buffer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     Buffer *buffer = (Buffer *)type->tp_alloc(type, 0);
@@ -117,7 +120,9 @@ static PyObject *buffer_touch(Buffer *buffer, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(buffer->used = ++now);
 }
 
-static PyObject *get_lineage(Buffer *buffer, void *unused) { return lineage_tuple(buffer->lineage); }
+static PyObject *get_lineage(Buffer *buffer, void *unused) {
+    return lineage_tuple(buffer->lineage);
+}
 
 static int set_lineage(Buffer *buffer, PyObject *value, void *unused) {
     return read_lineage(value, &buffer->lineage);

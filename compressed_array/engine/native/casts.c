@@ -18,16 +18,18 @@ typedef npy_bool Bool;
 
 #define READ(from, value) (__builtin_strcmp(#from, "Bool") ? value : value != 0)
 #define TO_REAL(from, to) LOOP(from##_to_##to, from, to, result[i] = (to)READ(from, value))
-#define TO_COMPLEX(from, to) \
-    LOOP(from##_to_complex_##to, from, to, result[2 * i] = (to)READ(from, value); result[2 * i + 1] = 0)
+#define TO_COMPLEX(from, to)                                                                       \
+    LOOP(from##_to_complex_##to, from, to, result[2 * i] = (to)READ(from, value);                  \
+         result[2 * i + 1] = 0)
 #define NAME(from, to) from##_to_##to,
 
-#define FROM(from)                                                  \
-    LOOP(from##_to_Bool, from, Bool, result[i] = value != 0)        \
-    EACH_TARGET(TO_REAL, from)                                      \
-    TO_COMPLEX(from, float)                                         \
-    TO_COMPLEX(from, double)                                        \
-    static Cast *const from_##from[] = {from##_to_Bool, EACH_TARGET(NAME, from) from##_to_complex_float, \
+#define FROM(from)                                                                                 \
+    LOOP(from##_to_Bool, from, Bool, result[i] = value != 0)                                       \
+    EACH_TARGET(TO_REAL, from)                                                                     \
+    TO_COMPLEX(from, float)                                                                        \
+    TO_COMPLEX(from, double)                                                                       \
+    static Cast *const from_##from[] = {from##_to_Bool,                                            \
+                                        EACH_TARGET(NAME, from) from##_to_complex_float,           \
                                         from##_to_complex_double};
 
 FROM(Bool) FROM(int8_t) FROM(uint8_t) FROM(int16_t) FROM(uint16_t) FROM(int32_t) FROM(uint32_t)
@@ -60,6 +62,7 @@ Cast *find_cast(const PyArray_Descr *source, const PyArray_Descr *target) {
                                          from_uint16_t, from_int32_t, from_uint32_t, from_int64_t,
                                          from_uint64_t, from_float,   from_double};
     int from = place_of(source), to = place_of(target);
-    if (from < 0 || to < 0 || (from >= FIRST_COMPLEX && (to < FIRST_COMPLEX || to == from))) return NULL;
+    if (from < 0 || to < 0 || (from >= FIRST_COMPLEX && (to < FIRST_COMPLEX || to == from)))
+        return NULL;
     return from < FIRST_COMPLEX ? casts[from][to] : to > from ? widen_complex : narrow_complex;
 }

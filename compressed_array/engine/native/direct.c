@@ -21,7 +21,8 @@ static int is_at_hand(PyObject *operand, Index largest) {
     if (!is_array(operand)) return is_scalar(operand) || is_plain(operand);
     const Array *array = (Array *)operand;
     const Limits *limits = current_limits();
-    return limits && nbytes_of(array) <= (array->buffer->plain ? largest : Py_MIN(largest, limits->small));
+    return limits &&
+           nbytes_of(array) <= (array->buffer->plain ? largest : Py_MIN(largest, limits->small));
 }
 
 static PyObject *plain_of(PyObject *operand) {
@@ -63,7 +64,8 @@ static double broadcast_bytes(PyObject *const *operands, Index count) {
 static double product_bytes(PyObject *const *operands, int *mode) {
     const Index *shapes[2] = {NULL, NULL};
     Index itemsize = 1;
-    int ranks[] = {shape_of(operands[0], shapes, &itemsize), shape_of(operands[1], shapes + 1, &itemsize)};
+    int ranks[] = {shape_of(operands[0], shapes, &itemsize),
+                   shape_of(operands[1], shapes + 1, &itemsize)};
     if (!ranks[0] || !ranks[1]) return INFINITY;
     if (ranks[0] == 1 || ranks[1] == 1) *mode &= ~WRAPS;
     double inner = (double)Py_MAX(1, shapes[0][ranks[0] - 1]), nbytes = (double)itemsize;
@@ -88,8 +90,8 @@ static int is_direct(PyObject *const *operands, Index count, int *mode) {
     Index largest = largest_for(limits, *mode);
     for (Index i = 0; i < count; i++)
         if (!is_at_hand(operands[i], largest)) return 0;
-    return (*mode & MULTIPLIES ? product_bytes(operands, mode) : broadcast_bytes(operands, count)) <=
-           (double)largest;
+    return (*mode & MULTIPLIES ? product_bytes(operands, mode)
+                               : broadcast_bytes(operands, count)) <= (double)largest;
 }
 
 static Lineage lineage_of_all(PyObject *const *operands, Index count) {
@@ -133,7 +135,8 @@ static int unwrap_all(PyObject *const *operands, Index count, PyObject **plains)
 typedef PyObject *Update(void *function, PyObject **plains, Index count, PyObject *out);
 
 /* Return 1 if the target was updated, 0 if Python must do it, or -1. */
-static int update(Array *target, PyObject *const *operands, Index count, Update *call, void *function) {
+static int update(Array *target, PyObject *const *operands, Index count, Update *call,
+                  void *function) {
     Buffer *buffer = target->buffer;
     PyObject *plains[MOST_INPUTS], *result;
     int mode = FUSES;
@@ -156,7 +159,9 @@ static int update(Array *target, PyObject *const *operands, Index count, Update 
     if (!done) {
         /* Computing again would warn again. */
         PyObject *lineage = lineage_tuple(lineage_of_all(operands, count));
-        result = lineage ? call_python((PyObject *)target, "_write_values", (PyObject *)out, lineage, NULL) : NULL;
+        result = lineage ? call_python((PyObject *)target, "_write_values", (PyObject *)out,
+                                       lineage, NULL)
+                         : NULL;
         done = result ? 1 : -1;
         Py_XDECREF(lineage);
         Py_XDECREF(result);
@@ -203,7 +208,8 @@ static PyObject *in_place(PyObject *self, PyObject *other, binaryfunc operate, c
 
 static PyObject *unary(PyObject *self, unaryfunc operate, const char *name) {
     int mode = WRAPS | FUSES | ROUNDS;
-    if (!is_direct(&self, 1, &mode)) return PyErr_Occurred() ? NULL : operate_in_python(name, self, NULL);
+    if (!is_direct(&self, 1, &mode))
+        return PyErr_Occurred() ? NULL : operate_in_python(name, self, NULL);
     PyObject *plain = plain_of(self), *result = plain ? operate(plain) : NULL;
     Py_XDECREF(plain);
     return finished(result, &self, 1, mode);
@@ -351,7 +357,9 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
     return traced(result, lineage);
 }
 
-static int is_sequence(PyObject *value) { return PyTuple_CheckExact(value) || PyList_CheckExact(value); }
+static int is_sequence(PyObject *value) {
+    return PyTuple_CheckExact(value) || PyList_CheckExact(value);
+}
 
 /* Return whether an argument, or all that it lists, is a setting or an operand at hand. */
 static int is_simple(PyObject *value, Index largest, int depth) {
@@ -390,7 +398,8 @@ static PyObject *lend(PyObject *value) {
     Index count = PySequence_Fast_GET_SIZE(value);
     PyObject *lent = PyTuple_CheckExact(value) ? PyTuple_New(count) : PyList_New(count);
     for (Index i = 0; lent && i < count; i++)
-        if (!(PySequence_Fast_ITEMS(lent)[i] = lend(PySequence_Fast_GET_ITEM(value, i)))) Py_CLEAR(lent);
+        if (!(PySequence_Fast_ITEMS(lent)[i] = lend(PySequence_Fast_GET_ITEM(value, i))))
+            Py_CLEAR(lent);
     return lent;
 }
 
@@ -429,7 +438,8 @@ static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arg
     Py_XDECREF(named);
     if (!result || is_among(result, operands, count)) return result;
     /* A view of what was lent must be one of the array itself. */
-    if (PyArray_Check(result) && !PyArray_ISWRITEABLE((PyArrayObject *)result)) return Py_DECREF(result), NULL;
+    if (PyArray_Check(result) && !PyArray_ISWRITEABLE((PyArrayObject *)result))
+        return Py_DECREF(result), NULL;
     return finished(result, operands, count, mode);
 }
 
@@ -453,6 +463,8 @@ PyObject *array_method(PyObject *self, PyObject *const *arguments, Index count) 
     if (count != 4 || !PyTuple_Check(arguments[2]) || !PyDict_Check(arguments[3]))
         return PyErr_Format(PyExc_TypeError, "expected a function, a method, a tuple and a dict");
     int mode = mode_of(arguments[0]);
-    PyObject *result = mode < 0 ? NULL : call_directly(arguments[1], mode, arguments[2], arguments[3]);
-    return result || PyErr_Occurred() ? result : PyObject_Call(arguments[0], arguments[2], arguments[3]);
+    PyObject *result =
+        mode < 0 ? NULL : call_directly(arguments[1], mode, arguments[2], arguments[3]);
+    return result || PyErr_Occurred() ? result
+                                      : PyObject_Call(arguments[0], arguments[2], arguments[3]);
 }

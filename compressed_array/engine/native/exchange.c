@@ -1,7 +1,7 @@
 /* Blocks on their way between a run and the stores, through the codec.
  *
- * The stores are Python's. A run asks once for all the streams that it needs, and hands its own over
- * a megabyte at a time. It also turns to Python for each block that the C codec declines. */
+ * The stores are Python's. A run asks once for all the streams that it needs, and hands its own
+ * over a megabyte at a time. It also turns to Python for each block that the C codec declines. */
 #include <time.h>
 
 #include "program.h"
@@ -110,8 +110,8 @@ int close_exchange(Exchange *exchange, int status) {
     for (int k = 0; !status && k < exchange->table_count; k++) {
         Tally tally = exchange->decoded[k];
         if (!tally.count) continue;
-        PyObject *done = PyObject_CallMethod((PyObject *)exchange->tables[k], "count_decodes", "nnd",
-                                             tally.count, tally.bytes, tally.seconds);
+        PyObject *done = PyObject_CallMethod((PyObject *)exchange->tables[k], "count_decodes",
+                                             "nnd", tally.count, tally.bytes, tally.seconds);
         status = done ? 0 : -1;
         Py_XDECREF(done);
     }
@@ -147,7 +147,8 @@ int want_block(Exchange *exchange, int number, Index block, Index elements) {
 static int take_item(Slot *slot, const Table *table, PyObject *item) {
     slot->item = Py_NewRef(item);
     if (PyArray_Check(item)) return slot->values = PyArray_BYTES((PyArrayObject *)item), 0;
-    if (item == Py_None) return slot->is_constant = 1, slot->values = PyBytes_AS_STRING(table->fill), 0;
+    if (item == Py_None)
+        return slot->is_constant = 1, slot->values = PyBytes_AS_STRING(table->fill), 0;
     Py_buffer view;
     if (!PyArg_ParseTuple(item, "iy*", &slot->tag, &view)) return -1;
     slot->stream = view.buf, slot->length = (size_t)view.len;
@@ -236,7 +237,8 @@ int decode_block(Exchange *exchange, Slot *slot, const Block *out) {
     if (need_scratch(exchange, table) < 0) return -1;
     double start = seconds();
     /* Python also words the error for a malformed stream. */
-    if (codec->decode(slot->tag, slot->stream, slot->length, out, exchange->scratch) != BLOCK_DONE &&
+    if (codec->decode(slot->tag, slot->stream, slot->length, out, exchange->scratch) !=
+            BLOCK_DONE &&
         leave_to_python(exchange, table, "decode_declined", slot->block, slot->item, out) < 0)
         return -1;
     count_decode(exchange, slot, seconds() - start);

@@ -13,6 +13,7 @@ enum {
     FLOOR_BITS = 8,       /* so it keeps this many */
     MOST_SCALE_BITS = 24, /* and none keeps more than this */
     LEAST_SHIFT = 3,
+    FEW_ELEMENTS = 4096, /* more than this are a plane of data, not the state of a recurrence */
     SAMPLE_RUNS = 32,
     SAMPLE_RUN = 64,
     LEAST_EXPONENT = -1000,
@@ -51,7 +52,8 @@ static Area area_of(const History *history, const Array *array) {
 
 static int overlap(const Area *first, const Area *second) {
     for (int k = 0; k <= AREA_AXES; k++)
-        if (Py_MAX(first->low[k], second->low[k]) >= Py_MIN(first->high[k], second->high[k])) return 0;
+        if (Py_MAX(first->low[k], second->low[k]) >= Py_MIN(first->high[k], second->high[k]))
+            return 0;
     return 1;
 }
 
@@ -65,6 +67,16 @@ static void extend(Area *area, const Area *more) {
 
 static uint32_t depth_in(const struct Past *past, const Area *area) {
     return overlap(&past->latest, area) ? past->depth : past->below;
+}
+
+/* Scalars and vectors carry no lineage, so a small write may have been computed from any read. */
+void note_read(const Array *array, int is_one_element) {
+    History *history = array->buffer->history;
+    if (history->escaped >= history->past.depth || (!is_one_element && array->size >= FEW_ELEMENTS))
+        return;
+    Area area = area_of(history, array);
+    if (overlap(&history->past.touched, &area))
+        history->escaped = Py_MAX(history->escaped, depth_in(&history->past, &area));
 }
 
 void add_lineage(Lineage *lineage, PyObject *operand) {
@@ -94,7 +106,8 @@ void add_lineage(Lineage *lineage, PyObject *operand) {
 }
 
 PyObject *lineage_tuple(Lineage lineage) {
-    return Py_BuildValue("IIii", lineage.depth, lineage.births, lineage.is_foreign, lineage.is_rounded);
+    return Py_BuildValue("IIii", lineage.depth, lineage.births, lineage.is_foreign,
+                         lineage.is_rounded);
 }
 
 int read_lineage(PyObject *tuple, Lineage *lineage) {
@@ -123,10 +136,13 @@ typedef struct {
     ((Lanes)(((Marks)(marked) & (marks)) | ((Marks)(unmarked) & ~(marks))))
 
 /* Load up to `LANES` values, with NaN for those that are missing, infinite or fills. */
-LOCAL void load_lanes(const Rounder *rounder, const char *values, Index count, int size, Lanes *lanes) {
+LOCAL void load_lanes(const Rounder *rounder, const char *values, Index count, int size,
+                      Lanes *lanes) {
     if (count < LANES) {
         for (int k = 0; k < LANES; k++)
-            (*lanes)[k] = k >= count ? NAN : size == 4 ? ((float *)values)[k] : ((double *)values)[k];
+            (*lanes)[k] = k >= count  ? NAN
+                          : size == 4 ? ((float *)values)[k]
+                                      : ((double *)values)[k];
     } else if (size == 4) {
         SingleLanes singles;
         memcpy(&singles, values, sizeof singles);
@@ -181,7 +197,8 @@ void survey_values(const History *history, const char *new, const char *old, Ind
     if (sampling && count > 2 * SAMPLE_RUNS * SAMPLE_RUN) {
         for (Index k = 0; k < SAMPLE_RUNS; k++) {
             /* Golden sections, which no period of the rows can line up with. */
-            Index at = (Index)(fmod(0.5 + 0.6180339887 * (double)k, 1) * (double)(count - SAMPLE_RUN));
+            Index at =
+                (Index)(fmod(0.5 + 0.6180339887 * (double)k, 1) * (double)(count - SAMPLE_RUN));
             survey_run(&history->plain, new + at * size, NULL, SAMPLE_RUN, size, survey);
         }
         if (!past->shift && 2 * magnitude(survey->new) >= past->peak && past->peak) return;
@@ -217,7 +234,8 @@ static void follow_scale(History *history, const Survey *survey, int is_major) {
     double most = ldexp(step, MOST_SCALE_BITS);
     if (!is_major) {
         if (!history->is_fresh && size < old / 16)
-            past->shift = Py_MAX(past->shift, bits_between(fmin(old, ldexp(step, FLOOR_BITS + 2)), size));
+            past->shift =
+                Py_MAX(past->shift, bits_between(fmin(old, ldexp(step, FLOOR_BITS + 2)), size));
         return;
     }
     double peak = past->peak ? past->peak : old, scale = fmin(peak, most);
@@ -248,12 +266,15 @@ int record_write(History *history, const Array *target, Lineage from, const Surv
     struct Past *past = &history->past;
     Area area = area_of(history, target);
     Index nbytes = product(history->shape, history->rank) * history->itemsize;
-    int is_first = !overlap(&past->touched, &area), is_major = nbytes_of(target) >= nbytes - nbytes / 2;
-    int has_step = history->plain.rounding.mode == TO_STEP, has_values = survey->has_new && !is_first;
+    int is_first = !overlap(&past->touched, &area),
+        is_major = nbytes_of(target) >= nbytes - nbytes / 2;
+    int has_step = history->plain.rounding.mode == TO_STEP,
+        has_values = survey->has_new && !is_first;
     uint32_t own = depth_in(past, &area), behind = from.depth;
     int is_unknown = !is_first && from.is_foreign && !(from.is_rounded && behind >= own);
     int is_small = magnitude(survey->new) < ldexp(step_of(history), FLOOR_BITS - past->shift);
-    int may_scale = has_step && has_values && (is_major ? !past->peak : is_small && survey->count > 1);
+    int may_scale =
+        has_step && has_values && (is_major ? !past->peak : is_small && survey->count > 1);
     if (has_values && !survey->has_old && (is_unknown || may_scale)) return 0;
 
     int is_update = is_unknown && !(has_values && looks_fresh(history, survey)), is_repeat = 0;
@@ -263,20 +284,27 @@ int record_write(History *history, const Array *target, Lineage from, const Surv
         is_repeat = !change || (survey->fingerprint == past->fingerprint && past->was_altered);
         past->was_altered = change && (is_repeat || (has_step && change > step / 2));
     } else {
-        past->was_altered = is_first;
+        int vanishes = has_step && survey->has_new && magnitude(survey->new) <= step_of(history) / 2;
+        past->was_altered = is_first && !vanishes;
     }
     past->fingerprint = survey->fingerprint;
     if (is_update) behind = Py_MAX(behind, own - (is_repeat && own));
-    history->is_fresh = !is_update && (is_first ? from.births < FIRST_WRITES_AT_FULL_STEP : !from.is_rounded);
+    int follows_read = history->escaped && from.is_foreign && target->size < FEW_ELEMENTS &&
+                       (is_first || (is_update && !is_repeat));
+    if (follows_read) behind = Py_MAX(behind, history->escaped), is_update = 1;
+    history->is_fresh =
+        !is_update && (is_first ? from.births < FIRST_WRITES_AT_FULL_STEP : !from.is_rounded);
     if (has_step && has_values && (is_major || may_scale)) follow_scale(history, survey, is_major);
 
-    int bits = is_first ? extra_bits(history->is_fresh ? 0 : from.births - FIRST_WRITES_AT_FULL_STEP + 1)
-                        : extra_bits(behind) + (history->is_fresh && !is_major ? 0 : past->shift);
+    int bits = is_first && !follows_read
+                   ? extra_bits(history->is_fresh ? 0 : from.births - FIRST_WRITES_AT_FULL_STEP + 1)
+                   : extra_bits(behind) + (history->is_fresh && !is_major ? 0 : past->shift);
     int plain = history->plain.rounding.amount;
     history->amount = has_step ? Py_MAX(plain - bits, Py_MIN(plain, LEAST_EXPONENT)) : plain + bits;
     int is_whole = nbytes_of(target) == nbytes && target->rank <= history->rank;
     uint32_t births = is_first ? one_more(from.births) : from.births;
     past->births = is_whole && !is_update ? births : Py_MAX(past->births, births);
+    if (is_whole) history->escaped = 0;
     note_depth(past, &area, one_more(behind), is_whole);
     extend(&past->touched, &area);
     return 1;
@@ -316,7 +344,8 @@ static PyObject *history_record(History *history, PyObject *arguments) {
         read_lineage(tuple, &lineage) < 0)
         return NULL;
     Survey survey = {NOTHING, NOTHING, NOTHING};
-    PyArrayObject *news = (PyArrayObject *)new, *olds = old == Py_None ? news : (PyArrayObject *)old;
+    PyArrayObject *news = (PyArrayObject *)new,
+                  *olds = old == Py_None ? news : (PyArrayObject *)old;
     if (new != Py_None) {
         if (!are_floats(new) || !are_floats((PyObject *)olds)) return NULL;
         if (PyArray_TYPE(news) != PyArray_TYPE(olds) || PyArray_SIZE(news) != PyArray_SIZE(olds))
@@ -335,8 +364,8 @@ static PyObject *history_record(History *history, PyObject *arguments) {
 /* Files and pickles hold this tuple, so its fields never change. */
 static PyObject *get_past(History *history, void *unused) {
     struct Past *p = &history->past;
-    return Py_BuildValue("IIIidd" AREA_FORMAT AREA_FORMAT "Ki", p->depth, p->below, p->births, p->shift,
-                         p->peak, p->last, AREA(p->touched), AREA(p->latest),
+    return Py_BuildValue("IIIidd" AREA_FORMAT AREA_FORMAT "Ki", p->depth, p->below, p->births,
+                         p->shift, p->peak, p->last, AREA(p->touched), AREA(p->latest),
                          (unsigned long long)p->fingerprint, p->was_altered);
 }
 

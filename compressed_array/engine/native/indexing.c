@@ -40,7 +40,8 @@ static Kind select_basic(const Array *array, PyObject *key, Selection *selection
             return OTHER;
         } else if (PySlice_Check(part)) {
             if (PySlice_Unpack(part, &start, &stop, &step) < 0) return PyErr_Clear(), OTHER;
-            Index length = shape[rank] = PySlice_AdjustIndices(array->shape[axis], &start, &stop, step);
+            Index length = shape[rank] =
+                PySlice_AdjustIndices(array->shape[axis], &start, &stop, step);
             Index stride = array->strides[axis++];
             if (__builtin_mul_overflow(stride, length ? step : 1, &strides[rank++]))
                 strides[rank - 1] = stride;
@@ -161,8 +162,10 @@ PyObject *get_item(Array *array, PyObject *key) {
                                selection.strides);
         if (view && PyLong_CheckExact(key))
             view->occasion = occasion_of(key), array->buffer->latest_row = view;
+        if (view && array->buffer->history) note_read(view, 0);
         return (PyObject *)view;
     }
+    if (array->buffer->history) note_read(array, 1);
     char *element = is_number(array->dtype) ? find_element(array, selection.offset, 0) : NULL;
     if (!element) return call_python((PyObject *)array, "_get", key, NULL, NULL);
     return PyArray_Scalar(element, array->dtype, NULL);
@@ -172,7 +175,8 @@ int can_store(Array *array) {
     Buffer *buffer = array->buffer;
     const Limits *limits = current_limits();
     if (!limits) return PyErr_Clear(), 0;
-    if (!array->writeable || !(buffer->plain || (buffer->storage && buffer->storage->grid))) return 0;
+    if (!array->writeable || !(buffer->plain || (buffer->storage && buffer->storage->grid)))
+        return 0;
     return nbytes_of(array) <= (buffer->plain ? limits->fused : limits->small);
 }
 
@@ -208,8 +212,9 @@ static int put_values(Array *array, const PyArrayObject *values) {
     Map map;
     if (buffer->plain) {
         buffer->used = ++now;
-        copy_box(PyArray_BYTES(buffer->plain) + array->offset, array->strides, PyArray_BYTES(values),
-                 PyArray_STRIDES(values), array->shape, array->rank, itemsize);
+        copy_box(PyArray_BYTES(buffer->plain) + array->offset, array->strides,
+                 PyArray_BYTES(values), PyArray_STRIDES(values), array->shape, array->rank,
+                 itemsize);
         return 1;
     }
     if (!table || !table->grid || table->dtype != array->dtype || buffer->credit-- <= 0 ||
@@ -229,7 +234,8 @@ int store_values(Array *array, PyArrayObject *values, Lineage lineage) {
     int done = round_write(array, PyArray_BYTES(values), NULL, lineage);
     Py_DECREF(history);
     if (done <= 0 || (done = put_values(array, values))) return done;
-    PyObject *stored = call_python((PyObject *)array, "_write_rounded", (PyObject *)values, NULL, NULL);
+    PyObject *stored =
+        call_python((PyObject *)array, "_write_rounded", (PyObject *)values, NULL, NULL);
     Py_XDECREF(stored);
     return stored ? 1 : -1;
 }
@@ -291,7 +297,8 @@ static int assign_element(Array *array, Index offset, PyObject *value) {
     if (!element) return 0;
     buffer->lineage.is_foreign = 1;
     Array target = {.buffer = buffer, .dtype = array->dtype, .offset = offset, .size = 1};
-    if (buffer->history && !round_write(&target, cell, element, (Lineage){.is_foreign = 1})) return 0;
+    if (buffer->history && !round_write(&target, cell, element, (Lineage){.is_foreign = 1}))
+        return 0;
     memcpy(element, cell, PyDataType_ELSIZE(array->dtype));
     return 1;
 }

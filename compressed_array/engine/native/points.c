@@ -32,7 +32,8 @@ static void locate_points(Points *points, uint32_t *blocks, uint32_t *offsets) {
         int axis = points->map.axis[k];
         if (axis < 0) continue;
         const Index *index = points->indices[k];
-        size_t start = points->map.start[axis], step = points->map.step[k], side = grid->sides[axis];
+        size_t start = points->map.start[axis], step = points->map.step[k],
+               side = grid->sides[axis];
         size_t number = grid->steps[axis], stride = points->strides[axis] / points->itemsize;
         int bits = __builtin_ctzl(side), is_power = side == (size_t)1 << bits;
         for (Index i = 0; i < points->count; i++) {
@@ -53,7 +54,8 @@ static int sort_points(Points *points) {
     if (!blocks || !visits) return out_of_memory(&points->exchange), -1;
     uint32_t *offsets = (uint32_t *)(visits + count);
     locate_points(points, blocks, offsets);
-    for (Index i = 0; i < count; i++) visits[i] = (Visit){offsets[i], (uint32_t)i}, most |= blocks[i];
+    for (Index i = 0; i < count; i++)
+        visits[i] = (Visit){offsets[i], (uint32_t)i}, most |= blocks[i];
     Index from = 0, to = count;
     for (int shift = 0; most >> shift; shift += BITS, to = from, from = count - from) {
         uint32_t starts[DIGITS + 1] = {0};
@@ -73,7 +75,8 @@ static void walk_from(Points *points, const Visit *visit, Walk *walk) {
         int axis = points->map.axis[k];
         if (axis < 0) continue;
         Index side = points->table->grid->sides[axis];
-        Index position = points->map.start[axis] + points->indices[k][visit->point] * points->map.step[k];
+        Index position =
+            points->map.start[axis] + points->indices[k][visit->point] * points->map.step[k];
         points->rest_map.start[axis] = position - position % side;
     }
     first_piece(walk, points->table->grid, &points->rest_map, &points->rest, points->rest_rank);
@@ -160,7 +163,8 @@ static int move_points(Points *points, Index most_blocks, PyObject *caching) {
     if (half < 0) return -1;
     const uint32_t *blocks = points->blocks + half * points->count;
     const Visit *visits = points->visits + half * points->count;
-    points->block = take_memory(exchange->spares, product(grid->sides, grid->rank) * points->itemsize);
+    points->block =
+        take_memory(exchange->spares, product(grid->sides, grid->rank) * points->itemsize);
     if (!points->block) return out_of_memory(exchange), -1;
     exchange->target = points->table;
     for (Index first = 0, last; first < points->count; first = last) {
@@ -190,7 +194,8 @@ static int read_points(Points *points, PyObject *indices, PyArrayObject *values,
                    PyArray_ITEMSIZE(index) == sizeof(Index) && PyArray_SIZE(index) == points->count;
         points->indices[k] = is_valid ? PyArray_DATA(index) : NULL;
     }
-    if (!is_valid) return PyErr_SetString(PyExc_ValueError, "the points don't match their values"), -1;
+    if (!is_valid)
+        return PyErr_SetString(PyExc_ValueError, "the points don't match their values"), -1;
     points->rest_map = points->map;
     points->values.data = PyArray_BYTES(values), points->value_stride = PyArray_STRIDE(values, 0);
     for (int k = 0; k < points->rest_rank; k++) {
@@ -215,8 +220,9 @@ PyObject *table_move_points(Table *table, PyObject *arguments) {
     Points points;
     int rank;
     points.table = table, points.blocks = NULL, points.visits = NULL, points.block = NULL;
-    if (!PyArg_ParseTuple(arguments, "OOO!O!pOnO", &start, &axes, &PyTuple_Type, &indices, &PyArray_Type,
-                          &values, &points.writing, &description, &most_blocks, &caching) ||
+    if (!PyArg_ParseTuple(arguments, "OOO!O!pOnO", &start, &axes, &PyTuple_Type, &indices,
+                          &PyArray_Type, &values, &points.writing, &description, &most_blocks,
+                          &caching) ||
         (rank = read_map(start, axes, &points.map)) < 0 ||
         read_points(&points, indices, values, rank) < 0 ||
         (description != Py_None && read_encoding(description, &encoding) < 0))

@@ -51,7 +51,8 @@ static int read_part(Program *program, const Step *step, PyObject *description, 
     if (!PyObject_TypeCheck(source, &TableType) || !((Table *)source)->grid)
         return refuse("a part must be an ndarray or tiled blocks");
     Table *table = part->table = (Table *)source;
-    if (PyDataType_ELSIZE(table->dtype) != step->itemsize) return refuse("blocks have another dtype");
+    if (PyDataType_ELSIZE(table->dtype) != step->itemsize)
+        return refuse("blocks have another dtype");
     if ((part->number = number_of(program, table, step->op == STORE)) < 0) return -1;
     return check_part(part, program->rank, table->grid->shape, table->grid->rank);
 }
@@ -136,7 +137,8 @@ static int read_program(Program *program, PyObject *arguments) {
         (tiles->rank = read_indices(sides, tiles->sides)) < 0 ||
         read_indices(phase, program->phase.start) < 0)
         return -1;
-    if (!tiles->rank || PyTuple_GET_SIZE(steps) < 2) return refuse("a program needs axes and steps");
+    if (!tiles->rank || PyTuple_GET_SIZE(steps) < 2)
+        return refuse("a program needs axes and steps");
     program->description = Py_NewRef(steps), program->rank = tiles->rank;
     for (int k = 0; k < tiles->rank; k++)
         tiles->shape[k] = NPY_MAX_INTP, program->phase.axis[k] = k, program->phase.step[k] = 1;
@@ -176,7 +178,8 @@ static int check_argument(const Run *run, const Step *step) {
         PyArray_ITEMSIZE(array) != step->itemsize)
         return refuse("an array has another rank or dtype than the values");
     for (int k = 0; k < run->program->rank; k++)
-        if (PyArray_DIM(array, k) != run->box.count[k] && (PyArray_DIM(array, k) != 1 || step->op == STORE))
+        if (PyArray_DIM(array, k) != run->box.count[k] &&
+            (PyArray_DIM(array, k) != 1 || step->op == STORE))
             return refuse("an array doesn't have the shape of the region");
     return step->op == LOAD ? 0 : PyArray_FailUnlessWriteable(array, "out");
 }
@@ -224,7 +227,8 @@ static PyObject *program_run(Program *program, PyObject *arguments) {
     for (const Step *step = program->steps; step < program->steps + count; step++) {
         if (!step->parts) continue;
         inputs++;
-        if (!step->parts->table && !step->parts->array && check_argument(&run, step) < 0) return NULL;
+        if (!step->parts->table && !step->parts->array && check_argument(&run, step) < 0)
+            return NULL;
     }
     int errors[count];
     char *values[count];
@@ -232,7 +236,8 @@ static PyObject *program_run(Program *program, PyObject *arguments) {
     run.errors = memset(errors, 0, sizeof errors), run.values = values, run.inputs = by_step;
     int status = open_exchange(&run.exchange, program->tables, program->table_count, room);
     size_t strips = (program->strip_count + 1) * program->strip_bytes;
-    if (!status && !(run.strips = take_memory(run.exchange.spares, strips + inputs * sizeof(Input))))
+    if (!status &&
+        !(run.strips = take_memory(run.exchange.spares, strips + inputs * sizeof(Input))))
         out_of_memory(&run.exchange), status = -1;
     if (!status) {
         Input *next = (Input *)(run.strips + strips);

@@ -150,7 +150,8 @@ static int table_init(Table *table, PyObject *arguments, PyObject *keywords) {
                           &PyDict_Type, &entries, &fill, &HitsType, &stats, &guard))
         return -1;
     if (PyList_Check(axes) && PyList_GET_SIZE(axes) <= MAX_BLOCK_RANK) {
-        if (!table->grid && !(table->grid = PyMem_Malloc(sizeof(Grid)))) return PyErr_NoMemory(), -1;
+        if (!table->grid && !(table->grid = PyMem_Malloc(sizeof(Grid))))
+            return PyErr_NoMemory(), -1;
         if (read_grid(axes, transposed, table->grid) < 0) return -1;
     }
     Py_XSETREF(table->dtype, (PyArray_Descr *)Py_NewRef(dtype));

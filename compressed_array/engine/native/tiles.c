@@ -58,7 +58,8 @@ static void locate_in_array(const Run *run, const Part *part, const Box *box, St
     }
 }
 
-static int locate_in_block(Run *run, const Part *part, const Walk *walk, Slot *slot, Strided *memory) {
+static int locate_in_block(Run *run, const Part *part, const Walk *walk, Slot *slot,
+                           Strided *memory) {
     Index strides[AXES];
     if (expand_block(&run->exchange, slot, walk) < 0) return -1;
     block_strides(walk, PyDataType_ELSIZE(part->table->dtype), strides);
@@ -160,7 +161,8 @@ static int hold_input(Run *run, const Step *step, Input *input) {
     if (!input->assembled) return out_of_memory(&run->exchange), -1;
     cover_tile(run, input);
     input->pieces->memory.data = input->assembled;
-    contiguous_strides(tile->count, run->program->rank, step->itemsize, input->pieces->memory.strides);
+    contiguous_strides(tile->count, run->program->rank, step->itemsize,
+                       input->pieces->memory.strides);
     return visit_pieces(run, step, tile, copy_piece, &(Copy){input->pieces, step->itemsize});
 }
 
@@ -186,11 +188,12 @@ int open_target(Run *run) {
     Input *target = run->inputs[program->step_count - 1];
     cover_tile(run, target);
     run->is_open = 1;
-    if (!part->table) return locate_in_array(run, part, &run->tile->piece, &target->pieces->memory), 0;
+    if (!part->table)
+        return locate_in_array(run, part, &run->tile->piece, &target->pieces->memory), 0;
     const Grid *grid = part->table->grid;
     Index itemsize = last_step(program)->itemsize, strides[AXES];
-    if (!run->block &&
-        !(run->block = take_memory(run->exchange.spares, product(grid->sides, grid->rank) * itemsize)))
+    if (!run->block && !(run->block = take_memory(run->exchange.spares,
+                                                  product(grid->sides, grid->rank) * itemsize)))
         return out_of_memory(&run->exchange), -1;
     block_strides(run->tile, itemsize, strides);
     locate_piece(run->tile, run->block, strides, &target->pieces->memory);
@@ -224,7 +227,8 @@ static int close_target(Run *run) {
         round_values(&step->rounder, run->block, floats, step->float_size);
     }
     int is_new = replaces_block(run);
-    PyObject *previous = is_new ? Py_None : find_slot(&run->exchange, step->parts->number, number)->item;
+    PyObject *previous =
+        is_new ? Py_None : find_slot(&run->exchange, step->parts->number, number)->item;
     int is_native = step->is_native && (is_new || !step->is_patched);
     return encode_block(&run->exchange, number, &block, is_native ? &step->encoding : NULL,
                         is_new ? Py_None : previous == Py_None ? Py_True : previous);
@@ -250,10 +254,12 @@ static void add_summary(Run *run, const Step *step, Index count, const double *s
     if (step->summary >= DEVIATIONS) {
         locate_in_array(run, run->program->steps[step->axis].parts, &run->tile->piece, &origin);
         double gap = summary[0] - *(double *)origin.data;
-        term = step->summary == SQUARES ? summary[1] + (double)count * gap * gap : (double)count * gap;
+        term =
+            step->summary == SQUARES ? summary[1] + (double)count * gap * gap : (double)count * gap;
     }
     float single = (float)term;
-    char *operands[] = {result.data, step->itemsize == 4 ? (char *)&single : (char *)&term, result.data};
+    char *operands[] = {result.data, step->itemsize == 4 ? (char *)&single : (char *)&term,
+                        result.data};
     step->loop(operands, &(Index){1}, NO_STRIDES, step->loop_data);
 }
 
@@ -266,7 +272,10 @@ static int fold_summary(Run *run) {
     Walk walk;
     first_piece(&walk, part->table->grid, &part->map, &run->tile->piece, program->rank);
     if (!is_whole(&walk) || size_of(&walk) != size_of(run->tile)) return 1;
-    Statistic statistic = kind == TOTAL ? SUM : kind == LEAST ? MINIMUM : kind == GREATEST ? MAXIMUM : MOMENTS;
+    Statistic statistic = kind == TOTAL      ? SUM
+                          : kind == LEAST    ? MINIMUM
+                          : kind == GREATEST ? MAXIMUM
+                                             : MOMENTS;
     Slot *slot = find_slot(&run->exchange, part->number, walk.block);
     double summary[2];
     int found = summarize_block(&run->exchange, slot, size_of(&walk), statistic, summary);
@@ -318,12 +327,14 @@ static int gather_streams(Run *run, int caching) {
         for (const Step *step = program->steps; step < last_step(program); step++)
             if (step->op == LOAD && visit_pieces(run, step, &tile.piece, want_piece, NULL) < 0)
                 return -1;
-        if (target && want_block(&run->exchange, target->number, tile.block, !replaces_block(run)) < 0)
+        if (target &&
+            want_block(&run->exchange, target->number, tile.block, !replaces_block(run)) < 0)
             return -1;
     } while (next_piece(&tile));
     for (int number = 1; number <= program->table_count; number++) {
         const char *method = target && number == target->number ? "claim" : "blocks";
-        if (fetch_blocks(&run->exchange, number, method, caching ? Py_True : Py_False) < 0) return -1;
+        if (fetch_blocks(&run->exchange, number, method, caching ? Py_True : Py_False) < 0)
+            return -1;
     }
     run->exchange.target = target ? target->table : NULL;
     return 0;

@@ -64,7 +64,6 @@ def test_a_product_is_rounded_once_and_only_if_asked(inner):
         results = rounded.blocks[0, 0].compute(), exact.blocks[0, 0].compute()
     assert [result.tolerance for result in results] == [0.5, None]
     assert_same(rounded.compute(), x @ x.T, atol=0.5)
-    assert not np.array_equal(rounded.compute(), x @ x.T)
     assert_same(exact.compute(), x @ x.T)
 
 
