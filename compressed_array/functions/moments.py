@@ -15,6 +15,7 @@ from ..plan.elementwise import Elementwise, applied, cast
 from ..plan.folds import Term
 from ..plan.graph import Returning
 from ..plan.reducers import Moments, Several, Sum, squared_size, widened
+from ..plan.sources import broadcast
 from ..plan.view import rearranged, sliced
 from .building import ABSENT, along
 from .computing import computes, is_trivial, ones_for, warn
@@ -216,7 +217,13 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     dtype = areas(*[ones_for(operand) for operand in operands]).dtype
     if 0 in shape or dtype.hasobject:
         return NotImplemented
-    call = Reduction(Elementwise(Returning(areas), operands, shape, dtype), axis, None)
+    left, right, *ends = operands
+    if x is None or ends[0].dtype.kind != "b":
+        width = ends[0] if x is None else applied(np.subtract, ends[1], ends[0])
+    else:
+        width = applied(np.not_equal, ends[1], ends[0])
+    doubled = applied(np.multiply, applied(np.add, broadcast(right, shape), left), width)
+    call = Reduction(applied(np.true_divide, doubled, 2.0), axis, None)
     call.check(np.sum)
     return call.run(Sum(call.axes, call.dtype), lambda state: state[0])
 
