@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codecs import Quantize
+from ..codecs import Codec, Quantize
 from ..codecs.base import MOST_KEPT, Array, Tag
 from ..codecs.fills import Range, is_conventional, survey
 from ..codecs.streams import Mode
@@ -37,6 +37,7 @@ _WINDOW_ELEMENTS = 2**11
 _SAMPLING_ERROR_BITS = 2
 _ENOUGH_BITS = 6
 _MOST_RESULT_BITS = 24
+_SELECTION_BITS = 12
 _EVERYWHERE = (0,) * 5 + (2**63 - 1,) * 5
 
 
@@ -189,6 +190,23 @@ def record_write(
     if is_sampled(values) and history.shift > shift + _SAMPLING_ERROR_BITS:
         history.past = before  # the sample may have missed the large values
         record(np.array([_greatest(values, history.kept)], new.dtype))
+
+
+def keeping_small_values(rounder: Quantize, codec: Codec, values: Source) -> Quantize:
+    """Return the rounding for computed values that go through a mask or an index array.
+
+    The history can't compare these with the old ones, so any of only a few steps may have been
+    scaled down, and keep some bits of their own.
+    """
+    plain = codec.rounder(values.dtype)
+    if plain is None or plain.native_rounding()[0] is not Mode.TO_STEP or not can_sample(values):
+        return rounder
+    sample = np.abs(sample_of(values))
+    size = float(sample.max(initial=0, where=np.isfinite(sample)))
+    exponent, amount = math.frexp(size)[1], rounder.native_rounding()[1]
+    if not size or exponent >= plain.native_rounding()[1] + _ENOUGH_BITS:
+        return rounder
+    return rounder.with_amount(min(amount, max(exponent - _SELECTION_BITS, -1000)))
 
 
 def result_rounding(codec: Quantize, values: Source, lineage: Lineage) -> tuple[Quantize, History]:

@@ -171,6 +171,8 @@ def _rounding(
     rounder = codec.rounder(buffer.dtype)
     assert rounder is not None
     rounder = rounder.with_amount(history.amount)
+    if values is not None and not is_complete and lineage.is_rounded:
+        rounder = rounding.keeping_small_values(rounder, codec, values)
     if values is None or rounding.can_sample(values) or isinstance(values, Poured):
         return Target(target, rounder)
     return _Surveying(target, rounder, buffer)

@@ -212,7 +212,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
         width = ends[0] if x is None else np.diff(np.stack(ends), axis=0)[0]
         return width * (right + left) / 2.0
 
-    operands = [*_neighbours(heights, line), *widths]
+    operands: list[Any] = [*_neighbours(heights, line), *widths]
     shape = np.broadcast_shapes(*[getattr(operand, "shape", ()) for operand in operands])
     dtype = areas(*[ones_for(operand) for operand in operands]).dtype
     if 0 in shape or dtype.hasobject:

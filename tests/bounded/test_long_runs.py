@@ -322,3 +322,15 @@ def test_compressing_each_steps_result_does_not_freeze():
     for _ in range(200):
         u = ca.CompressedArray(u + 1e-4, tolerance=TOLERANCE)
     kit.assert_same(u, expected, atol=4 * TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    "key", [HILL > 0.3, [23, 24], ([20, 24], [20, 21])], ids=["mask", "rows", "cells"]
+)
+def test_scaling_a_selection_down_and_back_keeps_it(key, build):
+    def loop(u):
+        u[key] *= 1e-6
+        u[key] *= 1e6
+        return u
+
+    assert tolerances_off(loop, build(HILL, tolerance=TOLERANCE)) < 2
