@@ -132,6 +132,11 @@ def sample_of_old(values: Source) -> Array | None:
         return None
 
 
+def _greatest_in_sample(values: Source) -> float:
+    sample = np.abs(sample_of(values))
+    return float(sample.max(initial=0, where=np.isfinite(sample)))
+
+
 def _greatest(values: Source, kept: tuple[float, ...]) -> float:
     """Return the greatest finite magnitude, fills apart."""
     sizes: Source = applied(np.absolute, values)
@@ -201,8 +206,7 @@ def keeping_small_values(rounder: Quantize, codec: Codec, values: Source) -> Qua
     plain = codec.rounder(values.dtype)
     if plain is None or plain.native_rounding()[0] is not Mode.TO_STEP or not can_sample(values):
         return rounder
-    sample = np.abs(sample_of(values))
-    size = float(sample.max(initial=0, where=np.isfinite(sample)))
+    size = _greatest_in_sample(values)
     exponent, amount = math.frexp(size)[1], rounder.native_rounding()[1]
     if not size or exponent >= plain.native_rounding()[1] + _ENOUGH_BITS:
         return rounder
@@ -224,8 +228,7 @@ def result_rounding(codec: Quantize, values: Source, lineage: Lineage) -> tuple[
 
     size = 0.0
     if can_sample(values):
-        sample = np.abs(sample_of(values))
-        size = float(sample.max(initial=0, where=np.isfinite(sample)))
+        size = _greatest_in_sample(values)
         if is_sampled(values) and (not size or shortfall(size) > _MOST_RESULT_BITS):
             size = _greatest(values, kept)
     shift = shortfall(size) + min(shortfall(size), _MOST_RESULT_BITS - _ENOUGH_BITS)

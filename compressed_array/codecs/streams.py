@@ -32,7 +32,6 @@ _CARRIERS = {"e": "f", "f": "f", "d": "d", "g": "d", "F": "F", "D": "D", "G": "D
 _STATISTICS = {"sum": 0, "min": 1, "max": 2, "moments": 3}
 _CONSTANT = Tag.CONSTANT
 _TAGS = {int(tag): tag for tag in Tag}
-_TAGS_BY_FIRST_BIT = Tag.QUANTIZE, Tag.SPLIT
 _PATH_VARIABLE = "COMPRESSED_ARRAY_SIMD"
 _PATHS = ("avx512", "avx2", "portable")
 _LONG_STREAM = 2**16
@@ -69,9 +68,6 @@ def block_codec_address() -> int:
     """Return the address of the `BlockCodec` of native/block.h. It follows `use_path`."""
     return int(lib.batch_codec_address())
 
-
-DECODE_ADDRESS = int(ffi.cast("uintptr_t", ffi.addressof(lib, "batch_decode")))
-"""For native loops that decode as they go."""
 
 lib.batch_setup(id(np.ndarray))
 PATH = use_path(os.environ.get(_PATH_VARIABLE, ""))
@@ -146,23 +142,6 @@ def encode_streams(blocks: Sequence[Array], encoding: Encoding) -> list[Encoded 
 
     settings = *encoding[:3], encoding[3:]
     run_batch(lib.batch_encode, tuple(blocks), *settings, tags, lengths, collect=collect)
-    return encoded
-
-
-def collect_streams(
-    function: Callable[..., int], items: tuple[Any, ...], *arguments: Any
-) -> list[Encoded | None]:
-    """Run a batch function whose lengths are 0 for no stream, and negated for a CONSTANT one."""
-    encoded: list[Encoded | None] = []
-    lengths = ffi.new("int64_t[]", len(items))
-
-    def collect(memory: Any, first: int, end: int) -> None:
-        signed = ffi.unpack(lengths + first, end - first)
-        for length, stream in zip(signed, _copy_out(memory, [*map(abs, signed)]), strict=True):
-            tag = _TAGS_BY_FIRST_BIT[stream[0] & 1] if length > 0 else _CONSTANT
-            encoded.append((tag, stream) if length else None)
-
-    run_batch(function, items, *arguments, lengths, collect=collect)
     return encoded
 
 

@@ -218,10 +218,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     if 0 in shape or dtype.hasobject:
         return NotImplemented
     left, right, *ends = operands
-    if x is None or ends[0].dtype.kind != "b":
-        width = ends[0] if x is None else applied(np.subtract, ends[1], ends[0])
-    else:
-        width = applied(np.not_equal, ends[1], ends[0])
+    width = ends[0]
+    if x is not None:
+        width = applied(np.not_equal if width.dtype.kind == "b" else np.subtract, ends[1], width)
     doubled = applied(np.multiply, applied(np.add, broadcast(right, shape), left), width)
     call = Reduction(applied(np.true_divide, doubled, 2.0), axis, None)
     call.check(np.sum)
