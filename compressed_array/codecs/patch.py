@@ -1,6 +1,6 @@
 """The checksummed frame around a library's stream, and the patch that overrides its elements.
 
-docs/streams-zfp-sz.md gives the layout, which is stored and so must never change.
+docs/reference/streams-zfp-sz.md gives the layout, which is stored and so must never change.
 """
 
 import math

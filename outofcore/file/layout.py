@@ -1,4 +1,4 @@
-"""The bytes of a file: headers, entries and table pages. docs/format.md describes them."""
+"""The bytes of a file: headers, entries and table pages, as in docs/reference/format.md."""
 
 import dataclasses
 import functools

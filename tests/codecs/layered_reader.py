@@ -1,4 +1,4 @@
-"""A decoder that follows docs/streams-lossless.md, and shares nothing with the C one."""
+"""A decoder that follows docs/reference/streams-lossless.md, and shares nothing with the C one."""
 
 import math
 import struct

@@ -1,4 +1,4 @@
-"""A slow reader of plain Multilevel pieces that follows docs/streams-multilevel.md."""
+"""A slow reader of plain Multilevel pieces that follows docs/reference/streams-multilevel.md."""
 
 import functools
 import itertools

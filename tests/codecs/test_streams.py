@@ -80,7 +80,7 @@ def test_a_stream_is_refused_by_another_block():
 
 
 class Reader:
-    """A decoder that follows docs/streams.md, and shares nothing with the C one."""
+    """A decoder that follows docs/reference/streams.md, and shares nothing with the C one."""
 
     def __init__(self, stream):
         self.unread = bytearray(stream)

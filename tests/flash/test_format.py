@@ -1,4 +1,4 @@
-"""Golden files, and a second reader written from docs/format.md alone."""
+"""Golden files, and a second reader written from docs/reference/format.md alone."""
 
 import json
 import pickle

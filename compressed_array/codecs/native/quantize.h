@@ -1,4 +1,4 @@
-/* The QUANTIZE and SPLIT streams of docs/streams.md. Nothing here knows of Python. */
+/* The QUANTIZE and SPLIT streams of docs/reference/streams.md. Nothing here knows of Python. */
 #ifndef QUANTIZE_H
 #define QUANTIZE_H
 

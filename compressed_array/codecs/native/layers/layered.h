@@ -1,4 +1,4 @@
-/* The LAYERED stream of docs/streams-lossless.md: any numbers, bit for bit. */
+/* The LAYERED stream of docs/reference/streams-lossless.md: any numbers, bit for bit. */
 #ifndef LAYERED_H
 #define LAYERED_H
 

@@ -1,4 +1,4 @@
-/* The MULTILEVEL stream of docs/streams-multilevel.md, for blocks of native floats. */
+/* The MULTILEVEL stream of docs/reference/streams-multilevel.md, for blocks of native floats. */
 #ifndef MULTILEVEL_H
 #define MULTILEVEL_H
 
