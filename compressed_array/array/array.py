@@ -9,7 +9,7 @@ from .._options import _process_options, _scoped
 from ..codecs import Codec
 from ..codecs.base import Array
 from ..codecs.foreign import Foreign
-from ..engine._engine import use_classes
+from ..engine._engine import FIRST_WRITES_AT_FULL_STEP, use_classes
 from ..engine.regions import Shape
 from ..engine.source import Source
 from ..engine.stats import Stats
@@ -29,7 +29,7 @@ from .methods import Methods
 from .operators import Operators
 from .pickling import reduce_storage
 from .results import result_buffer
-from .rounding import FIRST_WRITES_AT_FULL_STEP, Lineage, inherit
+from .rounding import Lineage, inherit
 from .storage_options import StorageOptions, check_dtype
 
 

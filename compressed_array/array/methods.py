@@ -177,6 +177,7 @@ class Methods(Views):
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        self._note_export()
         return as_ndarray(self, dtype, copy, sys._getframe().f_back)
 
     def _exported(self, is_general: bool) -> Array:

@@ -9,9 +9,9 @@ import numpy as np
 from .base import ArrayBase
 from .hooks import HOOKS
 from .indexing import in_ram
-from .inputs import Operands
+from .inputs import Operands, as_source
 from .results import expression, operation_buffer, option_codec, result_buffer
-from .rounding import Lineage, result_rounding
+from .rounding import Lineage, expect_factors, result_rounding
 
 _Binary = Callable[[Any, Any], Any]
 
@@ -109,6 +109,11 @@ class Operators(ArrayBase):
 
     def _function(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return HOOKS["__array_function__"](function, types, args, kwargs)
+
+    def _expect_factors(self, factors: Any, divides: bool) -> None:
+        # Those that were rounded are a field of the model, which passes through zero.
+        if not Lineage.of(factors).is_rounded and (history := self._buffer.history) is not None:
+            expect_factors(history, as_source(factors), divides)
 
     def _with_tolerance(self) -> Any:
         """Round a new, resident result as the tolerance option says."""

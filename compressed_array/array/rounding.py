@@ -5,6 +5,7 @@ The rule for writes is in native/history.c. Here it gets the samples of large on
 
 import copy
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,12 +22,12 @@ from ..engine.storage import Storage
 from ..outofcore.file.errors import FileFormatError
 from ..plan.elementwise import applied, chosen
 from ..plan.errors import Unreported
+from ..plan.execute import to_dense
 from ..plan.program import read_uncached
 from ..plan.reduce import reduce_sources
 from ..plan.reducers import Reorderable
 from ..plan.sources import Dense, fetch
-
-FIRST_WRITES_AT_FULL_STEP = 3  # as in native/history.c
+from ..plan.view import sliced
 
 _SAMPLED_ABOVE = 2**22
 """Bytes. This is no option, so that no value depends on one."""
@@ -38,6 +39,12 @@ _SAMPLING_ERROR_BITS = 2
 _ENOUGH_BITS = 6
 _MOST_RESULT_BITS = 24
 _SELECTION_BITS = 12
+_FACTORS_SAMPLED = 2**12
+_RARE_SHARE = 1 / 64
+_LEAST_SHIFT = 3
+_HELD = sys.float_info.max
+"""As the magnitude at which a shift was set, this keeps growth elsewhere from undoing it."""
+
 _EVERYWHERE = (0,) * 5 + (2**63 - 1,) * 5
 
 
@@ -195,6 +202,37 @@ def record_write(
     if is_sampled(values) and history.shift > shift + _SAMPLING_ERROR_BITS:
         history.past = before  # the sample may have missed the large values
         record(np.array([_greatest(values, history.kept)], new.dtype))
+
+
+def expect_factors(history: History, factors: Source, divides: bool) -> None:
+    """Keep the steps of those values that uneven factors, such as units, will scale down most.
+
+    The history follows only the largest values. Rare factors are passed over, so that a weight
+    which just touches zero doesn't cost the whole array its compression.
+    """
+    if factors.dtype.kind not in "iufc" or not can_sample(factors) or not factors.shape:
+        return
+    sizes = np.abs(_spread_over(factors).astype(complex if factors.dtype.kind == "c" else float))
+    if not (sizes := sizes[(sizes > 0) & (sizes < np.inf)]).size:
+        return
+    bits = np.sort(np.log2(sizes) * (1 if divides else -1))
+    least, most = max(0.0, bits[0]), bits[-1 - int(_RARE_SHARE * bits.size)]
+    if most - least >= _LEAST_SHIFT:
+        depth, below, births, shift, peak, last, *rest = history.past
+        wanted = math.ceil(min(most, least + _MOST_RESULT_BITS)) + shift * (last != _HELD)
+        history.past = (depth, below, births, max(shift, wanted), peak, _HELD, *rest)
+
+
+def _spread_over(values: Source) -> Array:
+    """Return a few thousand values, evenly spaced, and of every place along a short axis."""
+    steps = [1] * len(values.shape)
+    while math.prod(counts := [-(-n // k) for n, k in zip(values.shape, steps, strict=True)]) > (
+        _FACTORS_SAMPLED
+    ):
+        axis = counts.index(max(counts))
+        steps[axis] = 2 * steps[axis] + 1
+    with Unreported():
+        return to_dense(sliced(values, [slice(None, None, step) for step in steps]))
 
 
 def keeping_small_values(rounder: Quantize, codec: Codec, values: Source) -> Quantize:

@@ -334,3 +334,49 @@ def test_scaling_a_selection_down_and_back_keeps_it(key, build):
         return u
 
     assert tolerances_off(loop, build(HILL, tolerance=TOLERANCE)) < 2
+
+
+@pytest.mark.parametrize(
+    "factors",
+    [
+        np.where(np.arange(40) == 20, 1e-6, 1),
+        np.logspace(-7, -2, 48)[:, None],
+        np.logspace(-5, 0, HILL.size).reshape(HILL.shape).T.reshape(HILL.shape),
+    ],
+    ids=["one column", "each row", "each cell"],
+)
+def test_scaling_unevenly_and_back_keeps_the_smallest_part(factors, build):
+    def operators(u):
+        u *= factors
+        u /= factors
+        return u
+
+    def ufuncs(u):
+        np.divide(u, 1 / factors, out=u)
+        return np.multiply(1 / factors, u, out=u)
+
+    for loop in (operators, ufuncs):
+        assert tolerances_off(loop, build(HILL + 1, tolerance=TOLERANCE)) < 2
+
+
+def test_a_sponge_or_a_mask_costs_no_more_than_any_update():
+    sizes = []
+    for factors in (0.9, np.linspace(0.9, 1, 40), HILL > 0.01):
+        array = ca.CompressedArray(HILL, tolerance=TOLERANCE)
+        array *= factors
+        sizes.append(array.compressed_nbytes)
+    assert max(sizes) < 1.1 * sizes[0]
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [np.array, lambda plane: np.interp(plane, [0, 9], [0, 9]), lambda plane: plane[None].sum(0)],
+)
+def test_large_planes_made_from_the_last_through_ndarrays_do_not_freeze(leave):
+    def march(u):
+        u[0] = 1
+        for i in range(len(u) - 1):
+            u[i + 1] = 0.9996 * leave(u[i])
+        return u
+
+    assert tolerances_off(march, ca.zeros((100, 64, 65), tolerance=TOLERANCE)) < 3

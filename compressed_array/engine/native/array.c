@@ -212,6 +212,11 @@ static PyObject *array_values(Array *array, PyObject *unused) {
     return (PyObject *)values_of(array);
 }
 
+static PyObject *array_note_export(PyObject *array, PyObject *unused) {
+    note_export(array);
+    Py_RETURN_NONE;
+}
+
 static PyObject *get_shape(Array *array, void *unused) {
     return tuple_of(array->shape, array->rank);
 }
@@ -288,6 +293,7 @@ static PyMethodDef array_methods[] = {
     {"_attach", (PyCFunction)array_attach, METH_VARARGS},
     {"_view", (PyCFunction)array_view, METH_VARARGS | METH_KEYWORDS},
     {"_values", (PyCFunction)array_values, METH_NOARGS},
+    {"_note_export", array_note_export, METH_NOARGS},
     {"_method", (PyCFunction)array_method, METH_FASTCALL},
     {"__array_ufunc__", (PyCFunction)array_ufunc, METH_FASTCALL | METH_KEYWORDS},
     {"__array_function__", (PyCFunction)array_function, METH_FASTCALL},

@@ -9,7 +9,7 @@ typedef struct {
     char is_rounded; /* some came from a lossy array */
 } Lineage;
 
-enum { AREA_AXES = 4 };
+enum { AREA_AXES = 4, FIRST_WRITES_AT_FULL_STEP = 3 };
 
 /* Bounds on some elements: along each leading axis and, last, in bytes of the C order. */
 typedef struct {
@@ -34,7 +34,8 @@ typedef struct {
     } past;
     int amount;    /* of the latest write's rounding */
     char is_fresh; /* whether that write was of new data */
-    uint32_t escaped; /* the greatest depth of values that may have left as scalars or ndarrays */
+    uint32_t escaped; /* the greatest depth of few values that may have left as plain ones */
+    uint32_t exported; /* that of any which have become an ndarray since the latest write */
 } History;
 
 typedef struct Buffer {
@@ -119,7 +120,6 @@ PyObject *call_python(PyObject *self, const char *method, PyObject *first, PyObj
 
 /* indexing.c */
 
-void note_read(const Array *array, int is_one_element);
 PyObject *get_item(Array *array, PyObject *key);
 int set_item(Array *array, PyObject *key, PyObject *value);
 /* Store values of the array's shape and dtype, contiguous and free to be changed.
@@ -151,6 +151,12 @@ typedef struct {
     char has_new, has_old;
 } Survey;
 
+void note_read(const Array *array, int is_one_element);
+/* Note that an array's values, or those of any in a tuple, went into an ndarray. */
+void note_export(PyObject *operand);
+void note_result(PyObject *result, PyObject *const *operands, Index count);
+/* Prepare for `target *= factor`, or for a division. */
+int note_factor(PyObject *target, PyObject *factor, int divides);
 void add_lineage(Lineage *lineage, PyObject *operand);
 PyObject *lineage_of(PyObject *module, PyObject *operands);
 PyObject *lineage_tuple(Lineage lineage);

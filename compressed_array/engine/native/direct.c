@@ -101,7 +101,7 @@ static Lineage lineage_of_all(PyObject *const *operands, Index count) {
 }
 
 static PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int mode) {
-    if (!result || !(mode & WRAPS)) return result;
+    if (!result || !(mode & WRAPS)) return note_result(result, operands, count), result;
     const Limits *limits = current_limits();
     if (!limits) return Py_DECREF(result), NULL;
     int rounds = mode & ROUNDS && limits->rounds;
@@ -176,6 +176,7 @@ static PyObject *operate_in_python(const char *name, PyObject *self, PyObject *o
     Lineage lineage = lineage_of_all(operands, other ? 2 : 1);
     PyObject *result = text ? call_python(self, "_operate", text, other, NULL) : NULL;
     Py_XDECREF(text);
+    note_result(result, operands, other ? 2 : 1);
     return traced(result, lineage);
 }
 
@@ -202,6 +203,9 @@ static PyObject *call_operator(void *operate, PyObject **plains, Index count, Py
 }
 
 static PyObject *in_place(PyObject *self, PyObject *other, binaryfunc operate, const char *name) {
+    int divides = operate == PyNumber_InPlaceTrueDivide;
+    if ((divides || operate == PyNumber_InPlaceMultiply) && note_factor(self, other, divides) < 0)
+        return NULL;
     int done = update((Array *)self, (PyObject *[]){self, other}, 2, call_operator, operate);
     return done < 0 ? NULL : done ? Py_NewRef(self) : operate_in_python(name, self, other);
 }
@@ -342,6 +346,10 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
         !PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), "out")) {
         PyObject *out = PyTuple_GetItem(arguments[total], 0);
         if (out && is_array(out)) {
+            int divides = !strcmp(ufunc->name, "divide");
+            if ((divides || !strcmp(ufunc->name, "multiply")) &&
+                note_factor(out, inputs[divides || inputs[1] != out], divides) < 0)
+                return NULL;
             int done = update((Array *)out, inputs, count, call_ufunc, ufunc);
             if (done) return done < 0 ? NULL : Py_NewRef(out);
         } else if (out && is_plain(out) && is_direct(inputs, count, &mode)) {
@@ -354,6 +362,7 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
     Lineage lineage = lineage_of_all(inputs, count + keywords);
     PyObject *result = method ? PyObject_Vectorcall(method, arguments, total, names) : NULL;
     Py_XDECREF(method);
+    note_result(result, inputs, count);
     return traced(result, lineage);
 }
 
@@ -455,6 +464,7 @@ PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count
     PyObject *method = PyObject_GetAttrString(self, "_function");
     result = method ? PyObject_Vectorcall(method, arguments, 4, NULL) : NULL;
     Py_XDECREF(method);
+    note_result(result, arguments + 2, 1);
     return traced(result, lineage);
 }
 

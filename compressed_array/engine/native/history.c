@@ -7,7 +7,6 @@
 #include "array.h"
 
 enum {
-    FIRST_WRITES_AT_FULL_STEP = 3,
     EARLY_WRITES = 64,
     FEW_STEPS = 8,        /* a field this small has no scale of its own to keep */
     FLOOR_BITS = 8,       /* so it keeps this many */
@@ -77,6 +76,32 @@ void note_read(const Array *array, int is_one_element) {
     Area area = area_of(history, array);
     if (overlap(&history->past.touched, &area))
         history->escaped = Py_MAX(history->escaped, depth_in(&history->past, &area));
+}
+
+void note_export(PyObject *operand) {
+    for (Index i = 0; PyTuple_CheckExact(operand) && i < PyTuple_GET_SIZE(operand); i++)
+        note_export(PyTuple_GET_ITEM(operand, i));
+    History *history = is_array(operand) ? ((Array *)operand)->buffer->history : NULL;
+    if (!history) return;
+    Area area = area_of(history, (Array *)operand);
+    if (overlap(&history->past.touched, &area))
+        history->exported = Py_MAX(history->exported, Py_MAX(1, depth_in(&history->past, &area)));
+}
+
+void note_result(PyObject *result, PyObject *const *operands, Index count) {
+    if (result && PyArray_Check(result) && PyArray_SIZE((PyArrayObject *)result) >= FEW_ELEMENTS)
+        while (count--) note_export(operands[count]);
+}
+
+int note_factor(PyObject *target, PyObject *factor, int divides) {
+    History *history = is_array(target) ? ((Array *)target)->buffer->history : NULL;
+    if (!history || history->plain.rounding.mode != TO_STEP || factor == target ||
+        !(is_array(factor) || PyArray_Check(factor) || PyList_Check(factor)))
+        return 0;
+    PyObject *done = call_python(target, "_expect_factors", factor, divides ? Py_True : Py_False,
+                                 NULL);
+    Py_XDECREF(done);
+    return done ? 0 : -1;
 }
 
 void add_lineage(Lineage *lineage, PyObject *operand) {
@@ -289,9 +314,10 @@ int record_write(History *history, const Array *target, Lineage from, const Surv
     }
     past->fingerprint = survey->fingerprint;
     if (is_update) behind = Py_MAX(behind, own - (is_repeat && own));
-    int follows_read = history->escaped && from.is_foreign && target->size < FEW_ELEMENTS &&
-                       (is_first || (is_update && !is_repeat));
-    if (follows_read) behind = Py_MAX(behind, history->escaped), is_update = 1;
+    uint32_t read = target->size < FEW_ELEMENTS ? history->escaped : history->exported;
+    int follows_read = read && from.is_foreign && (is_first || (is_update && !is_repeat));
+    if (follows_read) behind = Py_MAX(behind, read), is_update = 1;
+    history->exported = 0;
     history->is_fresh =
         !is_update && (is_first ? from.births < FIRST_WRITES_AT_FULL_STEP : !from.is_rounded);
     if (has_step && has_values && (is_major || may_scale)) follow_scale(history, survey, is_major);

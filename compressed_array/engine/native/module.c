@@ -70,5 +70,6 @@ PyMODINIT_FUNC PyInit__engine(void) {
     PyObject *module = PyModule_Create(&definition);
     for (size_t k = 0; module && k < Py_ARRAY_LENGTH(types); k++)
         if (PyModule_AddType(module, types[k]) < 0) Py_CLEAR(module);
+    if (module && PyModule_AddIntMacro(module, FIRST_WRITES_AT_FULL_STEP) < 0) Py_CLEAR(module);
     return module;
 }
