@@ -177,7 +177,9 @@ def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.paper", description=__doc__)
     parser.add_argument("--figures", nargs="+", type=int, choices=FIGURES, default=list(FIGURES))
     parser.add_argument("--largest", type=int, choices=SIZES[1:], default=SIZES[-1], help="n")
-    parser.add_argument("--output", type=Path, default=Path(__file__).parents[2] / "docs" / "paper")
+    parser.add_argument(
+        "--output", type=Path, default=Path(__file__).parents[2] / "docs/reference/paper"
+    )
     arguments = parser.parse_args(argv)
     arguments.output.mkdir(parents=True, exist_ok=True)
     sizes = [n for n in SIZES if n <= arguments.largest]

@@ -1,4 +1,4 @@
-"""Writes docs/numpy-functions.md from the registry: `python -m tests.functions.function_table`."""
+"""Writes docs/reference/numpy-functions.md: `python -m tests.functions.function_table`."""
 
 import importlib
 import operator
@@ -9,7 +9,7 @@ from numpy.testing.overrides import get_overridable_numpy_array_functions
 
 from compressed_array.functions import table
 
-PAGE = Path(__file__).parents[2] / "docs" / "numpy-functions.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "numpy-functions.md"
 RELEASE = "NumPy " + ".".join(np.__version__.split(".")[:2]) + " "
 
 MODULES = ("fft", "linalg", "strings", "char", "lib.recfunctions", "lib.scimath", "polynomial")

@@ -1,4 +1,4 @@
-/* What the parts of the engine share. docs/architecture.md says how they fit together. */
+/* What the parts of the engine share: see docs/development/architecture.md. */
 #ifndef ENGINE_H
 #define ENGINE_H
 

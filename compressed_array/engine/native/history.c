@@ -1,4 +1,4 @@
-/* How finely a write rounds, so that the errors of many don't add up. docs/codecs.md has the bound.
+/* How finely a write rounds, so that the errors of many don't add up: docs/reference/codecs.md.
  *
  * The rule sees only views, values and their lineage. So no result depends on blocks, threads,
  * caches or residency. */
