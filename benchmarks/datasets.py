@@ -15,7 +15,6 @@ import pandas as pd
 import xarray as xr
 
 import compressed_array as ca
-import compressed_array.interop.xarray
 
 from .harness import MIB, Row, race, release_heap, reset_peak, resident_bytes
 

@@ -12,6 +12,7 @@ from .functions.products.costs import predict_matmul, profile_matmul
 from .functions.products.matmul import matmul, tune_matmul
 from .functions.stencil.running import stencil
 from .functions.stencil.tuning import tune_stencil
+from .interop import xarray as _xarray_accessor  # noqa: F401
 from .interop.dask import registry as _dask_registry  # noqa: F401
 from .interop.dask.arrays import compress_chunks, to_dask
 from .interop.display import notebook as _notebook  # noqa: F401

@@ -11,7 +11,6 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import compressed_array as ca
-import compressed_array.interop.xarray
 
 RECORD = Path(iris_sample_data.path, "A1B_north_america.nc")
 

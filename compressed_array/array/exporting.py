@@ -26,8 +26,6 @@ def as_ndarray(
 ) -> Array:
     """Return what `__array__` does."""
     is_cast, package = dtype is not None and np.dtype(dtype) != array.dtype, _package_of(caller)
-    if is_cast and np.dtype(dtype) == np.intp:
-        _refuse_mask_as_positions(array, caller)
     if not (copy or is_cast or package in _GIVEN_COPIES) and can_lend(array):
         if array._buffer.loan is None:
             _check_budget(array.nbytes, is_new=array._buffer.plain is None)
@@ -53,7 +51,6 @@ def exported(array: Any, is_general: bool, caller: Caller) -> Array:
     refused wherever NumPy would lose by it: a dtype's details, or a large copy too many.
     """
     if is_general:
-        _refuse_mask_as_positions(array, caller)
         is_number = array.dtype.kind in "biufc" and array.dtype.metadata is None
         largest = min(_LARGEST_VIEWED, _budget())
         is_lent = can_lend(array) and _package_of(caller) not in _GIVEN_COPIES
@@ -70,13 +67,6 @@ def _package_of(caller: Caller) -> str:
     if caller is None or caller.f_code.co_name == "__array__":
         return ""
     return str(caller.f_globals.get("__name__", "")).partition(".")[0]
-
-
-def _refuse_mask_as_positions(array: Any, caller: Caller) -> None:
-    """pandas knows only its own and NumPy's masks; `iloc` would take rows 0 and 1 for any other."""
-    is_take = caller is not None and caller.f_code.co_name == "take"
-    if is_take and array.dtype.kind == "b" and _package_of(caller) == "pandas":
-        raise TypeError("pandas would read this mask as positions; index with np.asarray(mask)")
 
 
 def _budget() -> int:

@@ -148,6 +148,24 @@ def chunks_of(values: Any) -> Shape | None:
     return block_shape_of(values)
 
 
+class Written:
+    """Another library's array as a kernel's result, which is written in that library's turn."""
+
+    def __init__(self, values: Any) -> None:
+        self._values, self._library = values, library_of(values)
+        with entering(self._library):
+            self.shape, self.dtype = tuple(values.shape), values.dtype
+            self.block_shape = chunks_of(values)
+
+    def __getitem__(self, region: Any) -> Array:
+        with entering(self._library):
+            return filled(self._values[region])
+
+    def __setitem__(self, region: Any, values: Array) -> None:
+        with entering(self._library):
+            self._values[region] = values
+
+
 class _Unit:
     """Chunks that were read together, and how many of their elements are yet to be asked for."""
 

@@ -180,6 +180,19 @@ class Methods(Views):
         self._note_export()
         return as_ndarray(self, dtype, copy, sys._getframe().f_back)
 
+    # pandas takes only ndarrays and its own types for masks; any other would be read as labels.
+    _typ = "npy_extension"
+
+    def to_numpy(self) -> Array:
+        """Return ``np.asarray(self)``; pandas and xarray ask for the values by this name.
+
+        Examples
+        --------
+        >>> ca.ones(2).to_numpy()
+        array([1., 1.])
+        """
+        return as_ndarray(self, caller=sys._getframe().f_back)
+
     def _exported(self, is_general: bool) -> Array:
         return exported(self, is_general, sys._getframe().f_back)
 

@@ -112,6 +112,17 @@ def fills_in_chunk(values: Array, round: Callable[[Array], None]) -> list[float]
         return [*fills, *filter(is_short, span)]
 
 
+def lone_value(values: Any) -> tuple[float, ...]:
+    """Return a chunk's one number beside any NaN, if it could be a fill of the whole array."""
+    if values.dtype.kind != "f" or not values.size:
+        return ()
+    probes = np.asarray(values.flat[(_SCATTERED[:_ENOUGH_TO_JUDGE] * values.size).astype(int)])
+    if np.fmin.reduce(probes) < np.fmax.reduce(probes):
+        return ()
+    low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+    return (low,) if low == high and low and _looks_typed(low) else ()
+
+
 def is_conventional(value: float) -> bool:
     """Return whether formats and habit use this number, in any precision, for missing data."""
     if abs(value) < 99:

@@ -91,6 +91,53 @@ def test_sentinels_in_dask_chunks(build, codec, chunks):
         assert_kept(a, x, x == -999.9, 0.5)
 
 
+@pytest.mark.parametrize("codec", [ca.Quantize(tolerance=0.5), ca.ZFP(tolerance=0.5)])
+@pytest.mark.parametrize("blocks", [(50, 100), (32, 32)])
+def test_an_unusual_sentinel_that_fills_whole_dask_chunks(build, codec, blocks):
+    x = temperatures()
+    x[:100] = x[200:, 200:] = -123.4
+    x[210:220, 300:] = np.nan
+    chunked = da.from_array(x, (100, 200))
+    gathered = ca.asarray(ca.compress_chunks(chunked, codec=codec))
+    for a in build(chunked, codec=codec, block_shape=blocks), gathered:
+        a[90:110] = x[90:110]
+        assert np.array_equal(a == -123.4, x == -123.4)
+        np.testing.assert_allclose(a, x, rtol=0, atol=0.5)
+
+
+def test_constant_dask_chunks_leave_room_for_a_sentinel(build):
+    x = temperatures()
+    x[:240] = np.repeat([281.1, 282.2, 283.3, 284.4, 285.6, 286.7], 40)[:, None]
+    x[290::3, ::5] = -999.9
+    chunked = da.from_array(x, (40, 400))
+    gathered = ca.asarray(ca.compress_chunks(chunked, tolerance=0.5))
+    for a in build(chunked, tolerance=0.5, block_shape=(32, 32)), gathered:
+        a[290] = x[290]
+        assert_kept(a, x, x == -999.9, 0.5)
+
+
+@pytest.mark.parametrize("product", [ca.matmul, np.matmul])
+def test_a_product_enters_netcdf_in_its_turn(tmp_path, product):
+    lock = pytest.importorskip("xarray.backends.netCDF4_").NETCDF4_PYTHON_LOCK
+    held = []
+
+    class Variable:
+        __module__ = "netCDF4"
+        ndim, shape, dtype, values = 2, (300, 300), np.dtype("f8"), np.empty((300, 300))
+
+        def __setitem__(self, region, values):
+            held.append(all(part.locked() for part in lock.locks))
+            self.values[region] = values
+
+    x, out = temperatures(), Variable()
+    assert product(ca.CompressedArray(x), x.T, out=out) is out
+    assert held and all(held)
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("n", 300)
+        product(ca.CompressedArray(x), x.T, out=file.createVariable("p", "f8", ("n", "n")))
+        np.testing.assert_allclose([file["p"][:], out.values], [x @ x.T] * 2)
+
+
 def test_functions_and_constants_keep_sentinels():
     a = ca.fromfunction(lambda i: np.where(i % 9, 280 + i / 50, -999.9), 999, tolerance=1)
     assert (a == -999.9).sum() == 111

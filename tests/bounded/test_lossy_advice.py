@@ -6,7 +6,6 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 import compressed_array as ca
-import compressed_array.interop.xarray
 from compressed_array.tools.cli import main
 
 RNG = np.random.default_rng(0)

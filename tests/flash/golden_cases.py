@@ -1,14 +1,18 @@
 """The arrays in golden/, which are never rewritten. Run this module to add new ones."""
 
+import contextlib
 import pickle
+import shutil
+import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numcodecs
 import numpy as np
 import xarray as xr
 
 import compressed_array as ca
-import compressed_array.interop.xarray
+from compressed_array.outofcore.file.device import Device
 
 FOLDER = Path(__file__).with_name("golden")
 
@@ -46,6 +50,53 @@ def dataset():
     )
 
 
+def decayed(a, steps):
+    for _ in range(steps):
+        a *= 1 - 2**-9
+    return a
+
+
+WAVE = ("wave_u.ca", "wave_before.ca")
+
+
+def wave(u, before):
+    """Take seven steps, three to a commit, or those that are left."""
+    return ca.stencil(
+        (u, before),
+        lambda u, before: ((u[-1, 0] + u[0, 1]) / 2 - before[0, 0], u[0, 0]),
+        7,
+        probes=[(u, [(5, 5), (9, 30)])],
+        plan=ca.StencilPlan(block_shape=(8, 40), time_block=3, inner_shape=(8, 40)),
+        resume=isinstance(u, ca.MappedFlashArray),
+    )
+
+
+@contextlib.contextmanager
+def opened_wave(folder, mode):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(ca.MappedFlashArray.open(folder / name, mode)) for name in WAVE]
+
+
+def write_crashed_wave(scratch):
+    """Keep the files as they are when the first has had six steps, and the second three."""
+    run, crashes = scratch / "run", []
+    run.mkdir()
+    for name, values in zip(WAVE, (FIELD, FIELD / 2), strict=True):
+        ca.MappedFlashArray.from_array(run / name, values, block_shape=(8, 40)).close()
+
+    def crash(device):
+        crashes.append(shutil.copytree(run, scratch / str(len(crashes))))
+
+    with opened_wave(run, "r+") as fields, mock.patch.object(Device, "sync", crash):
+        wave(*fields)
+    for crashed in crashes:
+        with opened_wave(crashed, "r") as fields:
+            done = [f._store.metadata.get("stencil", {}).get("steps_done") for f in fields]
+        if done == [6, 3]:
+            shutil.copytree(crashed, FOLDER, dirs_exist_ok=True)
+            return
+
+
 def write_missing():
     FOLDER.mkdir(exist_ok=True)
     cases = CASES | {"sz": (GAPPY, {"codec": ca.SZ(tolerance=1e-2)}, 1e-2)}
@@ -70,6 +121,13 @@ def write_missing():
         ds = dataset()
         ds.isel(time=slice(20)).ca.save(path, {"t": 1e-3}, block_shape={"time": 16})
         ds.isel(time=slice(20, None)).ca.save(path, append_dim="time")
+    if not (path := FOLDER / "rewritten.pickle").exists():
+        rewritten = decayed(ca.CompressedArray(FIELD, tolerance=0.125), 40)
+        path.write_bytes(pickle.dumps(rewritten, 4))
+        ca.save(FOLDER / "rewritten.ca", rewritten)
+    if not (FOLDER / WAVE[0]).exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            write_crashed_wave(Path(scratch))
 
 
 if __name__ == "__main__":

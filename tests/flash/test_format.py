@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 import struct
 
 import numpy as np
@@ -11,7 +12,19 @@ from xxhash import xxh3_64_intdigest
 
 import compressed_array as ca
 
-from .golden_cases import ATTRIBUTES, CASES, FIELD, FOLDER, GAPPY, WITH_FILLS, dataset
+from .golden_cases import (
+    ATTRIBUTES,
+    CASES,
+    FIELD,
+    FOLDER,
+    GAPPY,
+    WAVE,
+    WITH_FILLS,
+    dataset,
+    decayed,
+    opened_wave,
+    wave,
+)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -49,6 +62,27 @@ def test_the_golden_dataset_opens():
     xr.testing.assert_identical(got.drop_vars("t"), expected.drop_vars("t"))
     xr.testing.assert_allclose(got.t, expected.t, rtol=0, atol=1e-3)
     assert (repr(got.t.attrs), got.t.encoding["dtype"]) == (repr(ATTRIBUTES), "f4")
+
+
+def test_the_golden_rewritten_array_remembers_its_roundings():
+    pickled = pickle.loads((FOLDER / "rewritten.pickle").read_bytes())
+    for a in ca.load(FOLDER / "rewritten.ca"), pickled:
+        np.testing.assert_allclose(a, decayed(FIELD.copy(), 40), rtol=0, atol=0.25)
+        expected = decayed(np.array(a), 1)
+        assert 0 < np.abs(decayed(a, 1) - expected).max() <= 0.125 / 40
+
+
+def test_the_golden_crashed_run_takes_back_a_commit_and_has_its_traces(tmp_path):
+    for name in WAVE:
+        shutil.copy(FOLDER / name, tmp_path)
+    expected = FIELD.copy(), FIELD / 2
+    whole = wave(*expected)
+    with opened_wave(tmp_path, "r+") as fields:
+        assert fields[0]._store.file.previous and fields[1]._store.file.attachments()
+        rest = wave(*fields)
+        np.testing.assert_array_equal(fields, expected)
+    assert rest.steps == 4
+    np.testing.assert_array_equal(rest.traces, whole.traces)
 
 
 def test_the_golden_sparse_file_opens_and_can_be_written(tmp_path):

@@ -96,11 +96,31 @@ def test_a_data_frame_can_be_edited(build):
 @pytest.mark.parametrize(
     "text",
     [
-        "frame[mask]", "frame.loc[mask]", "frame.iloc[mask]", "frame.iloc[mask, 0]",
-        "frame.T.iloc[:, mask]", "frame[0][mask]", "frame[0].iloc[mask]", "frame + x",
-        "frame.groupby(mask).sum()", "frame.set_index(mask)", "pd.unique(mask)",
+        "out = frame[mask]", "out = frame.loc[mask]", "out = frame.iloc[mask]",
+        "out = frame.iloc[mask, 0]", "out = frame.loc[mask, True]", "out = frame.index[mask]",
+        "out = frame.T.iloc[:, mask]", "out = frame.T.loc[:, mask]", "out = series[mask]",
+        "out = series.iloc[mask]", "out = series.loc[mask]", "out = series.array[mask]",
+        "out = series.where(mask)", "out = pd.unique(mask)", "out = frame.assign(m=mask)",
+        "out = frame; out.loc[mask] = 0",
+        "out = frame; out.iloc[mask] = 0", "out = frame; out.loc[mask, True] = x[mask, 0]",
+        "out = series; out[mask] = 0", "out = series; out.iloc[mask] = x[mask, 1]",
     ],
 )  # fmt: skip
+def test_pandas_takes_a_mask_for_one_even_among_boolean_labels(build, text):
+    def outcome(x):
+        frame = pd.DataFrame(X[:, :2].copy(), np.arange(len(X)) % 3 == 0, [True, False])
+        names = {"frame": frame, "series": frame[True].copy(), "x": x, "mask": x[:, 0] > 0}
+        exec(text, {"pd": pd}, names)
+        return names["out"]
+
+    got, expected = outcome(build(X)), outcome(X)
+    assert repr(got) == repr(expected)
+    np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(
+    "text", ["frame + x", "frame.groupby(mask).sum()", "frame.set_index(mask)"]
+)
 @pytest.mark.filterwarnings("ignore:Treating an array-like")
 def test_pandas_refuses_what_it_knows_only_as_an_ndarray(text):
     def outcome(x):

@@ -15,7 +15,6 @@ import xarray as xr
 import zarr
 
 import compressed_array as ca
-import compressed_array.interop.xarray
 from compressed_array.functions import fallback
 from tests.kit import sample
 

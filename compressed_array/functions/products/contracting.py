@@ -12,12 +12,13 @@ import numpy as np
 from ..._options import current_options
 from ..._threads import blas_threads, parallel_map, thread_count
 from ...array.array import CompressedArray
+from ...array.foreign import Written, chunks_of, entering, library_of
 from ...codecs import Codec
 from ...engine.regions import Shape
 from ...kernels.matmul.contraction import Combine, contract
 from ...kernels.matmul.loops import Axes, Nest
 from ...kernels.matmul.tiles import accumulator_dtype, may_overlap, set_aside
-from ...kernels.protocol import ParallelMap, Sliceable, block_shape_of
+from ...kernels.protocol import ParallelMap, Sliceable
 from ...outofcore.tune.hardware import resolve_hardware
 from ...outofcore.tune.stream import tune_stream
 from ...outofcore.tune.tiling import BudgetTooSmall, Layout, Problem
@@ -51,8 +52,9 @@ class Product:
         sources = [operand.source for operand in self.operands]
         self.out_unit = None
         if self.out is not None:
-            check_out(self.out)
-            self.out_unit = block_shape_of(self.out)
+            with entering(library_of(self.out)):
+                check_out(self.out)
+                self.out_unit = chunks_of(self.out)
         if isinstance(self.out, CompressedArray):
             sources.append(self.out._target())
             self.out_unit = unit_of(sources[-1])
@@ -101,6 +103,7 @@ class Product:
             for number, operand in enumerate(self.operands):
                 if may_overlap(operand.values, self.out):
                     operands[number] = set_aside(operands[number], math.prod(sorted(tile)[-2:]))
+            return operands, Written(self.out)
         return operands, self.out
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...array.foreign import entering, library_of
 from ...kernels.matmul.loops import stack_shape
 from ..table import GUFUNCS, implements
 from .matmul import matrix_product, multiply
@@ -53,7 +54,8 @@ def _vector_product(name: str, a: Any, b: Any, dtype: np.dtype[Any], out: Any) -
 def _call(ufunc: np.ufunc, a: Any, b: Any, out: Any = (None,), **keywords: Any) -> Any:
     a, b, [given] = as_array(a), as_array(b), out
     if given is not None:
-        check_out(given)
+        with entering(library_of(given)):
+            check_out(given)
         ufunc(probe(a), probe(b), out=probe(given), **keywords)
     dtype = np.asarray(ufunc(probe(a), probe(b), **keywords)).dtype
     if not are_numbers(a, b) or dtype.hasobject:

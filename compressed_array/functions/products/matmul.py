@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._options import current_options, options
 from ..._threads import thread_count
+from ...array.foreign import entering, library_of
 from ...array.hooks import HOOKS
 from ...array.inputs import is_dask_array
 from ...array.lending import apart_from
@@ -113,9 +114,11 @@ def budget(memory: Size) -> contextlib.AbstractContextManager[Any]:
 def matrix_product(a: Any, b: Any, out: Any = None, **keywords: Any) -> Product:
     """Return a product that is ready to run, or raise NumPy's error. `keywords` are a ufunc's."""
     left, right = Operand(apart_from(a, out)), Operand(apart_from(b, out))
+    out_shape = out_dtype = None
     if out is not None:
-        check_out(out)
-    out_shape, out_dtype = (None, None) if out is None else (tuple(out.shape), out.dtype)
+        with entering(library_of(out)):
+            check_out(out)
+            out_shape, out_dtype = tuple(out.shape), out.dtype
     dtype = kernel.product_dtype(left.dtype, right.dtype, out_dtype, **keywords)
     return Product(matmul_nest(left.shape, right.shape, out_shape), (left, right), dtype, out)
 

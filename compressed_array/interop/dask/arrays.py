@@ -11,6 +11,7 @@ from ...array.array import CompressedArray
 from ...array.flash import MappedFlashArray
 from ...array.inputs import is_dask_array
 from ...array.storage_options import StorageOptions, names_codec, plan_storage
+from ...codecs.fills import lone_value
 from ...engine.regions import Region, whole
 from .chunks import chunk_regions, cut, meta_of
 from .tasks import carried
@@ -125,4 +126,9 @@ def compress_chunks(x: Any, **storage: Unpack[StorageOptions]) -> Any:
 def _compress(storage: StorageOptions, chunk: Any) -> CompressedArray:
     if isinstance(chunk, CompressedArray) and not storage:
         return cut(chunk, whole(chunk.shape))
-    return CompressedArray(chunk, **storage)
+    if not (names_codec(storage) and (lone := lone_value(chunk))):
+        return CompressedArray(chunk, **storage)
+    # Only the other chunks could tell whether this is a fill.
+    codec = plan_storage(chunk.shape, chunk.dtype, storage, lambda: (0.0, 0.0)).codec
+    keeping: Any = storage | {"tolerance": None, "codec": codec.keeping(lone)}
+    return CompressedArray(chunk, **keeping)

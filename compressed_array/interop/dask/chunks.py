@@ -12,6 +12,7 @@ from ...array.buffer import Buffer
 from ...array.storage_options import plan_storage
 from ...codecs import Codec, Lossless
 from ...codecs.base import Tag
+from ...codecs.fills import lone_value
 from ...codecs.foreign import Foreign
 from ...engine.grid import TileGrid
 from ...engine.regions import Region, Shape, whole
@@ -131,7 +132,9 @@ def concatenate(arrays: Sequence[Any], axis: Any = 0) -> Any:
     first, codec = arrays[0], codec_of(arrays[0])
     if axis is None or any(codec_of(a) != codec or a.ndim != first.ndim for a in arrays):
         return np.concatenate(arrays, axis)
-    codec = codec.keeping(fill for a in arrays for fill in codec_of(a).kept)
+    # There is room for few, so those that are certainly fills go first.
+    having = sorted([a for a in arrays if codec_of(a).kept], key=lambda a: bool(lone_value(a)))
+    codec = codec.keeping_only(fill for a in having for fill in codec_of(a).kept)
     axis = normalize_axis_index(axis, first.ndim)
     if len({(*a.shape[:axis], *a.shape[axis + 1 :]) for a in arrays}) == 1:
         sides = [[n] for n in first.shape]

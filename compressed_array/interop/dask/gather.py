@@ -13,7 +13,7 @@ from ...array.fills import change_codec
 from ...array.storage_options import check_dtype
 from ...codecs import Lossless, Raw
 from ...codecs.base import Array
-from ...codecs.fills import fills_in
+from ...codecs.fills import fills_in, lone_value
 from ...engine.grid import TileGrid
 from ...engine.regions import Region
 from ...engine.source import Source
@@ -110,7 +110,7 @@ class DaskSource(Poured):
             storage.write_back()
             storage.forget()
             x = x if storage.coder.was_rounded else _encoded_for(storage, x)
-        keeping = threading.Lock()
+        keeping, undecided = threading.Lock(), dict[Index, Any]()
 
         def take(index: Index, chunk: Any) -> None:
             region, ours = regions[index], isinstance(chunk, CompressedArray)
@@ -122,14 +122,20 @@ class DaskSource(Poured):
                 )
             chunk = (chunk if ours else unmasked(chunk)).astype(self.dtype, copy=False)
             if isinstance(storage, Storage) and storage.codec.is_lossy(self.dtype):
+                if (fills := lone_value(chunk)) and index not in undecided:
+                    # There is room for few fills, so those that are certain go first.
+                    undecided[index] = chunk if ours else CompressedArray(chunk, codec=Lossless)
+                    return
                 was_surveyed = ours and codec_of(chunk).is_lossy(self.dtype)
-                fills = codec_of(chunk).kept if was_surveyed else fills_in(np.asarray(chunk))
+                fills += codec_of(chunk).kept if was_surveyed else fills_in(np.asarray(chunk))
                 with keeping:
                     change_codec(storage, storage.codec.keeping(fills))
             if not (ours and isinstance(storage, Storage) and splice(chunk, storage, region)):
                 copy_into(place, values_of(chunk) if ours else Dense(chunk))
 
         each_chunk(x, take)
+        for index in sorted(undecided):
+            take(index, undecided[index])
 
 
 def _encoded_for(target: Storage, x: Any) -> Any:

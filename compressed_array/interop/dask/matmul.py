@@ -10,6 +10,7 @@ import numpy as np
 from ..._extras import require
 from ..._options import current_options, options
 from ...array.array import CompressedArray
+from ...array.buffer import Buffer
 from ...array.inputs import is_dask_array
 from ...array.results import option_codec
 from ...functions.products.matmul import matmul
@@ -125,4 +126,8 @@ def _sum(terms: Sequence[Any]) -> Any:
 
 def _finished_sum(dtype: np.dtype[Any], compressed: bool, terms: Sequence[Any]) -> Any:
     total = _sum(terms).astype(dtype, copy=False)
-    return CompressedArray(total, codec=option_codec(dtype)) if compressed else total
+    return (
+        CompressedArray._from_buffer(Buffer.resident(total))._with_tolerance()
+        if compressed
+        else total
+    )

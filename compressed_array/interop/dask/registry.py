@@ -3,10 +3,8 @@
 Dask's one entry point would import this package into every process that uses Dask.
 """
 
-import importlib.abc
-import importlib.machinery
+import importlib
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ import numpy as np
 from ...array.array import CompressedArray
 from ...array.hooks import HOOKS
 from ...functions.stencil.running import advance
+from ..importing import after_import
 from .chunks import concatenate
 from .gather import DaskSource, gather
 from .matmul import dask_matmul
@@ -53,41 +52,9 @@ def _register_shards(shuffle: Any) -> None:
     shuffle._mean_shard_size = mean_shard_size
 
 
-class _AfterImport(importlib.abc.MetaPathFinder):
-    """Calls `register(module)` once that module has been imported."""
-
-    def __init__(self, name: str, register: Callable[[Any], None]) -> None:
-        self._name, self._register = name, register
-
-    def find_spec(self, name: str, *where: Any) -> importlib.machinery.ModuleSpec | None:
-        if name != self._name:
-            return None
-        others = [
-            f for f in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(f, "find_spec")
-        ]
-        spec = next(filter(None, (finder.find_spec(name, *where) for finder in others)), None)
-        if spec is not None and (loader := spec.loader) is not None:
-            execute = loader.exec_module
-
-            def execute_and_register(module: Any) -> None:
-                execute(module)
-                if module.__name__ == name:
-                    self._register(module)
-
-            loader.exec_module = execute_and_register  # type: ignore[method-assign]
-        return spec
-
-
-def _after_import(name: str, register: Callable[[Any], None]) -> None:
-    if sys.modules.get(name) is None:
-        sys.meta_path.insert(0, _AfterImport(name, register))
-    else:
-        register(importlib.import_module(name))  # which waits if another thread is importing it
-
-
 HOOKS.update(
     __dask_tokenize__=token, dask_gather=gather, dask_matmul=dask_matmul, dask_source=DaskSource
 )
-_after_import("dask.sizeof", _register_size)
-_after_import("dask.array", _register_chunks)
-_after_import("distributed.shuffle._core", _register_shards)
+after_import("dask.sizeof", _register_size)
+after_import("dask.array", _register_chunks)
+after_import("distributed.shuffle._core", _register_shards)

@@ -27,6 +27,8 @@ class Member(NamedTuple):
 Members = dict[str, Member]
 """By name, which is empty if the file is one unnamed array."""
 
+_NETCDF_MARKS = {"_NCProperties", "_Netcdf4Dimid", "_nc3_strict"}
+
 
 def _is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
@@ -82,7 +84,9 @@ def hdf5_members(name: str, stack: contextlib.ExitStack) -> Members:
             k: x for k, x in linked.items() if isinstance(x, h5py.Dataset) and x.shape is not None
         }
         marks = {mark for x in (file, *arrays.values()) for mark in x.attrs}
-        if not (marks & {"_NCProperties", "_Netcdf4Dimid"} and _is_installed("netCDF4")):
+        # An old library's file may have no mark of its own, only dimensions and CF's attribute.
+        is_netcdf = marks & _NETCDF_MARKS or marks >= {"DIMENSION_LIST", "Conventions"}
+        if not (is_netcdf and _is_installed("netCDF4")):
             stack.enter_context(opened.pop_all())
             return {
                 key: Member(functools.partial(_hdf5_variable, array), array.is_scale)

@@ -1,12 +1,20 @@
-"""Importing this gives xarray's DataArray and Dataset the accessor `ca`."""
+"""The accessor `ca` of xarray's DataArray and Dataset. Importing this doesn't import xarray."""
 
-from ..._extras import require
+from typing import Any
 
-_xarray = require("xarray", "xarray")
+from ..importing import after_import
 
-from .accessor import Accessor  # noqa: E402
 
-__all__ = ["Accessor"]
+def _accessor(labelled: Any) -> Any:
+    """Compress, save, export or analyse: `help(ds.ca)` lists the methods."""
+    from .accessor import Accessor
 
-_xarray.register_dataarray_accessor("ca")(Accessor)
-_xarray.register_dataset_accessor("ca")(Accessor)
+    return Accessor(labelled)
+
+
+def _register(xarray: Any) -> None:
+    xarray.register_dataarray_accessor("ca")(_accessor)
+    xarray.register_dataset_accessor("ca")(_accessor)
+
+
+after_import("xarray", _register)

@@ -18,7 +18,6 @@ class Accessor:
     Examples
     --------
     >>> import xarray as xr
-    >>> import compressed_array.interop.xarray
     >>> xr.DataArray(np.zeros((500, 500))).ca.compress().ca.compression_ratio > 100
     True
     """
@@ -45,7 +44,6 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> ds = xr.Dataset({"t": ("x", [0.3, 1.2]), "p": ("x", [0.3, 1.2])})
         >>> small = ds.ca.compress(tolerance={"t": 0.25})
         >>> small.t.data.tolist(), small.p.data.tolist()
@@ -59,7 +57,6 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> xr.DataArray(ca.ones(2)).ca.decompress().data
         array([1., 1.])
         """
@@ -81,7 +78,8 @@ class Accessor:
         path : path-like
             An existing file is replaced, but only by a complete one.
         tolerance, **storage
-            As for `compress`. They don't apply to variables that the file already has.
+            As for `compress`. A variable that the file already has keeps its codec and blocks, so
+            a finer bound for it is refused.
         append_dim : str, optional
             Add to the file along this dimension, in one atomic commit. If there is no file yet,
             it is made.
@@ -89,7 +87,6 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> ds = xr.Dataset({"t": ("day", [280.3, 291.2])}, {"day": [1, 2]})
         >>> ds.ca.save("days.ca", tolerance=0.25)
         >>> ds.assign_coords(day=[3, 4]).ca.save("days.ca", append_dim="day")
@@ -104,7 +101,6 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> coding = {"scale_factor": 0.5, "_FillValue": -1}
         >>> xr.DataArray(ca.asarray([4, -1]), attrs=coding).ca.decode_cf().data.tolist()
         [2.0, nan]
@@ -122,7 +118,6 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> field = xr.DataArray(ca.asarray([[0.0, 4.0]]), {"x": [0, 1]}, ("time", "x"))
         >>> field.ca.interp(x=[0.25]).values
         array([[1.]])
@@ -135,7 +130,6 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> groups = xr.DataArray(ca.asarray([1.0, 5.0, 3.0]), {"x": [0, 1, 0]}).ca.groupby("x")
         >>> (groups - groups.mean()).values
         array([-1.,  0.,  1.])
@@ -148,7 +142,6 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> line = xr.DataArray([2.0, 1.0], {"degree": [1, 0]})
         >>> line.ca.polyval(xr.DataArray([0, 10])).values
         array([ 1., 21.])
@@ -161,7 +154,7 @@ class Accessor:
         mode: str = "w",
         format: str | None = None,
         group: str | None = None,
-        *,
+        engine: str | None = None,
         encoding: Any = None,
         unlimited_dims: Any = None,
     ) -> None:
@@ -170,11 +163,12 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> xr.Dataset({"t": ("x", [0.3, 1.2])}).ca.compress(0.25).ca.to_netcdf("rounded.nc")
         >>> float(xr.load_dataset("rounded.nc").t.compressed_array_tolerance)
         0.25
         """
+        if engine not in (None, "netcdf4"):
+            raise ValueError(f"only the engine 'netcdf4' writes a part at a time, not {engine!r}")
         exporting.to_netcdf(self._labelled, path, mode, format, group, encoding, unlimited_dims)
 
     def to_zarr(
@@ -193,7 +187,6 @@ class Accessor:
         Examples
         --------
         >>> import xarray as xr
-        >>> import compressed_array.interop.xarray
         >>> small = xr.Dataset({"t": ("x", [0.3, 1.2])}).ca.compress(0.25)
         >>> small.ca.to_zarr("rounded.zarr", consolidated=False)
         >>> xr.load_dataset("rounded.zarr", consolidated=False).t.values

@@ -206,6 +206,7 @@ class Backend(BackendEntrypoint):
     """Opens a dataset's file, or an array's as one unnamed variable, reading only coordinates."""
 
     description = "Open compressed-array files (.ca), whose variables stay compressed"
+    supports_groups = True
     open_dataset_parameters = (
         "filename_or_obj",
         "drop_variables",
@@ -250,6 +251,14 @@ class Backend(BackendEntrypoint):
             raise
         dataset.set_close(reader.close)
         return dataset
+
+    def open_groups_as_dict(self, filename_or_obj: Any, **keywords: Any) -> dict[str, Any]:
+        return {"/": self.open_dataset(filename_or_obj, **keywords)}
+
+    def open_datatree(self, filename_or_obj: Any, **keywords: Any) -> Any:
+        tree = xarray.DataTree(dataset := self.open_dataset(filename_or_obj, **keywords))
+        tree.set_close(dataset.close)
+        return tree
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if not isinstance(filename_or_obj, str | os.PathLike):

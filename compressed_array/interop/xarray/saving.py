@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray
 
+from ..._warnings import warn
 from ...array import files, growth
 from ...array.array import CompressedArray, initial_values
 from ...array.buffer import Buffer
@@ -15,6 +17,7 @@ from ...array.foreign import unwrapped
 from ...array.intake import Intake
 from ...array.schema import Schema, invalid_description
 from ...array.suffixes import warn_of_name
+from ...codecs import Quantize, as_codec
 from ...engine.stats import Stats
 from ...engine.storage import Storage
 from ...outofcore.file.attributes import attributes_from_json
@@ -26,9 +29,15 @@ from .labels import (
     dataset_record,
     multi_indexes,
     objects_from_bytes,
+    objects_of,
     objects_to_bytes,
     variable_record,
 )
+
+_BOUNDS = ("tolerance", "pointwise_relative")
+_OF_A_RANGE = {"relative", "psnr"}
+"""These became a tolerance when the file was made."""
+_LONGEST_DATE = 256
 
 
 def save(
@@ -202,6 +211,9 @@ class _Appender:
         variable, stored = self._in_stored_order(name, variable), self._stored[str(name)]
         self._check_meaning(name, record["attrs"], stored.get("attrs", {}))
         axis, (section, storage) = stored["dims"].index(self._dim), self._open(name)
+        self._check_options(name, variable, storage)
+        if "objects" in stored:
+            self._check_calendar(name, variable, storage)
         packing = [
             {key: r.get("encoding", {}).get(key) for key in PACKING} for r in (record, stored)
         ]
@@ -230,6 +242,43 @@ class _Appender:
             except (TypeError, ValueError) as error:
                 error.add_note(f"while appending to {name!r} in {self._path}")
                 raise
+
+    def _check_options(self, name: Hashable, variable: Any, storage: Storage) -> None:
+        """Refuse a bound that the file's codec wouldn't keep."""
+        if name not in self._choices or not holds_values(variable):
+            return
+        options, own = self._choices.options(name, variable), storage.codec
+        asked, tolerance = options["codec"], options.get("tolerance")
+        if asked is None and tolerance is None:
+            return
+        asked = Quantize(tolerance=tolerance) if asked is None else as_codec(asked)
+        settings, stored = asked.get_config(), own.get_config()
+        message = f"{name!r} has {own!r} in {self._path}, and can't be continued with {asked!r}"
+        if not own.is_lossy(storage.dtype):
+            if asked.is_lossy(storage.dtype):
+                warn(f"{message}; what is appended is stored exactly too", UserWarning)
+        elif not (
+            asked == own
+            or settings.keys() & _OF_A_RANGE
+            or any(0 < stored.get(key, 0) <= settings.get(key, 0) for key in _BOUNDS)
+        ):
+            raise ValueError(f"{message}; leave that out, or save a new file")
+
+    def _check_calendar(self, name: Hashable, variable: Any, storage: Storage) -> None:
+        """Refuse dates that can't be compared with the file's."""
+        lines = CompressedArray._from_buffer(Buffer(storage))
+        first, is_whole, _ = np.asarray(lines[:_LONGEST_DATE]).tobytes().partition(b"\n")
+        if not (is_whole and variable.size):
+            return
+        with invalid_description(self._path):
+            old = objects_from_bytes(np.frombuffer(first + is_whole, np.uint8), ()).item()
+        new = objects_of(variable).flat[0]
+        theirs, ours = [getattr(date, "calendar", None) for date in (old, new)]
+        if theirs != ours and not (pd.isna(old) is True or pd.isna(new) is True):
+            raise ValueError(
+                f"the calendar of {name!r} is {ours!r}, but {theirs!r} in {self._path}; "
+                "use convert_calendar"
+            )
 
     def _check_meaning(self, name: Hashable, new: dict[str, Any], old: Any) -> None:
         """Refuse numbers that stand for something else than the file's do."""

@@ -63,10 +63,16 @@ def _convert_dataset(dataset: Any, arguments: argparse.Namespace) -> None:
             else:
                 dataset.ca.to_zarr(draft, consolidated=False)
         return
+    from ...interop.xarray.compressing import fields_of
     from ...interop.xarray.saving import write_dataset
 
-    own = {}
-    for name, bound in arguments.tolerances.items():
+    own, bounds = {}, dict(arguments.tolerances)
+    if None in bounds:
+        if arguments.tolerance is not None:
+            raise ValueError("--tolerance takes auto or one number for all variables, not both")
+        del bounds[None]
+        bounds = dict.fromkeys(fields_of(dataset)) | bounds
+    for name, bound in bounds.items():
         if name not in dataset.variables:
             raise ValueError(
                 f"--tolerance names {name!r}; the variables are {list(dataset.variables)}"

@@ -22,10 +22,13 @@ _STORAGE_FLAGS = ("tolerance", "codec", "block_shape", "transposed")
 
 
 class _Tolerances(argparse.Action):
-    """Puts a bare number in `tolerance`, and what names a variable in `tolerances`."""
+    """Puts a bare number in `tolerance`, and the rest in `tolerances`: None names all variables."""
 
     def __call__(self, parser: Any, found: Any, text: Any, option: str | None = None) -> None:
         for part in str(text).split(","):
+            if part.strip().lower() == "auto":
+                found.tolerances = found.tolerances | {None: None}
+                continue
             name, _, bound = (word.strip() for word in part.rpartition("="))
             try:
                 is_auto = name and bound.lower() == "auto"
@@ -58,7 +61,7 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         action=_Tolerances,
         help="the largest error in a stored float; for a dataset's variable, NAME=0.01, NAME=1%% "
-        "of each value, or NAME=auto",
+        "of each value, or NAME=auto; auto alone is for every variable",
     )
     parser.set_defaults(tolerances={})
     codecs = ("raw", "lossless", "quantize", "multilevel", "zfp", "sz")
@@ -91,7 +94,9 @@ def output_format(
         if not useful and getattr(arguments, name) is not None:
             raise ValueError(f"--{name.replace('_', '-')} doesn't apply to output in {kind} format")
     if arguments.tolerances and (variables is None or kind != "ca"):
-        raise ValueError("--tolerance NAME=... is for a whole dataset, written in our format")
+        raise ValueError(
+            "--tolerance NAME=... or auto is for a whole dataset, written in our format"
+        )
     if arguments.overwrite:
         check_replaceable(
             arguments.output, variables or [_name(arguments)] * (kind in NAMING_FORMATS)

@@ -54,7 +54,7 @@ def test_products_with_other_arrays(other, tiny):
 
 @pytest.mark.parametrize("inner", [8, 200])
 def test_a_product_is_rounded_once_and_only_if_asked(inner):
-    x = sample((8, inner)) / 8
+    x = sample((8, inner)) / 8 + 4
     a = chunked(x, 4, tolerance=1 / 16)
     with ca.options(tolerance=0.5):
         rounded = ca.matmul(a, a.T)
@@ -63,8 +63,16 @@ def test_a_product_is_rounded_once_and_only_if_asked(inner):
     with ca.options(tolerance=4):  # those of the call count, not those of the computation
         results = rounded.blocks[0, 0].compute(), exact.blocks[0, 0].compute()
     assert [result.tolerance for result in results] == [0.5, None]
-    assert_same(rounded.compute(), x @ x.T, atol=0.5)
+    assert_same(rounded.compute(), np.round(x @ x.T))
     assert_same(exact.compute(), x @ x.T)
+
+
+@pytest.mark.parametrize("inner", [8, 200])
+def test_a_product_far_under_the_tolerance_keeps_its_bits(inner):
+    x = (sample((8, inner)) + 32) / 4096
+    with ca.options(tolerance=0.5):
+        product = ca.matmul(chunked(x, 4), chunked(x.T, 4))
+    assert_same(product.compute(), x @ x.T, atol=(x @ x.T).max() / 2**12)
 
 
 def test_bad_products():

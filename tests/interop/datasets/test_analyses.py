@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 
 import compressed_array as ca
-import compressed_array.interop.xarray
 
 from .samples import weather
 

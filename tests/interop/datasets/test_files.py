@@ -13,7 +13,6 @@ import xarray as xr
 from xarray.testing import assert_identical
 
 import compressed_array as ca
-import compressed_array.interop.xarray
 from compressed_array.tools.cli import main
 
 from .samples import weather
@@ -246,6 +245,48 @@ def test_what_does_not_continue_the_file_is_refused_whole(path, spoil, message):
     assert_identical(xr.load_dataset(path), weather())
 
 
+def test_a_bound_that_the_file_would_not_keep_is_refused(path):
+    old, new = weather(), weather(5, "2001-02-10")
+    old.ca.save(path, {"t": 0.01})
+    for finer in {"tolerance": {"t": 0.001}}, {"codec": ca.Lossless}:
+        with pytest.raises(ValueError, match="'t' has Quantize"):
+            new.ca.save(path, append_dim="time", **finer)
+    with pytest.warns(UserWarning, match="'rain' has Lossless"):
+        new.ca.save(path, 0.01, append_dim="time")
+    assert_identical(xr.load_dataset(path).rain[40:], new.rain)
+
+
+def test_dates_of_another_calendar_are_refused(path):
+    weather().convert_calendar("noleap").ca.save(path)
+    later = weather(5, "2001-02-10")
+    for other in later, later.convert_calendar("all_leap"):
+        with pytest.raises(ValueError, match="calendar of 'time'"):
+            other.ca.save(path, append_dim="time")
+    later.convert_calendar("noleap").ca.save(path, append_dim="time")
+    assert xr.load_dataset(path).indexes["time"].is_monotonic_increasing
+
+
+@pytest.mark.parametrize("order", ["compressed_array, xarray", "xarray, compressed_array"])
+def test_importing_the_package_gives_the_accessor(path, order):
+    code = f"import {order}; xarray.DataArray([1.5]).ca.save({str(path)!r})"
+    subprocess.run([sys.executable, "-W", "error", "-c", code], check=True)
+    assert xr.load_dataarray(path).values == [1.5]
+
+
+def test_a_file_opens_as_a_tree(path):
+    weather().ca.save(path)
+    with xr.open_datatree(path) as tree:
+        assert isinstance(tree["t"].data, ca.MappedFlashArray)
+        assert_identical(tree.to_dataset(), weather())
+    assert_identical(xr.open_groups(path)["/"], weather())
+
+
+def test_convert_keeps_the_labels_of_an_old_netcdf_4_file(path):
+    given = f"{pytest.importorskip('iris_sample_data').path}/SOI_Darwin.nc"
+    assert main(["convert", given, str(path)]) == 0
+    assert_identical(xr.load_dataset(path), xr.load_dataset(given))
+
+
 def test_an_open_dataset_keeps_its_values_while_the_file_grows(path):
     ds = weather(60)
     ds.isel(time=slice(50)).ca.save(path)
@@ -260,7 +301,7 @@ def test_a_crash_amid_an_append_leaves_the_last_commit(path):
     weather().ca.save(path)
     gc.collect()
     script = f"""
-import os, compressed_array.interop.xarray
+import os, compressed_array
 from compressed_array.outofcore.file.blockfile import BlockFile
 from tests.interop.datasets.samples import weather
 BlockFile._write_headers = lambda file: os._exit(9)
@@ -289,5 +330,8 @@ def test_convert_takes_a_dataset_there_and_back(tmp_path, path, suffix, capsys):
     assert "(time: 40, lat: 12, lon: 18)" in printed and "tolerance=0.25" in printed
     assert main(["convert", str(given), str(path), "--overwrite", "--tolerance", "t=auto"]) == 0
     assert 0 < ca.load(path, variable="t").tolerance < 0.5
+    assert main(["convert", str(given), str(path), "--overwrite", "--tolerance", "auto,t=2"]) == 0
+    assert ca.load(path, variable="t").tolerance == 2
+    assert 0 < abs(ca.load(path, variable="rain") / ds.rain.values - 1).max() < 0.01
     assert main(["convert", str(given), str(path), "--overwrite", "--tolerance", "T=1"]) == 1
     assert "names 'T'" in capsys.readouterr().err
