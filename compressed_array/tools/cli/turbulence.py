@@ -1,4 +1,4 @@
-"""The generated field of the demo and the benchmarks."""
+"""The generated field of the benchmarks and the tests."""
 
 import numpy as np
 from numpy.typing import NDArray
