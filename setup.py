@@ -1,10 +1,27 @@
 """Builds the C extensions. Everything else is in pyproject.toml."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cffi
 import numpy
 import setuptools
+from setuptools.command.build_ext import build_ext
+
+
+class BuildOnAllCores(build_ext):
+    """setuptools compiles an extension's files one after another, even with --parallel."""
+
+    def build_extensions(self):
+        in_turn = self.compiler.compile
+
+        def at_once(sources, **settings):
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(lambda source: in_turn([source], **settings)[0], sources))
+
+        self.compiler.compile = at_once
+        super().build_extensions()
 
 
 def options(layer, *flags):
@@ -32,4 +49,8 @@ codec.set_source(
 engine = setuptools.Extension("compressed_array.engine._engine", **options("engine"))
 
 if __name__ == "__main__":
-    setuptools.setup(cffi_modules=["setup.py:codec"], ext_modules=[engine])
+    setuptools.setup(
+        cffi_modules=["setup.py:codec"],
+        ext_modules=[engine],
+        cmdclass={"build_ext": BuildOnAllCores},
+    )
