@@ -200,12 +200,12 @@ class Buffer(NativeBuffer):
             with self.exclusive():  # another thread is moving them
                 pass
 
-    def use(self, nbytes: int) -> Source:
+    def use(self, nbytes: int, writing: bool = False) -> Source:
         """Return `readable()` for an operation on so many bytes, in the state that suits by now."""
         if OVERDUE:
             collect_overdue()
         if self.storage is not None:
-            residency.adapt(self)
+            residency.adapt(self, nbytes * writing)
         elif (expression := self.expression) is not None:
             self.uses += 1
             if deferral.is_worth_storing(expression, self.uses, nbytes, self.codec):

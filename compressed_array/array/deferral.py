@@ -60,14 +60,21 @@ def frees_memory(expression: Source | None, codec: Codec, times: float = 1.5) ->
     return held_bytes(expression, owned_too=False) >= times * own
 
 
+def _holds_too_much(expression: Source, codec: Codec) -> bool:
+    """Return whether it has many arrays, or large plain ones that nothing else needs."""
+    shares = expression.held.values()
+    if sum(shares) <= _MAX_ARRAYS_HELD:
+        return False
+    count = sum([min(1, share) for share in shares])
+    return count > _MAX_ARRAYS_HELD or frees_memory(expression, codec)
+
+
 def is_worth_storing(expression: Source, uses: int, nbytes: int, codec: Codec) -> bool:
     """Decide at the `uses`-th use of an expression, which is of `nbytes` of it."""
     is_affordable, cost = expression.nbytes <= current_options().memory, expression.cost
     if cost > _MAX_COST:
         return True
-    if (is_affordable or not expression.on_flash) and sum(
-        expression.held.values()
-    ) > _MAX_ARRAYS_HELD:
+    if (is_affordable or not expression.on_flash) and _holds_too_much(expression, codec):
         return True
     if uses == 1 or (expression.on_flash and not is_affordable):
         return False

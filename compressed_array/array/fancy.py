@@ -20,6 +20,7 @@ from .base import ArrayBase
 from .buffer import Buffer
 from .inputs import assignable
 from .keys import Fancy
+from .limits import fused_bytes
 from .results import result_buffer
 from .rounding import Lineage
 from .statements import writing
@@ -93,7 +94,8 @@ def _selected_slices(array: ArrayBase, key: Fancy) -> Source | None:
     """Return a selection of long slices along one axis, if it is cheap enough to read later."""
     if len(key.indices) != 1 or len(key.points) != 1 or 0 in key.shape:
         return None
-    if math.prod(key.shape) < _SHORTEST_SLICE_DEFERRED * key.points[0]:
+    size = math.prod(key.shape)
+    if size < _SHORTEST_SLICE_DEFERRED * key.points[0] or size * array.itemsize <= fused_bytes():
         return None
     [places] = points_in(key, (slice(0, key.points[0]),))
     if not stays_near(view_of(array._buffer.readable(), key.layout), places):

@@ -13,7 +13,7 @@ from ..plan.targets import guarded
 from .base import ArrayBase
 from .buffer import Buffer
 from .inputs import unshaped
-from .results import is_small
+from .limits import small_bytes, whole_bytes
 from .rounding import Lineage
 from .statements import assign, writing
 from .storage_options import plan_storage
@@ -23,7 +23,8 @@ def take_masked(source: Source, mask: Source) -> Buffer:
     marked = Marked(mask, source)
     shape, dtype = (marked.total,), source.dtype
     result: Source
-    if is_small(shape, dtype.itemsize):
+    # A selection seldom lives long, and has lost the neighbours that would predict it.
+    if marked.total * dtype.itemsize <= max(small_bytes(), min(whole_bytes(), source.nbytes // 2)):
         result = Dense(np.empty(shape, dtype))
     else:
         blocks = (marked.block_length(dtype.itemsize),)

@@ -30,13 +30,12 @@ PLAIN_RATIO = 1.3
 """Under the default codec, what would shrink by less stays as plain values."""
 
 BUSY_PLAIN_RATIO = 2.0
-"""The same for a computed result, and for an array that has been through the codec a few times.
+"""The same for a computed result. An array's own limit rises to this as it goes through the codec,
+and to twice this if the budget could hold it."""
 
-It doubles for one that goes through again and again, if the budget could hold it.
-"""
-
-_BUSY_PASSES = 4
-_PASSES_BEFORE_RESIDENT = 2
+_RISE_FOR_A_PASS = 1.17
+_PASSES_OF_A_WRITE = 2
+_PASSES_BEFORE_RESIDENT = 1.9  # two, but for the edges of a stencil
 _BYTES_OF_A_USE = 2**16  # Python's work for an operation, in bytes that could be decoded meanwhile
 _USES_OF_CHOSEN_BLOCKS = 16
 _HITS_OF_A_USE = 64
@@ -95,7 +94,7 @@ def stays_plain(values: Source, settings: Storage, is_result: bool = False) -> b
     return is_noise and (type(values) is Dense or values.nbytes < available_memory() // 2)
 
 
-def adapt(buffer: "Buffer") -> None:
+def adapt(buffer: "Buffer", written_bytes: int = 0) -> None:
     """Count a use of a blocked buffer, and move it if its blocks have come to cost too much."""
     storage, last_use = buffer.storage, buffer.used
     if storage is None or not may_leave_blocks(storage):
@@ -108,6 +107,9 @@ def adapt(buffer: "Buffer") -> None:
     buffer.coded_before = min(buffer.coded_before, calls)  # the user may reset the counters
     spent = (calls - buffer.coded_before) * storage.grid.block_size * storage.width
     passes = (spent + (buffer.uses - 1) * _BYTES_OF_A_USE) / max(1, storage.nbytes)
+    # One too large for the pool had better become plain before a write than after it.
+    if written_bytes > _room():
+        passes += _PASSES_OF_A_WRITE * written_bytes / storage.nbytes
     is_thrashing = not storage.cache.may_outgrow_pool and storage.accesses.are_telling()
     # What has never been written costs nothing to decode.
     is_blank = buffer.uses == 1 and _is_unwritten(storage) and is_born_resident(storage, storage)
@@ -124,7 +126,7 @@ def adapt(buffer: "Buffer") -> None:
             return
         if _find_room(storage.nbytes, last_use):
             _decode_into_pool(buffer, storage)
-        elif _barely_shrinks(buffer, storage, max(passes, is_thrashing * _BUSY_PASSES)):
+        elif _barely_shrinks(buffer, storage, passes):
             del storage
             become_plain(buffer)
         elif is_thrashing:
@@ -167,9 +169,8 @@ def _barely_shrinks(buffer: "Buffer", storage: Storage, passes: float) -> bool:
         return False
     assert isinstance(store, RamStore)
     written = min(storage.nbytes, store.count * grid.block_size * storage.width)
-    most = 2 if storage.nbytes <= current_options().memory else 1
-    busy_ratio = BUSY_PLAIN_RATIO * min(most, passes / _BUSY_PASSES)
-    ratio = busy_ratio if passes >= _BUSY_PASSES else PLAIN_RATIO
+    most = BUSY_PLAIN_RATIO * (2 if storage.nbytes <= current_options().memory else 1)
+    ratio = min(most, PLAIN_RATIO * _RISE_FOR_A_PASS ** min(passes, 16))
     is_noise = storage.nbytes <= 8 * written and written < ratio * store.nbytes
     return is_noise and storage.nbytes < available_memory() // 2
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import math
 import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -11,11 +12,12 @@ import numpy as np
 from ..codecs import Quantize
 from ..codecs.base import Array
 from ..codecs.fills import Range, survey
-from ..engine.regions import Region, whole
+from ..engine.regions import Region, Shape, whole
 from ..engine.source import Source
 from ..engine.storage import Storage
 from ..plan.errors import ErrorsOnce
 from ..plan.execute import Destination, copy_into, to_dense
+from ..plan.layout import Layout
 from ..plan.sources import Dense, Poured
 from ..plan.targets import Target
 from ..plan.view import view_of
@@ -42,9 +44,11 @@ def assign(
         return
     buffer = array._buffer
     buffer.evaluate()
-    is_cached = (
-        where is None and Destination(view_of(buffer.use(array.nbytes), array._layout)).is_cached
-    )
+    if _is_all_reshaped(array) and not isinstance(values, Poured):
+        values, where = _reshaped(values, buffer.shape), where and _reshaped(where, buffer.shape)
+        array = array._view(buffer.layout)
+    is_cached = Destination(view_of(buffer.use(array.nbytes, True), array._layout)).is_cached
+    is_cached &= where is None
     needs_all = (
         buffer.history is not None and lineage is not None and not rounding.is_sampled(values)
     )
@@ -55,6 +59,17 @@ def assign(
             target.write(whole(array.shape), values.array)
         else:
             copy_into(target, values, where)
+
+
+def _is_all_reshaped(array: "ArrayBase") -> bool:
+    """Return whether an array is all of its buffer, in order, under another shape."""
+    buffer, layout = array._buffer, array._layout
+    is_all = array.size == math.prod(buffer.shape) and array.dtype == buffer.dtype
+    return is_all and array.shape != buffer.shape and layout.is_contiguous()
+
+
+def _reshaped(source: Source, shape: Shape) -> Source:
+    return view_of(source, Layout.contiguous(shape, source.dtype))
 
 
 def redefine(array: "ArrayBase", values: Source) -> bool:

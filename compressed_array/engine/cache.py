@@ -54,11 +54,14 @@ class Cache:
         self._overhead = _ENTRY_OVERHEAD if cache_bytes is None else 0
         self._shared = cache_bytes is None
         self._by_age: list[tuple[int, int]] = []  # a heap, which lags behind native hits
-        self._evicted: collections.OrderedDict[int, None] = collections.OrderedDict()
+        self._evicted: collections.OrderedDict[int, int] = collections.OrderedDict()
+        """Blocks that left lately, each with the count of all misses until then."""
+        self._all_misses = 0
         grid = coder.grid
         self._block_bytes = grid.block_size * coder.dtype.itemsize + self._overhead
         along = [-(-n // side) for n, side in zip(grid.shape, grid.block_shape, strict=True)]
         layer = next((grid.count // count for count in along if count > 1), 1)
+        self._soon = min(2 * layer, grid.count // 4)
         self._recent = 256 + 4 * layer
         first_limit = max(_FIRST_LIMIT, (3 * layer + 8) * self._block_bytes)
         self._limit = first_limit if cache_bytes is None else cache_bytes
@@ -172,7 +175,7 @@ class Cache:
     def _evict_for(self, charge: int) -> None:
         limit = self.limit
         while self.entries and self.charge + charge > limit:
-            self.evict_oldest()
+            self.evict_oldest(self.charge + charge - limit)
         if self._shared:
             _pool.make_room(self, charge)
 
@@ -214,9 +217,14 @@ class Cache:
         # Native hits are counted here, where time is less dear.
         self.served, self._natively = self.served + stats._served - self._natively, stats._served
         self._missed, self._hits = self._missed + count, stats.hits
-        returns = sum([self._evicted.pop(index, True) is None for index in indices])
-        if returns and 3 * self.served < self._missed * self.coder.grid.block_size:
-            self._grow(returns)
+        left_at = [self._evicted.pop(index) for index in indices if index in self._evicted]
+        if left_at:
+            is_wasteful = 3 * self.served < self._missed * self.coder.grid.block_size
+            # A sweep that is repeated comes back too, but only after all the other blocks.
+            soon = [at for at in left_at if self._all_misses - at <= self._soon]
+            if returns := len(left_at if is_wasteful else soon):
+                self._grow(returns)
+        self._all_misses += count
         while self._missed > self._recent:
             self.served, self._missed = self.served / 2, self._missed / 2
 
@@ -241,6 +249,7 @@ class Cache:
     def oldest_use(self) -> int:
         heap = self._by_age
         while True:
+            heap += [] if heap else sorted([(entry.used, i) for i, entry in self.entries.items()])
             used, index = heap[0]
             if (entry := self.entries.get(index)) is None:
                 heapq.heappop(heap)
@@ -249,16 +258,28 @@ class Cache:
             else:
                 return used
 
-    def evict_oldest(self) -> None:
-        self.oldest_use()
-        index = self._by_age[0][1]
-        self.write_back([index])
-        if self._discard_if_clean(index):
-            self.coder.stats.evictions += 1
-            self._remember(index)
+    def evict_oldest(self, charge: int, used_before: float = math.inf) -> None:
+        """Evict the oldest block, and with it more that are as old, until `charge` is free."""
+        victims: dict[int, tuple[int, int]] = {}
+        try:
+            while charge > 0 and len(victims) < min(_BATCH, len(self.entries)):
+                if self.oldest_use() > used_before and victims:
+                    break
+                item = heapq.heappop(self._by_age)
+                charge -= self.entries[item[1]].data.nbytes + self._overhead
+                victims[item[1]] = item
+            self.write_back(list(victims))
+        except BaseException:
+            for item in victims.values():
+                heapq.heappush(self._by_age, item)
+            raise
+        for index in victims:
+            if self._discard_if_clean(index):
+                self.coder.stats.evictions += 1
+                self._remember(index)
 
     def _remember(self, index: int) -> None:
-        self._evicted[index] = None
+        self._evicted[index] = self._all_misses
         if len(self._evicted) > self._memory:
             self._evicted.popitem(last=False)
 
@@ -346,9 +367,10 @@ class _Pool:
         excess, caches = self._excess(asking, charge)
         goal = self.nbytes - excess
         while self.nbytes > goal and (caches := [cache for cache in caches if cache.entries]):
-            cache = min(caches, key=Cache.oldest_use)
+            cache, *others = sorted(caches, key=Cache.oldest_use)
             try:
-                cache.evict_oldest()
+                used_before = others[0].oldest_use() if others else math.inf
+                cache.evict_oldest(self.nbytes - goal, used_before)
             except (OSError, ValueError, RuntimeError):
                 # Another array's full or unusable device is reported by that array's own flush.
                 if cache is asking:

@@ -15,6 +15,7 @@ from ..codecs.streams import (
     NATIVE_FLOATS,
     NATIVE_TAGS,
     Mode,
+    encode_streams,
     multiply_streams,
     pick_from_stream,
 )
@@ -131,7 +132,12 @@ class Coder:
         codec = self.codec
         if not self._is_exact():
             return codec.encode_blocks(blocks, previous if codec.needs_previous else None)
-        return codec.encode_rounded(blocks, previous)
+        if codec.needs_previous or (encoding := self.encoding) is None:
+            return codec.encode_rounded(blocks, previous)
+        return [
+            encoded or codec.encode_rounded([block], [None])[0]
+            for encoded, block in zip(encode_streams(blocks, encoding), blocks, strict=True)
+        ]
 
     def save(
         self, indices: Sequence[int], blocks: Sequence[Array], previous: Sequence[Encoded | None]

@@ -79,7 +79,13 @@ class TileGrid(Grid):
         self._even = not any(map(operator.mod, self._stored, self._sides))
         self.count = math.prod(self._counts)
         per_axis = zip(self._stored, self._sides, c_steps(tuple(self._counts)), strict=True)
-        self.axes = list(per_axis)[:: self._order]
+        stored_axes = list(per_axis)
+        self._clipped = [
+            (axis, step, self._counts[axis], n % side)
+            for axis, (n, side, step) in enumerate(stored_axes)
+            if n % side
+        ]
+        self.axes = stored_axes[:: self._order]
         """For each of the array's axes: its length, the block's side, and the step in numbers."""
 
     def touches(self, region: Region) -> list[Touch]:
@@ -104,7 +110,13 @@ class TileGrid(Grid):
         return index, tuple(inner[:: self._order]) or (0,)
 
     def stored_shape(self, index: int) -> Shape:
-        return self._sides if self._even else shape_of(self._stored_bounds(index))
+        if self._even:
+            return self._sides
+        sides = list(self._sides)
+        for axis, step, count, last_side in self._clipped:
+            if index // step % count == count - 1:
+                sides[axis] = last_side
+        return tuple(sides)
 
     def bounds(self, index: int) -> Region:
         return self._stored_bounds(index)[:: self._order][: len(self.shape)]

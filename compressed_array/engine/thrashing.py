@@ -14,15 +14,54 @@ _RELOADS_BEFORE_WARNING = 1000
 _ACCESSES_STUDIED = 16
 _SMALLEST_BLOCK_BYTES = 2**11
 _LAYERS_IN_POOL = 6
+_GATHERED_BLOCK_BYTES = 2**14
+_LEAST_STEP = 3
+_COST_OF_REBLOCKING = 3
+"""In passes of decoding. So is that of a write to part of each block."""
 
 
 class Accesses:
-    """The latest accesses of an array whose cache has been too small for them."""
+    """The latest accesses of an array whose cache, or whose blocks, don't suit them."""
 
     def __init__(self, grid: Grid, itemsize: int, cache: Cache) -> None:
         self._grid, self._itemsize, self._cache = grid, itemsize, cache
         self._latest: collections.deque[Region] = collections.deque(maxlen=_ACCESSES_STUDIED)
         self._has_warned = False
+        self._wasted = 0.0
+        """Blocks decoded for the sake of values that strides and index arrays then skipped."""
+        self._sparing: Shape | None = None
+        """The sides that would have spared the latest of those."""
+
+    def note_strides(self, box: Region, steps: Sequence[int], writing: bool) -> None:
+        """Take an access that steps through a box, and is too large to stay in the cache."""
+        sides = self._grid.block_shape
+        # Blocks need their rows, so the last axis stays as it is.
+        gains = [min(step, side) for step, side in zip(steps[:-1], sides, strict=False)]
+        if (gain := max(gains, default=1)) >= _LEAST_STEP:
+            axis, spans = gains.index(gain), list(_spans(box))
+            spans[axis] = min(spans[axis], -(-spans[axis] // steps[axis]) * sides[axis])
+            self._waste(math.prod(spans) / self._grid.block_size * (1 - 1 / gain), writing)
+            shape = list(self._grid.shape)
+            shape[axis] = 1
+            self._sparing = automatic_block_shape(tuple(shape), self._itemsize)
+
+    def note_points(self, slice_shape: Shape, count: int, blocks: int, writing: bool) -> None:
+        """Take so many slices, chosen by index arrays, for which `blocks` were decoded."""
+        grid, size = self._grid, math.prod(slice_shape)
+        sides = list(automatic_block_shape(slice_shape, self._itemsize))
+        if 1 in slice_shape:
+            rows = max(1, _GATHERED_BLOCK_BYTES // (self._itemsize * math.prod(sides)))
+            sides[max(k for k, n in enumerate(slice_shape) if n == 1)] = rows
+        needed = count * max(size, math.prod(sides)) / grid.block_size
+        if size * self._itemsize >= _SMALLEST_BLOCK_BYTES // 8 and _LEAST_STEP * needed <= blocks:
+            self._waste(blocks - needed, writing)
+            self._sparing = tuple(sides)
+
+    def _waste(self, blocks: float, writing: bool) -> None:
+        self._wasted += blocks * (_COST_OF_REBLOCKING if writing else 1)
+
+    def _skips_too_much(self) -> bool:
+        return self._wasted >= _COST_OF_REBLOCKING * self._grid.count > 0
 
     def note(self, accessed: Region | Sequence[int]) -> None:
         """Take a region or a point. Warn once if only the user can end the thrashing."""
@@ -37,6 +76,8 @@ class Accesses:
 
     def are_telling(self) -> bool:
         """Return whether enough has been lost, and seen, to choose other blocks."""
+        if self._skips_too_much():
+            return True
         if 4 * self._cache.reloads < min(self._grid.count, 4 * _RELOADS_BEFORE_WARNING):
             return False
         return len(self._latest) == _ACCESSES_STUDIED or any(
@@ -48,6 +89,8 @@ class Accesses:
     def better_block_shape(self, may_lengthen: bool) -> Shape | None:
         """Return blocks of which the pool holds a few such accesses, if there are any."""
         grid, latest = self._grid, list(self._latest)
+        if self._skips_too_much():
+            return self._sparing
         swept = _swept_shape(grid, _spans(latest[-1]), latest)
         if swept is None:
             return None

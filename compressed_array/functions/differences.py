@@ -82,13 +82,14 @@ def _slope(f: Any, axis: int, h: Any, edge_order: int) -> Any:
 
     def rule(function: Callable[..., Any], starts: range, count: int, *weights: Any) -> Any:
         slices = [_part(f, axis, start, start + count) for start in starts]
-        return pointwise(function, *slices, *weights)
+        return function(*slices, *weights)
 
     def quotient(before: Any, after: Any, distance: Any) -> Any:
-        return (after - before) / distance
+        return pointwise(np.divide, pointwise(np.subtract, after, before), distance)
 
     def weighted(f0: Any, f1: Any, f2: Any, w0: Any, w1: Any, w2: Any) -> Any:
-        return w0 * f0 + w1 * f1 + w2 * f2
+        t0, t1, t2 = [pointwise(np.multiply, *pair) for pair in ((w0, f0), (w1, f1), (w2, f2))]
+        return pointwise(np.add, pointwise(np.add, t0, t1), t2)
 
     inner = f.shape[axis] - 2
     if even:

@@ -16,7 +16,7 @@ from ..array.snapshots import Snapshot
 from ..array.statements import assign, redefine
 from ..codecs.base import Array
 from ..engine.source import Source
-from ..plan.elementwise import Elementwise
+from ..plan.elementwise import Elementwise, chosen
 from ..plan.errors import errors_can_wait
 from ..plan.execute import copy_into
 from ..plan.graph import Kernel
@@ -54,23 +54,26 @@ def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **op
     options.pop("subok", None)
     fragile = not errors_can_wait() or _may_raise(ufunc, operands.values, dtypes[0])
     results, writes = [], []
+    mask = broadcast(operands.sources[-1], shape) if masked else None
+    arguments = operands.values
+    if mask is not None and not fragile and (harmless := _harmless(ufunc, arguments[:-1], mask)):
+        arguments, masked = harmless, False
     for position, target in enumerate(outs):
         kernel = _kernel(ufunc, position, dtypes, masked, options)
-        values: Source = Elementwise(kernel, operands.values, shape, dtypes[position])
+        values: Source = Elementwise(kernel, arguments, shape, dtypes[position])
         if target is None:
             buffer = operation_buffer(values, lineage, fragile or operands.borrowed)
             result = CompressedArray._from_buffer(buffer)
             results.append(result if shape else result[()])
             continue
-        can_wait = not (fragile or masked or operands.borrowed) and ufunc.nout == 1
+        can_wait = not (fragile or operands.borrowed) and mask is None and ufunc.nout == 1
         if can_wait and isinstance(target, CompressedArray) and redefine(target, values):
             return target
-        if fragile or _overlaps(target, operands.values, ufunc.nout == 1 and not masked):
+        if fragile or _overlaps(target, operands.values, ufunc.nout == 1 and mask is None):
             # Finish computing before changing anything.
             values = store(values)
         results.append(target)
         writes.append((target, values))
-    mask = broadcast(operands.sources[-1], shape) if masked else None
     for target, values in writes:
         if isinstance(target, np.ndarray):
             copy_into(Dense(target), values, mask)
@@ -104,6 +107,22 @@ def _may_raise(ufunc: np.ufunc, operands: Sequence[Any], dtype: np.dtype[Any]) -
     if ufunc is np.power and dtype.kind in "iu":
         return isinstance(operands[1], Source) or bool(operands[1] < 0)
     return not is_numpys(ufunc)
+
+
+def _harmless(ufunc: np.ufunc, operands: Sequence[Any], mask: Source) -> list[Any] | None:
+    """Return operands that are 1 wherever `mask` is false, if that spares all warnings there."""
+    is_numeric = all(v.dtype.kind in "biufc" for v in operands if isinstance(v, Source))
+    has_arrays = any(isinstance(v, Source) for v in operands)
+    if ufunc.nout > 1 or not (is_numeric and has_arrays) or mask.dtype != bool:
+        return None
+    try:
+        with np.errstate(all="raise"):
+            ufunc(*[np.ones(1, v.dtype) if isinstance(v, Source) else v for v in operands])
+    except (ArithmeticError, TypeError):
+        return None
+    return [
+        chosen(mask, broadcast(v, mask.shape), 1) if isinstance(v, Source) else v for v in operands
+    ]
 
 
 def _kernel(

@@ -123,6 +123,12 @@ def map_sweep(
         results = map_tiles(task, tiles, *sources) if is_slow else parallel_map(task, tiles)
     for part in thin:
         part.array.accesses.note(bounds_of(part))
+    for part in steps.parts:
+        if type(part.array) is Storage and any(axis and abs(axis[1]) > 1 for axis in part.axes):
+            strides = {axis[0]: abs(axis[1]) for axis in part.axes if axis}
+            by_axis = [strides.get(axis, 1) for axis in range(len(part.start))]
+            is_written = steps.steps[-1].op is Op.STORE and part is steps.steps[-1].details[0][0]
+            part.array.accesses.note_strides(bounds_of(part), by_axis, is_written)
     return results
 
 

@@ -67,7 +67,15 @@ def _move_natively(
         caching = len(values) <= _FEW_POINTS and 4 * block_bytes >= BLOCK_BYTES
         encoding = None if coder.codec.needs_previous else coder.encoding
         arguments = indices, values, writing, encoding, at_once, caching
+        decodes = storage.stats.decodes
         then_release(storage.move_points, part.start, part.axes, *arguments)
+    spans = [1] * len(part.start)
+    for axis, n in list(zip(part.axes, part.shape, strict=True))[len(points) :]:
+        if axis:
+            spans[axis[0]] = n
+    storage.accesses.note_points(
+        tuple(spans), len(values), storage.stats.decodes - decodes, writing
+    )
     return True
 
 

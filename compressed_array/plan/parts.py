@@ -2,17 +2,21 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ..engine.program import Axes, Part
-from ..engine.regions import Region, Shape
+from ..engine.regions import Region, Shape, c_steps, unravel
 from ..engine.source import Source
 from ..engine.storage import Storage
 from .graph import Cell
 from .joined import Joined
 from .remapped import Periodic
+from .reshaped import Reshaped
 from .sources import Broadcast, Dense
-from .view import Aligned
+from .view import Aligned, Strided, strided
 
 _MOST_PARTS = 64
 
@@ -44,8 +48,17 @@ class Seen(NamedTuple):
         ]
         return Seen(operand, start, tuple(axes))
 
-    def beneath_views(self, cells: dict[Cell, Source]) -> "Seen":
-        """Return the first source below that isn't a view, and note the cells on the way."""
+    @property
+    def is_split(self) -> bool:
+        """Whether two of the program's axes run along one of the source's."""
+        followed = [axis[0] for axis in self.axes if axis]
+        return len(set(followed)) < len(followed)
+
+    def beneath_views(self, cells: dict[Cell, Source], shape: Shape | None = None) -> "Seen":
+        """Return the first source below that isn't a view, and note the cells on the way.
+
+        Given the program's shape, this sees through reshapes too, where its axes allow.
+        """
         seen = self
         while True:
             source = seen.source
@@ -55,8 +68,36 @@ class Seen(NamedTuple):
                 seen = seen._in_base(source)
             elif type(source) is Broadcast:
                 seen = seen.broadcast_from(source.base)
+            elif shape and (below := seen._before_reshaping(shape)):
+                seen = below
             else:
                 return seen
+
+    def _through(self, offset: int, steps: Sequence[int]) -> tuple[int, list[int]]:
+        """Return the program's offset and steps in a C order, given those of the source."""
+        offset += sum([at * step for at, step in zip(self.start, steps, strict=True)])
+        return offset, [steps[axis[0]] * axis[1] if axis else 0 for axis in self.axes]
+
+    def _before_reshaping(self, shape: Shape) -> "Seen | None":
+        view = self.source.general if type(self.source) is Reshaped else self.source
+        # Windows that overlap would compute their values many times.
+        if type(view) is not Strided or math.prod(view.shape) > math.prod(view.base.shape):
+            return None
+        offset, steps = self._through(view.offset, view.steps)
+        base, units = view.base, c_steps(view.base.shape)
+        start = tuple(unravel(offset, base.shape))
+        lows, highs, axes = list(start), list(start), list[tuple[int, int] | None]()
+        for n, step in zip(shape, steps, strict=True):
+            if not step:
+                axes.append(None)
+                continue
+            axis = next(k for k, unit in enumerate(units) if unit <= abs(step))
+            along, remainder = divmod(step, units[axis])
+            (highs if step > 0 else lows)[axis] += (n - 1) * along
+            if remainder or lows[axis] < 0 or highs[axis] >= base.shape[axis]:
+                return None
+            axes.append((axis, along))
+        return Seen(base, start, tuple(axes))
 
     def _in_base(self, view: Aligned) -> "Seen":
         start = list(view.start)
@@ -74,6 +115,9 @@ class Seen(NamedTuple):
         sides = tuple([n if axis else 1 for n, axis in zip(shape, self.axes, strict=True)])
         if sides == self.source.shape and self == Seen.whole(self.source):
             return self.source
+        if self.is_split:
+            offset, steps = self._through(0, c_steps(self.source.shape))
+            return strided(self.source, offset, sides, steps)
         return Aligned(self.source, self.start, self.axes, sides)
 
 
@@ -93,6 +137,13 @@ def parts_of(
 ) -> list[Part] | None:
     """Return the parts that make up a box of the view, or None if Python must read it."""
     source, start, axes = seen = seen.beneath_views(cells)
+    if seen.is_split:
+        if type(source) is not Dense or source.dtype.hasobject:
+            return None
+        first = source.array[(*[slice(at, None) for at in start], ...)]
+        strides = [source.array.strides[axis[0]] * axis[1] if axis else 0 for axis in axes]
+        own = Dense(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False))
+        return None if any(corner) else [Part(own.array, *Seen.whole(own)[1:], corner, shape)]
     if type(source) is Dense:
         return None if source.dtype.hasobject else [Part(source.array, start, axes, corner, shape)]
     if type(source) is Storage:

@@ -55,7 +55,7 @@ class Steps:
         return self._value(Seen.whole(source))
 
     def _value(self, seen: Seen) -> int:
-        seen = seen.beneath_views(self.cells)
+        seen = seen.beneath_views(self.cells, self.shape)
         key = id(seen.source), seen.start, seen.axes
         if key not in self._numbers:
             self._numbers[key] = self._computed(seen), seen.source

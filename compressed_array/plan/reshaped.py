@@ -33,7 +33,7 @@ class Reshaped(Derived):
     ) -> None:
         """`groups` partitions the base's shape; `axes` has each axis's group, and step there."""
         super().__init__(general.shape, base.dtype, [base], cost=0)
-        self._general, self._base = general, base
+        self.general, self._base = general, base
         self._groups, self._start, self._axes = groups, start, axes
         units, first = [], 0
         for group in groups:
@@ -69,7 +69,7 @@ class Reshaped(Derived):
         spans, steps = self._spans(region)
         sides = shape_of(tuple(spans))
         if math.prod(sides) > _SPARSEST_BOX * out.size:
-            self._general.read(region, out)
+            self.general.read(region, out)
             return
         with Scratch() as scratch:
             # A region that has the box's elements in their order needs no copy.
@@ -95,7 +95,7 @@ class Reshaped(Derived):
                 self._base.prefetch(box)
 
     def write(self, region: Region, values: Array, where: Array | None = None) -> None:
-        self._general.write(region, values, where)
+        self.general.write(region, values, where)
 
 
 def _side(unit: int, step: int) -> int:

@@ -41,11 +41,11 @@ def view_of(source: Source, layout: Layout) -> Source:
             return broadcast(view_of(source, layout._replace(shape=distinct)), shape)
     size = source.dtype.itemsize
     if offset % size + dtype.itemsize > size or math.gcd(*strides) % size:
-        split = _strided(bytes_of(source), offset, (*shape, dtype.itemsize), (*strides, 1))
+        split = strided(bytes_of(source), offset, (*shape, dtype.itemsize), (*strides, 1))
         return FromBytes(split, dtype)
     if dtype is not source.dtype and dtype != source.dtype:
         source = Field(source, dtype, offset % size)
-    return _strided(source, offset // size, shape, [stride // size for stride in strides])
+    return strided(source, offset // size, shape, [stride // size for stride in strides])
 
 
 def rearranged(source: Source, order: Sequence[int]) -> Source:
@@ -62,7 +62,7 @@ def sliced(source: Source, key: Sequence[int | slice | None]) -> Source:
     return view_of(source, Layout.contiguous(source.shape, source.dtype).select(key))
 
 
-def _strided(base: Source, offset: int, shape: Shape, steps: Sequence[int]) -> Source:
+def strided(base: Source, offset: int, shape: Shape, steps: Sequence[int]) -> Source:
     """Return the view with these steps, in elements, through the base's C order."""
     axes = _axes_followed(base.shape, tuple(steps), tuple([n > 1 for n in shape]))
     if axes is None:
@@ -153,16 +153,16 @@ class Strided(Derived):
 
     def __init__(self, base: Source, offset: int, shape: Shape, steps: Sequence[int]) -> None:
         super().__init__(shape, base.dtype, [base], cost=_RECOMPUTING_COST if base.cost else 0)
-        self.base, self._offset, self._steps = base, offset, steps
+        self.base, self.offset, self.steps = base, offset, steps
         self._outer_first = sorted(range(len(shape)), key=lambda k: -abs(steps[k]))
         run = run_shape([shape[k] for k in self._outer_first], BLOCK_BYTES // self.width)
         self.block_shape = tuple([run[self._outer_first.index(k)] for k in range(len(shape))])
 
     def _locate(self, region: Region, *arrays: Array) -> tuple[int, list[int], list[Array]]:
         """Return the region's offset and positive, falling steps, and `arrays` turned to match."""
-        offset, steps = self._offset, []
+        offset, steps = self.offset, []
         key: list[Any] = []
-        for part, step, n in zip(region, self._steps, arrays[0].shape, strict=True):
+        for part, step, n in zip(region, self.steps, arrays[0].shape, strict=True):
             offset += part.start * step
             step *= part.step or 1
             offset += min(0, (n - 1) * step)
@@ -185,7 +185,7 @@ class Strided(Derived):
                     out[...] = _stepping(run, out.shape, steps)
         elif out.ndim > 1 and out[0].size >= _LONG_ROW:
             for i, row in enumerate(out):
-                _strided(base, offset + i * steps[0], row.shape, steps[1:]).read(
+                strided(base, offset + i * steps[0], row.shape, steps[1:]).read(
                     whole(row.shape), row
                 )
         else:
@@ -209,7 +209,7 @@ class Strided(Derived):
                 base.write(box, run[part].reshape(sides), in_box)
         elif values.ndim > 1 and values[0].size >= _LONG_ROW:
             for i, row in enumerate(values):
-                target = _strided(base, offset + i * steps[0], row.shape, steps[1:])
+                target = strided(base, offset + i * steps[0], row.shape, steps[1:])
                 target.write(whole(row.shape), row, marks[0][i] if marks else None)
         else:
             chosen = marks[0].ravel() if marks else slice(None)

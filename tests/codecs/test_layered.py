@@ -175,7 +175,7 @@ def test_sentinels_among_rounded_values(share, method):
 def test_a_smooth_field_on_a_fine_grid_takes_few_bits():
     y, x = np.ogrid[:128, :256]
     field = np.sin(x / 60 + y / 90) * np.exp(-((y / 70) ** 2))
-    assert bits_a_value(np.rint(field * 2**24) / 2**24 + 0.0, Method.MULTIPLES) < 6
+    assert bits_a_value(np.rint(field * 2**24) / 2**24 + 0.0) < 6
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i4", "i8", "f4"])

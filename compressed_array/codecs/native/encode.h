@@ -115,14 +115,19 @@ INLINE int convert_unchanged(int itemsize, const Encoder *encoder, const Rows *r
     return 1;
 }
 
-/* Convert to 16-bit lanes, at the samples' step, if every value is then exact. */
+/* Convert at the samples' step, if every value is then exact. Most need but one pass. */
 OUTLINE int convert_on_step(Encoder *encoder, const Rows *rows, const Samples *samples) {
     Header *header = &encoder->header;
     if (!find_common_step(samples, header->itemsize, &header->exponent)) return 0;
-    Span span = span_of(samples, header->itemsize, header->exponent, (Fill){0});
-    if (span.count < samples->count || span.most - span.least > (double)reach(2)) return 0;
+    int common = header->exponent;
+    Span span = span_of(samples, header->itemsize, common, (Fill){0});
     header->centre = (int64_t)((span.least + span.most) / 2), header->lane_size = 2;
-    return is_convertible(header) && BY_FLOAT(header->itemsize, convert_unchanged, encoder, rows);
+    if (span.count == samples->count && span.most - span.least <= (double)reach(2) &&
+        is_convertible(header) && BY_FLOAT(header->itemsize, convert_unchanged, encoder, rows))
+        return 1;
+    encoder->rounding.mode = EXACT;
+    return find_exact_step(rows, samples, &header->exponent, &encoder->fill) &&
+           header->exponent == common && convert(encoder, rows, samples);
 }
 
 OUTLINE int convert_mantissas(Encoder *encoder, const Rows *rows) {

@@ -26,7 +26,7 @@ typedef enum {
     TO_STEP,     /* to multiples of 2**amount */
     TO_MANTISSA, /* to `amount` bits after the leading one */
     EXACT,       /* not at all: the encoder looks for a step that loses nothing, or else splits */
-    ON_STEP      /* not at all, and only if narrow lanes alone hold the block with no waste */
+    ON_STEP      /* not at all, and only if one step suits the block with little waste */
 } RoundingMode;
 
 typedef struct {

@@ -30,10 +30,39 @@ INLINE int changes_values(int size, Rounding rounding) {
            (rounding.mode == TO_MANTISSA && rounding.amount < mantissa_bits(size));
 }
 
+/* Round by adding and taking away an offset, near which floats lie one step apart. Return 0, having
+ * changed nothing, if any value is too large for that or isn't finite. */
+#define ROUND_BY_OFFSET(name, Bits, any_bits, Value, any_value, size)                   \
+    INLINE int name(uint8_t *values, size_t count, int exponent) {                      \
+        Bits sign = (Bits)sign_bit(size), strays = 0;                                   \
+        double reach = power_of_two(exponent + mantissa_bits(size) - 2);                \
+        Bits bias = sign - (Bits)bits_of(size, reach);                                  \
+        for (size_t i = 0; i < count; i++) strays |= (((any_bits *)values)[i] & ~sign) + bias; \
+        if (strays & sign) return 0;                                                    \
+        Value offset = (Value)(6 * reach);                                              \
+        for (size_t i = 0; i < count; i++)                                              \
+            ((any_value *)values)[i] = ((any_value *)values)[i] + offset - offset;      \
+        return 1;                                                                       \
+    }
+ROUND_BY_OFFSET(round_singles, uint32_t, any_u32, float, any_f32, 4)
+ROUND_BY_OFFSET(round_doubles, uint64_t, any_u64, double, any_f64, 8)
+
+INLINE void round_to_steps(int size, uint8_t *values, size_t count, int exponent) {
+    enum { SPAN = 256, MODERATE = 100 };
+    int is_moderate = count > 1 && -MODERATE < exponent && exponent < MODERATE;
+    for (size_t span; count; count -= span, values += span * (size_t)size) {
+        span = count < SPAN ? count : SPAN;
+        if (is_moderate && (size == 4 ? round_singles(values, span, exponent)
+                                      : round_doubles(values, span, exponent)))
+            continue;
+        for (size_t i = 0; i < span; i++)
+            set(size, values, i, round_to_step(size, get(size, values, i), exponent));
+    }
+}
+
 INLINE void round_run(int size, uint8_t *values, size_t count, Rounding rounding) {
     if (rounding.mode == TO_STEP)
-        for (size_t i = 0; i < count; i++)
-            set(size, values, i, round_to_step(size, get(size, values, i), rounding.amount));
+        round_to_steps(size, values, count, rounding.amount);
     else if (changes_values(size, rounding))
         for (size_t i = 0; i < count; i++)
             set(size, values, i, round_to_mantissa(size, get(size, values, i), rounding.amount));

@@ -1,6 +1,6 @@
 /* What the encoder learns of a block before converting it, mostly from a few of its values. */
 
-enum { MAX_SAMPLES = 32 };
+enum { MAX_SAMPLES = 32, SPARE_BITS = 2 };
 
 typedef struct {
     size_t count;
@@ -123,10 +123,10 @@ static int find_exact_step(const Rows *rows, const Samples *samples, int *expone
     return is_coarse(samples, size, finest, exponent);
 }
 
-/* Find the largest step that divides the samples. Return 0 if that would waste bits: most of them
- * are multiples of a larger one, or they take too few values to tell. */
+/* Find the largest step that divides the samples. Return 0 if that would waste bits: few of them
+ * need it, or they take too few values to tell. */
 static int find_common_step(const Samples *samples, int size, int *exponent) {
-    int exponents[MAX_SAMPLES], count = 0, excess = 0, changes = 0;
+    int exponents[MAX_SAMPLES], count = 0, fine = 0, changes = 0;
     *exponent = MAX_EXPONENT;
     for (size_t k = 0; k < samples->count; k++) {
         uint64_t finest = UINT64_MAX;
@@ -137,10 +137,9 @@ static int find_common_step(const Samples *samples, int size, int *exponent) {
         if (exponents[count++] < *exponent) *exponent = exponents[count - 1];
         changes += k && samples->bits[k] != samples->bits[k - 1];
     }
-    /* Multiples of one step have a spare zero bit each, on average. */
-    for (int k = 0; k < count; k++) excess += (int)smaller((size_t)(exponents[k] - *exponent), 6);
+    for (int k = 0; k < count; k++) fine += exponents[k] <= *exponent + SPARE_BITS;
     if (!count || *exponent < -MAX_EXPONENT || 4 * changes < count) return 0;
-    return 2 * excess <= 3 * count + 16;
+    return 6 * fine >= count;
 }
 
 /* Return the exponent to store with: a higher one if the values are coarser than the step. */

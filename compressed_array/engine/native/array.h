@@ -162,7 +162,7 @@ PyObject *lineage_of(PyObject *module, PyObject *operands);
 PyObject *lineage_tuple(Lineage lineage);
 int read_lineage(PyObject *tuple, Lineage *lineage);
 void survey_values(const History *history, const char *new, const char *old, Index count, int size,
-                   int sampling, Survey *survey);
+                   int is_foreign, Survey *survey);
 int may_have_fills(const History *history, const Survey *survey);
 /* Choose `amount` for a write and take note of it, or return 0 if that needs the old values. */
 int record_write(History *history, const Array *target, Lineage lineage, const Survey *survey);

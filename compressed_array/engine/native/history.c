@@ -214,21 +214,31 @@ FOR_EACH_CPU static void survey_run(const Rounder *rounder, const char *new, con
 
 static double step_of(const History *history) { return ldexp(1, history->plain.rounding.amount); }
 
-/* With `sampling`, a sample will do unless it suggests that the values have been scaled down. */
-void survey_values(const History *history, const char *new, const char *old, Index count, int size,
-                   int sampling, Survey *survey) {
-    const struct Past *past = &history->past;
-    *survey = (Survey){NOTHING, NOTHING, NOTHING, 0, count, 1, old != NULL};
-    if (sampling && count > 2 * SAMPLE_RUNS * SAMPLE_RUN) {
-        for (Index k = 0; k < SAMPLE_RUNS; k++) {
-            /* Golden sections, which no period of the rows can line up with. */
-            Index at =
-                (Index)(fmod(0.5 + 0.6180339887 * (double)k, 1) * (double)(count - SAMPLE_RUN));
-            survey_run(&history->plain, new + at * size, NULL, SAMPLE_RUN, size, survey);
-        }
-        if (!past->shift && 2 * magnitude(survey->new) >= past->peak && past->peak) return;
+static void survey_sample(const Rounder *rounder, const char *new, const char *old, Index count,
+                          int size, Survey *survey) {
+    for (Index k = 0; k < SAMPLE_RUNS; k++) {
+        /* Golden sections, which no period of the rows can line up with. */
+        double share = 0.5 + 0.6180339887 * (double)k;
+        Index at = (Index)((share - (int)share) * (double)(count - SAMPLE_RUN)) * size;
+        survey_run(rounder, new + at, old ? old + at : NULL, SAMPLE_RUN, size, survey);
     }
-    survey_run(&history->plain, new, old, count, size, survey);
+}
+
+/* Of many values, a sample will do unless it suggests that they have been scaled down or have
+ * stayed as they were. Foreign ones are all seen, since any may be a fill or a change. */
+void survey_values(const History *history, const char *new, const char *old, Index count, int size,
+                   int is_foreign, Survey *survey) {
+    const struct Past *past = &history->past;
+    const Rounder *rounder = &history->plain;
+    Survey blank = *survey = (Survey){NOTHING, NOTHING, NOTHING, 0, count, 1, old != NULL};
+    if (count > 2 * SAMPLE_RUNS * SAMPLE_RUN && !is_foreign) {
+        survey_sample(rounder, new, old, count, size, survey);
+        double before = old ? magnitude(survey->old) : 0, now = magnitude(survey->new);
+        /* Without the old values, the write asks for them if these seem small. */
+        if (!past->shift && 2 * now >= fmax(past->peak, before / 2) && (!old || before)) return;
+        *survey = blank;
+    }
+    survey_run(rounder, new, old, count, size, survey);
 }
 
 /* An extreme matters if it lies beyond the values that have been judged, and rounding moves it. */
@@ -378,7 +388,7 @@ static PyObject *history_record(History *history, PyObject *arguments) {
             return PyErr_Format(PyExc_ValueError, "the old and new values don't match");
         const char *before = old == Py_None ? NULL : PyArray_BYTES(olds);
         survey_values(history, PyArray_BYTES(news), before, PyArray_SIZE(news),
-                      (int)PyArray_ITEMSIZE(news), !lineage.is_foreign && !before, &survey);
+                      (int)PyArray_ITEMSIZE(news), lineage.is_foreign, &survey);
     }
     return PyBool_FromLong(record_write(history, (Array *)target, lineage, &survey));
 }

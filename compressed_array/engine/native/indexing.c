@@ -186,14 +186,15 @@ static int round_write(Array *array, char *values, const char *old, Lineage line
     int size = (int)PyDataType_ELSIZE(array->dtype) / (array->dtype->kind == 'c' ? 2 : 1);
     Index count = nbytes_of(array) / size;
     Survey survey;
-    survey_values(history, values, NULL, count, size, !lineage.is_foreign, &survey);
+    survey_values(history, values, NULL, count, size, lineage.is_foreign, &survey);
     if (lineage.is_foreign && may_have_fills(history, &survey)) return 0;
     if (!record_write(history, array, lineage, &survey)) {
         PyArrayObject *present = old ? NULL : values_of(array);
         if (present && !PyArray_ISCARRAY_RO(present))
             Py_SETREF(present, (PyArrayObject *)PyArray_NewCopy(present, NPY_CORDER));
         if (!old && !present) return -1;
-        survey_values(history, values, old ? old : PyArray_BYTES(present), count, size, 0, &survey);
+        survey_values(history, values, old ? old : PyArray_BYTES(present), count, size,
+                      lineage.is_foreign, &survey);
         Py_XDECREF(present);
         record_write(history, array, lineage, &survey);
     }

@@ -1,0 +1,105 @@
+"""Whatever a loop's pattern, each block is soon decoded about once, and no temporary is stored."""
+
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import compressed_array as ca
+from tests import kit
+
+FIELD = np.rint(40 * np.sin(sum(np.indices((192, 128, 128), sparse=True)) / 17))
+
+
+def passes(array):
+    """Return how many times over the values have been decoded, since the last call."""
+    decoded = array.stats.decodes * np.prod(array.block_shape) / array.size
+    array.stats.reset()
+    return decoded
+
+
+@pytest.fixture
+def small_budget():
+    with ca.options(memory="8MiB", threads=1):
+        yield
+
+
+def test_planes_of_two_arrays_that_crowd_the_pool(small_budget):
+    a, out = ca.CompressedArray(FIELD, tolerance=0.5), ca.zeros(FIELD.shape, tolerance=0.5)
+    for _ in range(2):
+        passes(a)
+        for i in range(1, len(a)):
+            out[i] = a[i] - a[i - 1]
+    assert passes(a) < 1.3
+    kit.assert_same(out[1:], np.diff(FIELD, axis=0))
+
+
+def test_every_twelfth_plane(small_budget):
+    a = ca.CompressedArray(FIELD, tolerance=0.5)
+    for _ in range(2):
+        passes(a)
+        sums = [a[month::12].sum(0) for month in range(12)]
+    assert passes(a) < 1.3
+    kit.assert_same(np.array(sums), FIELD.reshape(-1, 12, 128, 128).sum(0))
+
+
+def test_random_rows(small_budget):
+    table = FIELD.reshape(-1, 512)
+    a = ca.CompressedArray(table, tolerance=0.5)
+    for rows in np.random.default_rng(0).integers(len(table), size=(12, 64)):
+        passes(a)
+        kit.assert_same(a[rows], table[rows])
+    assert passes(a) < 0.1
+
+
+def test_blocks_that_the_user_chose_stay(small_budget):
+    a = ca.CompressedArray(FIELD, tolerance=0.5, block_shape=(32, 32, 32))
+    for month in range(12):
+        a[month::12].sum(0)
+    assert a.block_shape == (32, 32, 32)
+
+
+def test_an_expression_of_large_plain_arrays_needs_no_temporary():
+    a, b = [ca.CompressedArray(np.random.default_rng(k).random(2**23)) for k in range(2)]
+    tracemalloc.start()
+    try:
+        assert 0.99 < np.abs(a - b).max() < 1
+        assert tracemalloc.get_traced_memory()[1] < a.nbytes / 8
+    finally:
+        tracemalloc.stop()
+
+
+SHAPES = [(12, 10, 6), (720,), (120, 6), (12, 60), (3, 4, 10, 6), (6, 2, 5, 12), (24, 30), (9, 80)]
+
+
+@given(st.lists(st.sampled_from(SHAPES), min_size=5, max_size=5), st.sampled_from([1, -1, 2]))
+def test_statements_through_reshapes(tiny, shapes, step):
+    def program(make):
+        a, b, out = [make(kit.sample(shape, "i8", k)) for k, shape in enumerate(shapes[:3])]
+        lanes = np.arange(shapes[3][-1])
+        total = a.reshape(shapes[3]) * lanes + np.roll(b, 1, 0).reshape(shapes[3])[::-1]
+        out.reshape(shapes[4])[...] = total.reshape(shapes[4])
+        view = out.reshape(shapes[3])
+        view[a.reshape(shapes[3]) > 0] = 1
+        view[::step] += total[::step]
+        return out, total.reshape(shapes[4])[::step].sum(0), np.array(total.reshape(shapes[4]).T)
+
+    for got, expected in zip(program(ca.CompressedArray), program(np.array), strict=True):
+        kit.assert_same(got, expected)
+
+
+@pytest.mark.parametrize(
+    ("ufunc", "others"), [(np.divide, [1]), (np.log, []), (np.arctanh, []), (np.power, [0.0])]
+)
+def test_elements_that_where_leaves_out_never_warn(ufunc, others, tiny):
+    x = np.resize([0.5, 0, -1, 0.25], (9, 11))
+    results = []
+    for make in (ca.CompressedArray, np.array):
+        a, out = make(x), make(np.full(x.shape, 7.0))
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            results.append(np.array(ufunc(*others, a, out=out, where=a > 0)))
+    kit.assert_same(*results)
