@@ -1,61 +1,58 @@
-"""The scoreboard: run topics, each in a new process, and rewrite their rows in the manual."""
+"""Make the scoreboard; or, given topics, print their rows beside their targets."""
 
 import argparse
 import importlib
 import subprocess
 import sys
-from pathlib import Path
 
 TOPICS = (
-    "codecs",
-    "lossless",
-    "reductions",
-    "arrays",
     "programs",
     "statements",
+    "arrays",
     "long_runs",
+    "codecs",
+    "lossless",
+    "bounded",
+    "stencil",
     "matmul",
     "linalg",
-    "flash",
-    "stencil",
     "filters",
-    "bounded",
     "datasets",
+    "flash",
     "cluster",
     "display",
-    "peers",
 )
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-HEADER = "| topic | measurement | threads | result | target | detail |\n|---|---|---|---|---|---|\n"
 
 
-def table_line(topic, row):
-    verdict = row.target if row.met else f"**missed:** {row.target}"
-    name, detail = (text.replace("*", r"\*") for text in (row.name, row.detail))
-    return f"| {topic} | {name} | {row.threads or ''} | {row.result} | {verdict} | {detail} |\n"
-
-
-def measure(topic):
-    lines = []
+def print_rows(topic):
     for row in importlib.import_module(f"benchmarks.{topic}").run():
-        lines.append(table_line(topic, row))
-        print(lines[-1], end="", flush=True)
-    before, table = PAGE.read_text().split(HEADER)
-    lines += [line for line in table.splitlines(True) if not line.startswith(f"| {topic} |")]
-    lines.sort(key=lambda line: TOPICS.index(line.split()[1]))
-    PAGE.write_text(before + HEADER + "".join(lines))
+        threads = f"[{row.threads} thread{'s' * (row.threads > 1)}] " if row.threads else ""
+        print(f"{threads}{row}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(TOPICS))
-    topics = parser.parse_args().topics or TOPICS
-    if unknown := set(topics) - set(TOPICS):
+    add = parser.add_argument
+    add("topics", nargs="*", metavar="TOPIC", help=", ".join(TOPICS))
+    add("--quick", action="store_true", help="try the scoreboard, small, in a temporary folder")
+    add("--minutes", type=float, help="leave out what the scoreboard hasn't measured by then")
+    add("--redraw", action="store_true", help="write the scoreboard again from its saved results")
+    options = parser.parse_args()
+    if unknown := set(options.topics) - set(TOPICS):
         parser.error(f"no topic {unknown.pop()!r}; choose from {', '.join(TOPICS)}")
-    if len(topics) == 1:
-        return measure(topics[0])
-    statuses = [subprocess.call([sys.executable, "-m", "benchmarks", topic]) for topic in topics]
-    return int(any(statuses))
+    if options.topics and (options.quick or options.minutes or options.redraw):
+        parser.error("those options are the scoreboard's, and don't apply to a topic")
+    if len(options.topics) == 1:
+        return print_rows(options.topics[0])
+    if options.topics:  # each in a new process, whose memory has no history
+        command = [sys.executable, "-m", "benchmarks"]
+        return max(abs(subprocess.call([*command, topic])) for topic in options.topics)
+
+    from .scoreboard import running
+
+    if options.redraw:
+        return running.publish(running.ROOT) or 0
+    return running.run(options.minutes or 14.5, options.quick) or 0
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Single elements, fused expressions, a Jacobi sweep, and the memory that they take."""
+"""Sweeps of a whole array beside NumPy's: their speed, how it scales, and their memory."""
 
+import functools
 import warnings
 
-import blosc2
 import numpy as np
 
 import compressed_array as ca
@@ -39,84 +39,60 @@ def jacobi(u, v):
     ) / 7
 
 
-JOBS = {"out[...] = 2 * a + a * a": expression, "7-point Jacobi sweep with slices": jacobi}
-
-
-def output_tolerance(job):
-    sample, out = np.array(cube()), np.zeros(cube().shape)
-    job(sample, out)
-    return tolerance_of(out)
+# Each job of an array and an output, and its least speed on two threads and on one.
+JOBS = {
+    "a.sum()": (lambda a, out: a.sum(), 1.7, 1),
+    "a.max()": (lambda a, out: a.max(), 1.7, 1),
+    "a.std()": (lambda a, out: a.std(), 3, None),
+    "((a - 1) ** 2).mean(axis=0)": (lambda a, out: ((a - 1) ** 2).mean(axis=0), 3, None),
+    "out[...] = 2 * a + a * a": (expression, 2, None),
+    "7-point Jacobi sweep with slices": (jacobi, 2, None),
+}
 
 
 def operands(job, shape):
+    sample = np.zeros(cube().shape)
+    job(np.array(cube()), sample)
     a = ca.CompressedArray(Mirrored(shape), tolerance=tolerance_of(cube()))
-    return a, ca.zeros(shape, tolerance=output_tolerance(job))
+    return a, ca.zeros(shape, tolerance=tolerance_of(sample) or None)
 
 
 def run_ours(job, a, out):
-    job(a, out)
+    result = job(a, out)
     out.flush()
+    return result
 
 
 def check(job, a, out):
-    """The result is the rounding of NumPy's on the stored values."""
-    expected = np.zeros((42, *a.shape[1:]))
-    job(np.asarray(a[:42]), expected)
-    assert np.abs(np.asarray(out[:41]) - expected[:41]).max() <= out.tolerance
+    """The result is NumPy's on the stored values, or its rounding."""
+    expected = np.zeros(a.shape)
+    theirs, ours = job(np.array(a), expected), run_ours(job, a, out)
+    if theirs is not None:
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
+    assert np.abs(np.asarray(out) - expected).max() <= (out.tolerance or 0)
 
 
 def speed_rows(shape):
-    x = field(shape)
-    y = np.zeros(shape)
-    for name, job in JOBS.items():
+    x, y = field(shape), np.zeros(shape)
+    for name, (job, *targets) in JOBS.items():
         a, out = operands(job, shape)
-        contenders = {
-            "ours": lambda job=job, a=a, out=out: run_ours(job, a, out),
-            "numpy": lambda job=job: job(x, y),
-        }
-        if job is expression:
-            packed = blosc2.asarray(x)
-            contenders["blosc2"] = lambda packed=packed: (2 * packed + packed * packed).compute()
-        for threads in (2, 1):
-            blosc2.set_nthreads(threads)
+        ours, numpy = functools.partial(run_ours, job, a, out), functools.partial(job, x, y)
+        for threads, target in zip((2, 1), targets, strict=True):
             with ca.options(threads=threads):
-                seconds = race(5 if threads == 2 else 3, **contenders)
-            check(job, a, out)
-            ours = seconds.pop("ours")
-            for peer, theirs in seconds.items():
-                unit, target = ("x NumPy", 2) if peer == "numpy" else ("x Blosc2", 4)
-                detail = f"{ours * 1e3:.0f} ms against {theirs * 1e3:.0f}"
-                target = target if threads == 2 else None
-                yield Row(name, theirs / ours, unit, target, threads=threads, detail=detail)
+                mine, theirs = race(ours=ours, numpy=numpy).values()
+            detail = f"{mine * 1e3:.0f} ms against {theirs * 1e3:.0f}"
+            yield Row(name, theirs / mine, "x NumPy", target, threads=threads, detail=detail)
+        check(job, a, out)
 
 
 def scaling_rows(shape):
-    for name, job in JOBS.items():
-        small, large = operands(job, shape), operands(job, (10 * shape[0], *shape[1:]))
+    shapes = {"small": shape, "large": (10 * shape[0], *shape[1:])}
+    for name, (job, *_) in list(JOBS.items())[2:]:
+        runs = {k: functools.partial(run_ours, job, *operands(job, v)) for k, v in shapes.items()}
         with ca.options(threads=2):
-            seconds = race(
-                3,
-                small=lambda job=job, small=small: run_ours(job, *small),
-                large=lambda job=job, large=large: run_ours(job, *large),
-            )
-        check(job, *large)
+            seconds = race(3, **runs)
         ratio = seconds["large"] / seconds["small"]
         yield Row(f"{name}, ten times the size", ratio, "x the time", at_most=11, threads=2)
-
-
-def peak_of(name, shape, compressed, tolerances):
-    """Return the peak resident bytes of a job and its arrays, beyond the interpreter's own."""
-    cube().sum()  # its pages belong to neither side
-    before = resident_bytes()
-    if compressed:
-        a = ca.CompressedArray(Mirrored(shape), tolerance=tolerances[0])
-        out = ca.zeros(shape, tolerance=tolerances[1])
-    else:
-        a, out = field(shape), np.zeros(shape)
-    reset_peak()
-    with ca.options(threads=2):
-        JOBS[name](a, out)
-    return resident_bytes(peak=True) - before
 
 
 def footprint(shape, budget):
@@ -147,13 +123,6 @@ def after_rewrites(rewrites):
 
 
 def memory_rows(shape):
-    for name, job in JOBS.items():
-        tolerances = tolerance_of(cube()), output_tolerance(job)
-        ours, theirs = (
-            in_fresh_process(peak_of, name, shape, c, tolerances) for c in (True, False)
-        )
-        detail = f"{ours / MIB:.0f} MiB against {theirs / MIB:.0f}"
-        yield Row(f"{name}, peak memory", ours / theirs, "of NumPy's", None, 1 / 8, 2, detail)
     for scale, label in ((1, ""), (10, ", ten times the size")):
         ratio = in_fresh_process(footprint, (scale * shape[0], *shape[1:]), 64 * MIB)
         yield Row(f"resident memory{label}", ratio, "x (compressed + 64 MiB budget)", None, 1.1, 2)
@@ -161,29 +130,6 @@ def memory_rows(shape):
     yield Row("resident memory over 10,000 rewrites", growth, "MiB of growth", at_most=1)
 
 
-def element_rows(shape):
-    x = field(shape)
-    a = ca.CompressedArray(x, tolerance=tolerance_of(x))
-    points = np.random.default_rng(0).integers(0, 64, (20_000, 3)).tolist()
-
-    def read(array):
-        for i, j, k in points:
-            array[i, j, k]
-
-    def write(array):
-        for i, j, k in points:
-            array[i, j, k] = 0.3
-
-    for name, job in {"read": read, "write": write}.items():
-        seconds = race(9, ours=lambda job=job: job(a), numpy=lambda job=job: job(x))
-        assert np.abs(np.asarray(a[:64, :64, :64]) - x[:64, :64, :64]).max() <= a.tolerance
-        ours, theirs = (seconds[who] / len(points) * 1e9 for who in ("ours", "numpy"))
-        detail = f"{ours:.0f} ns against {theirs:.0f}"
-        yield Row(
-            f"a[i, j, k] {name}, cached", ours / theirs, "x NumPy's time", None, 15, 1, detail
-        )
-
-
 def run(shape=(512, 512, 256)):
-    for rows in (element_rows, speed_rows, scaling_rows, memory_rows):
+    for rows in (speed_rows, scaling_rows, memory_rows):
         yield from rows(shape)

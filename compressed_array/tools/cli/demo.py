@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
         for sample in _air_temperature, _blue_marble:
             _compare(sample(), arguments.tolerance)
     print(
-        f"Each program ran once in a new process, on up to {current_options().threads} threads. "
+        f"Each program ran once in a new process, with threads={current_options().threads}. "
         "Only its first line differs:\n`np.load(path)` or `ca.load(path)`. A peak includes the "
         "data, and a time leaves out the loading.\nA difference is a share of NumPy's largest "
         f"result. The programs are in\n{demo_programs.__file__}"
