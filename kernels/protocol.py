@@ -16,7 +16,8 @@ ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 class Sliceable(Protocol):
     """An ndarray, a memmap, a zarr or h5py array, or a compressed array.
 
-    It may also have `block_shape` (or `chunks`), and `read_into(region, out)` to spare a copy.
+    It may also have `block_shape` (or `chunks`), and `read_into(region, out)` to spare a copy,
+    `prefetch(region)`, and a `shrinkage`: by how many times its scratch is less than a region.
     A matrix that is multiplied by a vector may do that itself, in `times_vector(region, vector)`.
     """
 

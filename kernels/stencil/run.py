@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from .buffers import Array
 from .points import Points, Samples
 from .schedule import AXES_OF_RANK, FAR, Axis, Stage, Wedge, in_three_axes
-from .sweep import rounds
+from .sweep import Task, rounds
 from .system import System
 from .team import Mover, Team, Ticket, wait
 from .transfer import Arrays, Transfers, order_of
@@ -69,7 +70,7 @@ class Kernel:
         samples = Samples(window.system, steps, sources, probes)
         window.begin(self._axes[steps], samples)
         arrays = arrays._replace(sources=[*arrays.sources, *self._masks])
-        transfers = Transfers(window, arrays, self._blocking.piece_bytes, not self._team.lanes)
+        transfers = Transfers(window, arrays, self._blocking.piece_bytes, self._team.threads)
         with Mover(self._team) as mover:
             self._stream(transfers, mover, progress)
         samples.deliver()
@@ -81,18 +82,23 @@ class Kernel:
         """Compute each block, while the buffers of finished ones are written out and refilled."""
         window, blocking, free = self._window, self._blocking, self._free
         z, y, x = (axis.stages for axis in window.axes)
-        blocks = (stages[::-1] for stages in itertools.product(x, y, z))
+        in_order = (stages[::-1] for stages in itertools.product(x, y, z))
+        blocks = itertools.pairwise(itertools.chain(in_order, [()]))
         inner, count = in_three_axes(blocking.inner_shape, 1), len(z) * len(y) * len(x)
         coming: collections.deque[tuple[Slab, Ticket]] = collections.deque()
         read_so_far: tuple[int, ...] = ()
 
         def read_next() -> bool:
             nonlocal read_so_far
-            if (stages := next(blocks, None)) is None:
+            stages, following = next(blocks, ((), ()))
+            if not stages:
                 return False
             self._slabs += not free
             slab = Slab(stages, free.pop() if free else window.new_buffers())
-            coming.append((slab, mover.start(transfers.reads(slab))))
+            reads = transfers.reads(slab)
+            if following and not self._team.lanes:
+                reads.append(Task(functools.partial(transfers.foretell, following), 0))
+            coming.append((slab, mover.start(reads)))
             read_so_far = order_of([stage.number for stage in stages])
             mover.start(list(transfers.releases(read_so_far)))
             return True

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .schedule import Axis, Stage, Wedge, round_up
+from .native import Table
+from .schedule import FAR, Axis, Stage, Wedge, round_up
 from .tiles import advance_piece
 from .window import Window
 
@@ -33,32 +34,62 @@ def rounds(
 ) -> Iterator[list[Task]]:
     """Yield the rounds that take the block of `stages` through its pass."""
     axes, system, context = window.axes, window.system, window.context()
-    tiling = np.array(
-        [
-            (min(size, 2**40), round_up(axis.radius, unit), unit, axis.length)
-            for axis, size, unit in zip(axes, inner, (1, 1, system.lanes), strict=True)
-        ]
-    )
-    done, total, cost = 0, axes[0].steps, -(-system.cost // len(system.phases))
-    while done < total:
+    # Counted from its first new plane, one advance of a wavefront is like the next.
+    origins = [stages[0].read.start, *(cells.start for cells in window.held[1:])]
+    done, cost = 0, -(-system.cost // len(system.phases))
+    while done < axes[0].steps:
         wedges = [
-            [wedge.moved(done + 1, cells.start) for wedge in stage.wedges]
-            for stage, cells in zip(stages, window.held, strict=True)
+            tuple([wedge.moved(done + 1, origin) for wedge in stage.wedges])
+            for stage, origin in zip(stages, origins, strict=True)
         ]
-        steps, pieces = _cut(axes, wedges, inner, total - done, cost, threads)
-        told = np.array([done, *context])
-        by_round: list[list[Task]] = [[], [], [], []]
-        for parts in itertools.product(*pieces):
-            limits = [
-                [part.wedge] * 3 if axis.cyclic and part.fills_gap else [*pair, part.wedge]
-                for axis, pair, part in zip(axes, wedges, parts, strict=True)
+        wedges[0] = _binding(*wedges[0], axes[0].steps - done), wedges[0][1]
+        steps, tiling, by_round = _laid_out(
+            tuple(axes), tuple(wedges), tuple(inner), done, cost, system.lanes, threads
+        )
+        told = np.array([done, origins[0] - window.held[0].start, *context])
+        for pieces in by_round:
+            yield [
+                Task(functools.partial(advance_piece, told, table, tiling, steps), position)
+                for table, position in pieces
             ]
-            table = np.array(limits)
-            task = functools.partial(advance_piece, told, table, tiling, steps)
-            position = max(part.position for part in parts)
-            by_round[sum(part.fills_gap for part in parts)].append(Task(task, position))
-        yield from filter(None, by_round)
         done += steps
+
+
+def _binding(outer: Wedge, inner: Wedge, steps: int) -> Wedge:
+    """Return `outer` without those ends that take nothing from `inner` in the next steps."""
+    last_outer, last_inner = outer.moved(steps, 0), inner.moved(steps, 0)
+    if outer.low < inner.low and last_outer.low < last_inner.low:
+        outer = outer._replace(low=-FAR, low_slope=0)
+    if outer.high > inner.high and last_outer.high > last_inner.high:
+        outer = outer._replace(high=FAR, high_slope=0)
+    return outer
+
+
+@functools.lru_cache(4)
+def _laid_out(
+    axes: Sequence[Axis],
+    wedges: Sequence[Sequence[Wedge]],
+    inner: Sequence[int],
+    done: int,
+    cost: int,
+    lanes: int,
+    threads: int,
+) -> tuple[int, Table, list[list[tuple[Table, float]]]]:
+    """Return the steps to take next, their tiling, and each round's wedges with their positions."""
+    tiling = [
+        (min(size, FAR), round_up(axis.radius, unit), unit, axis.length)
+        for axis, size, unit in zip(axes, inner, (1, 1, lanes), strict=True)
+    ]
+    steps, pieces = _cut(axes, wedges, inner, axes[0].steps - done, cost, threads)
+    by_round: list[list[tuple[Table, float]]] = [[], [], [], []]
+    for parts in itertools.product(*pieces):
+        limits = [
+            [part.wedge] * 3 if axis.cyclic and part.fills_gap else [*pair, part.wedge]
+            for axis, pair, part in zip(axes, wedges, parts, strict=True)
+        ]
+        position = max(part.position for part in parts)
+        by_round[sum(part.fills_gap for part in parts)].append((np.array(limits), position))
+    return steps, np.array(tiling), list(filter(None, by_round))
 
 
 class _Piece(NamedTuple):

@@ -22,9 +22,11 @@ from .points import ACTION, ADD_INTEGER, ORDER, POINT, POINT_ROLE, READ, SAMPLE,
 
 _MOST_HINTS, _MOST_PARTS = 1024, 4
 
-DONE, PLANES, ROWS, FRAMES, FRAME_BYTES, TURNS, PHASES, VECTOR_BYTES = range(8)
-POINTS, POINT_COUNT, SAMPLES, SAMPLE_COUNT, HEIGHT, WIDTH = range(8, 14)
-"""What `advance_piece` is told: the steps done in this pass, and the tables with their sizes."""
+DONE, FIRST_PLANE, PLANES, ROWS, FRAMES, FRAME_BYTES, TURNS, PHASES, VECTOR_BYTES = range(9)
+POINTS, POINT_COUNT, SAMPLES, SAMPLE_COUNT, HEIGHT, WIDTH = range(9, 15)
+"""What `advance_piece` is told: the steps done in this pass, the plane that its wedges count from,
+and the tables with their sizes.
+"""
 
 
 @numba.njit  # type: ignore[untyped-decorator]
@@ -123,6 +125,8 @@ def advance_piece(context: Table, wedges: Table, tiling: Table, steps: int) -> N
             for k in range(wedges.shape[1]):
                 low = max(low, wedges[axis, k, 0] + step * wedges[axis, k, 1])
                 high = min(high, wedges[axis, k, 2] + step * wedges[axis, k, 3])
+            if axis == 0:
+                low, high = low + context[FIRST_PLANE], high + context[FIRST_PLANE]
             bounds[step, axis, 0], bounds[step, axis, 1] = low, high
             if low < high:
                 start, stop = min(start, low + step * lean), max(stop, high + step * lean)

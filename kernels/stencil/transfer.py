@@ -11,11 +11,13 @@ import numpy as np
 
 from ..protocol import Region, Sliceable, read_region
 from .buffers import Array, distinct
-from .schedule import AXES_OF_RANK, Axis, round_up
+from .schedule import AXES_OF_RANK, Stage, round_up
 from .sweep import Task
 from .window import Cells, Slab, Window
 
 Order = tuple[int, ...]
+
+_PIECES_A_THREAD = 2
 
 
 def order_of(numbers: Sequence[int]) -> Order:
@@ -37,9 +39,9 @@ class Transfers:
     needs the old values has been read. Those results are the halos in a plan's memory.
     """
 
-    def __init__(self, window: Window, arrays: Arrays, piece_bytes: int, hints: bool) -> None:
-        self.window, self.arrays, self._piece_bytes = window, arrays, piece_bytes
-        self._hints = hints  # whether to tell the arrays what will be read
+    def __init__(self, window: Window, arrays: Arrays, piece_bytes: int, threads: int) -> None:
+        self.window, self.arrays = window, arrays
+        self._piece_bytes, self._threads = piece_bytes, threads
         self.bytes_read = [0] * len(arrays.sources)
         self.bytes_written = [0] * len(arrays.targets)
         self._array_axes = AXES_OF_RANK[len(arrays.targets[0].shape)]
@@ -65,11 +67,18 @@ class Transfers:
                     min(round_up(cells.stop, a.unit), a.length) - cells.start // a.unit * a.unit
                     for a, cells in zip(window.axes, stored, strict=True)
                 )
-                for region, pieces, position in self._pieces(stored, views):
+                for region, pieces, position in self._pieces(array, stored, views):
                     tasks.append(Task(functools.partial(_read, array, region, pieces), position))
-                    if self._hints and (prefetch := getattr(array, "prefetch", None)):
-                        prefetch(region)
         return tasks
+
+    def foretell(self, stages: Sequence[Stage]) -> None:
+        """Tell the arrays what a later block will read, so that a device can start on it."""
+        axes = self.window.axes
+        runs = [axes[k].stored_parts(stages[k].read) for k in self._array_axes]
+        for parts in itertools.product(*runs):
+            for array in self.arrays.sources:
+                if prefetch := getattr(array, "prefetch", None):
+                    prefetch(tuple([slice(cells.start, cells.stop) for _, cells in parts]))
 
     def _spread(self, array: Any, cells: Cells, views: list[Array]) -> None:
         """Fill the views from an ndarray that broadcasts."""
@@ -107,42 +116,33 @@ class Transfers:
 
     def _store(self, field: int, cells: Cells, views: list[Array]) -> Iterator[Task]:
         self.bytes_written[field] += sum(view.nbytes for view in views)
-        for region, pieces, position in self._pieces(cells, views):
-            yield Task(
-                functools.partial(_write, self.arrays.targets[field], region, pieces), position
-            )
+        target = self.arrays.targets[field]
+        for region, pieces, position in self._pieces(target, cells, views):
+            yield Task(functools.partial(_write, target, region, pieces), position)
 
     def _pieces(
-        self, cells: Cells, views: list[Array]
+        self, array: Sliceable, cells: Cells, views: list[Array]
     ) -> Iterator[tuple[Region, list[Array], float]]:
         """Cut `cells` at storage blocks into pieces that need little time and scratch."""
-        axes, cell_bytes = self.window.axes, len(views) * views[0].itemsize
+        sides, cuts = [axis.unit for axis in self.window.axes], []
         across = self._array_axes[min(1, len(self._array_axes) - 1)]
-        for box in itertools.product(*map(_by_alignment, axes, cells)):
-            # Parts of blocks pass through a copy of the whole ones.
-            room = self._piece_bytes // cell_bytes // (1 if all(whole for _, whole in box) else 2)
-            sides, cuts = [axis.unit for axis in axes], []
-            for k in (2, 1, 0):
-                start, stop, unit = box[k][0].start, box[k][0].stop, axes[k].unit
-                units = -(-stop // unit) - start // unit
-                count = -(-units // max(room // math.prod(sides), 1))
-                sides[k] *= -(-units // count)
-                cuts.append([start, *range(start // unit * unit + sides[k], stop, sides[k]), stop])
-            for edges in itertools.product(*map(itertools.pairwise, reversed(cuts))):
-                key: list[Any] = [0, 0, 0]
-                for k in self._array_axes:
-                    key[k] = slice(edges[k][0] - cells[k].start, edges[k][1] - cells[k].start)
-                region = tuple([slice(*edges[k]) for k in self._array_axes])
-                middle = sum(edges[across]) / 2 - cells[across].start
-                yield region, [view[tuple(key)] for view in views], middle / len(cells[across])
-
-
-def _by_alignment(axis: Axis, cells: range) -> list[tuple[range, bool]]:
-    """Cut `cells` into whole storage blocks and the parts at their ends; say which are whole."""
-    first = min(round_up(cells.start, axis.unit), cells.stop)
-    last = cells.stop if cells.stop == axis.length else cells.stop // axis.unit * axis.unit
-    edges = itertools.pairwise([cells.start, first, max(last, first), cells.stop])
-    return [(range(*pair), k == 1) for k, pair in enumerate(edges) if pair[0] < pair[1]]
+        room = self._piece_bytes // (len(views) * views[0].itemsize)
+        if len(views) == 1:  # the parts of complex values pass through a copy
+            share = views[0].size // (_PIECES_A_THREAD * self._threads)
+            room = max(room, min(room * getattr(array, "shrinkage", 1), share))
+        for k in (2, 1, 0):
+            start, stop, unit = cells[k].start, cells[k].stop, sides[k]
+            units = -(-stop // unit) - start // unit
+            count = -(-units // max(room // math.prod(sides), 1))
+            sides[k] *= -(-units // count)
+            cuts.append([start, *range(start // unit * unit + sides[k], stop, sides[k]), stop])
+        for edges in itertools.product(*map(itertools.pairwise, reversed(cuts))):
+            key: list[Any] = [0, 0, 0]
+            for k in self._array_axes:
+                key[k] = slice(edges[k][0] - cells[k].start, edges[k][1] - cells[k].start)
+            region = tuple([slice(*edges[k]) for k in self._array_axes])
+            middle = sum(edges[across]) / 2 - cells[across].start
+            yield region, [view[tuple(key)] for view in views], middle / len(cells[across])
 
 
 def _read(array: Sliceable, region: Region, parts: list[Array]) -> None:

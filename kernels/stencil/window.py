@@ -7,6 +7,7 @@ ghost cells.
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -32,7 +33,7 @@ class Slab:
     stages: tuple[Stage, ...]
     buffers: list[Array]
 
-    @property
+    @functools.cached_property
     def held(self) -> list[range]:
         return [self.stages[0].read, self.stages[1].held, self.stages[2].held]
 
@@ -63,6 +64,7 @@ class Window:
         self._boxes = [compile_box(phase.program, row_pitch) for phase in system.phases]
         depth = max(_planes_under_way(axes[0], advance) for axes in passes)
         self._rings = {slot: self._allocate(slot, depth) for slot in system.spares}
+        self._ring_addresses = self._addresses(list(self._rings.values()), depth)
         self._live: collections.deque[Slab] = collections.deque()
         self._faces: dict[int, Array] = {}
         self._patches: dict[int, list[tuple[int, Cells, Array]]] = collections.defaultdict(list)
@@ -123,12 +125,15 @@ class Window:
         if not self._live:
             self._enter_column(slab)
         self._live.append(slab)
+        arrived = self._addresses(slab.buffers, len(slab.held[0]))
+        self._slab_addresses = np.concatenate([self._slab_addresses, arrived])
 
     def _enter_column(self, slab: Slab) -> None:
         z, y, x = self.axes
         streamed = range(z.stages[0].read.start, z.stages[-1].read.stop)
         self.held = [streamed if z.skewed else slab.held[0], *slab.held[1:]]
         self._column, self._open = slab.stages, range(self.held[0].start, self.held[0].start)
+        self._slab_addresses = np.empty((0, self.system.spares.start), np.int64)
         self._points = self._samples.table(self.axes, self.held)
         self._rows = _places(y, self.held[1])
         self._ghost_cells: list[tuple[int, int | None]] = []
@@ -145,6 +150,14 @@ class Window:
         self._ghost_table[: 1 + len(pairs)] = len(pairs) // 2, *pairs
         if self._frames is None:
             self._frames = self._make_frames([*slab.buffers, *self._rings.values()])
+        system, frames, samples = self.system, self._frames, self._samples.values
+        self._tables = [
+            address_of(self._rows[y.radius :]),
+            *(address_of(frames), frames.strides[0], len(frames), len(system.phases)),
+            vector_lanes(system.lanes) * system.slots[0].dtype.itemsize,
+            *(address_of(self._points), len(self._points), address_of(samples), samples.shape[1]),
+            *(len(self.held[1]), len(self.held[2])),
+        ]
 
     def _make_frames(self, buffers: Sequence[Array]) -> NDArray[np.int64]:
         system, outside = self.system, [0] * len(buffers)
@@ -166,6 +179,12 @@ class Window:
 
     def _start(self, buffer: Array) -> int:
         return address_of(buffer) + self._ghosts * buffer.strides[2]
+
+    def _addresses(self, buffers: Sequence[Array], planes: int) -> NDArray[np.int64]:
+        """Return where each plane starts in each buffer."""
+        pitches = np.array([buffer.strides[0] for buffer in buffers], np.int64)
+        starts = np.array([self._start(buffer) for buffer in buffers], np.int64)
+        return np.arange(planes)[:, None] * pitches + starts
 
     def open(self, planes: range) -> None:
         """Make the next planes of the last slab ready for their first step."""
@@ -224,34 +243,14 @@ class Window:
 
     def context(self) -> list[int]:
         """Return what `advance_piece` is told after the steps done, valid until the next call."""
-        (z, y, _), system, first = self.axes, self.system, self._open.start
-        addresses = np.empty((len(self._open), len(system.slots)), np.int64)
-        for slab in self._live:
-            planes = overlap(slab.held[0], self._open)
-            within = np.arange(planes.start, planes.stop)[:, None] - slab.held[0].start
-            starts, pitches = (
-                [*map(self._start, slab.buffers)],
-                [b.strides[0] for b in slab.buffers],
-            )
-            rows = slice(planes.start - first, planes.start - first + len(planes))
-            addresses[rows, : system.spares.start] = within * pitches + starts
-        for slot, ring in self._rings.items():
-            within = np.arange(first, self._open.stop) % len(ring)
-            addresses[:, slot] = within * ring.strides[0] + self._start(ring)
-        places = _places(z, self._open)
-        self._planes = addresses[places]
+        z, first = self.axes[0], self._open.start
+        places, depth = _places(z, self._open), len(self._ring_addresses)
+        in_slabs = self._slab_addresses[places + (first - self._live[0].held[0].start)]
+        in_rings = self._ring_addresses[(places + first) % depth]
+        self._planes = np.concatenate([in_slabs, in_rings], 1)
         self._planes[places < 0] = _NO_PLANE
-        frames, samples = self._frames, self._samples.values
-        assert frames is not None
-        return [
-            address_of(self._planes)
-            + (z.radius - (first - self.held[0].start)) * self._planes.strides[0],
-            address_of(self._rows[y.radius :]),
-            *(address_of(frames), frames.strides[0], len(frames), len(system.phases)),
-            vector_lanes(system.lanes) * system.slots[0].dtype.itemsize,
-            *(address_of(self._points), len(self._points), address_of(samples), samples.shape[1]),
-            *(len(self.held[1]), len(self.held[2])),
-        ]
+        skipped = z.radius - (first - self.held[0].start)
+        return [address_of(self._planes) + skipped * self._planes.strides[0], *self._tables]
 
     def retire(self) -> list[tuple[Slab, list[int]]]:
         """Close the planes that no later step needs.
@@ -273,6 +272,7 @@ class Window:
         finished = []
         while self._live and self._live[0].held[0].stop <= closed.stop:
             slab = self._live.popleft()
+            self._slab_addresses = self._slab_addresses[len(slab.held[0]) :]
             for role, cells, values in self._patches.pop(slab.stages[0].number, ()):
                 common = list(map(overlap, cells, slab.held))
                 if all(common):

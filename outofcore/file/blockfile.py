@@ -320,16 +320,17 @@ class BlockFile:
 
     def put(self, indices: Sequence[int], blocks: Sequence[Block]) -> None:
         """Replace blocks, in space that no commit or version uses."""
-        if any(len(stream) > layout.MAX_STREAM for _, stream in blocks):
+        lengths = [len(stream) for _, stream in blocks]
+        if max(lengths, default=0) > layout.MAX_STREAM:
             raise ValueError("a block of 4 GiB or more can't be stored; use a smaller block_shape")
-        checksums = [checksum(stream) for _, stream in blocks]
+        checksums, batch = [checksum(stream) for _, stream in blocks], sum(lengths)
         with self._lock:
             self.check_usable(writing=True)
             for index, (tag, stream), digest in zip(indices, blocks, checksums, strict=True):
                 if len(stream) <= layout.MAX_INLINE:
                     entry = Entry(tag, len(stream), 0, self._space.epoch, digest, bytes(stream))
                 else:
-                    entry = self._writer.append(tag, stream, digest)
+                    entry = self._writer.append(tag, stream, digest, batch)
                 self._table.set(index, entry)
             if self._table.draft_bytes > self._traffic.window():
                 self._save_table()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..sizes import round_up
 from .background import Job
-from .buffers import borrow
+from .buffers import HUGE_PAGE, borrow
 from .device import Device
 from .layout import Entry
 from .traffic import Traffic
@@ -47,8 +47,8 @@ class Reader:
         self._ahead: dict[Request, None] = {}  # oldest first
         self._claimed_bytes = 0
 
-    def _merge(self, entries: Iterable[Entry]) -> list[Request]:
-        sector, most = self._device.sector, self._traffic.request_size()
+    def _merge(self, entries: Iterable[Entry], most: int) -> list[Request]:
+        sector = self._device.sector
         runs: list[list[Entry]] = []
         start = stop = -_MAX_GAP
         for entry in sorted(entries, key=_BY_OFFSET):
@@ -91,7 +91,8 @@ class Reader:
             request.unclaimed.discard(entry)
             if not request.unclaimed:
                 self._ahead.pop(request, None)
-        for number, request in enumerate(self._merge(missing) if missing else ()):
+        # The caller holds all of these at once anyway, so they take nothing from the window.
+        for number, request in enumerate(self._merge(missing, HUGE_PAGE)):
             requests.update(dict.fromkeys(request.unclaimed, request))
             if number:  # the caller makes the first itself
                 request.job.start()
@@ -124,7 +125,7 @@ class Reader:
                 return  # these can wait for company until the next claim
             for entry in batch:
                 del self._hinted[entry]
-            for request in self._merge(batch):
+            for request in self._merge(batch, size):
                 request.expires = self._claimed_bytes + 4 * max(window, request.size) + 2**24
                 self._ahead[request] = None
                 self._requested.update(dict.fromkeys(request.unclaimed, request))

@@ -5,7 +5,7 @@ import functools
 
 from ..sizes import round_up
 from .background import Job
-from .buffers import borrow, copy_bytes
+from .buffers import HUGE_PAGE, borrow, copy_bytes
 from .device import Device
 from .layout import ALIGNMENT, Entry
 from .space import Space
@@ -31,13 +31,16 @@ class Writer:
         self._filling: _Segment | None = None
         self._unwritten: list[_Segment] = []  # oldest first
 
-    def append(self, tag: int, stream: bytes | memoryview, checksum: int) -> Entry:
-        """Copy a stream to free space, and return its entry."""
+    def append(self, tag: int, stream: bytes | memoryview, checksum: int, batch: int = 0) -> Entry:
+        """Copy a stream to free space, and return its entry.
+
+        The caller holds a `batch` of so many bytes at once, so a request may be as large.
+        """
         length = len(stream)
         padded = round_up(length, ALIGNMENT)
         segment = self._filling
         if segment is None or segment.used + padded > len(segment.buffer):
-            segment = self._next_segment(padded)
+            segment = self._next_segment(padded, batch)
         position = segment.used
         copy_bytes(segment.buffer[position : position + length], stream)
         if padded > length:
@@ -57,10 +60,11 @@ class Writer:
                 return bytes(segment.buffer[position : position + entry.length])
         return None
 
-    def _next_segment(self, least: int) -> _Segment:
+    def _next_segment(self, least: int, batch: int) -> _Segment:
         self.seal()
         # No space is reused while a segment fills, so small files get small segments.
         size = max(least, self._traffic.request_size(self._space.end // 8))
+        size = max(size, 1 << min(batch, HUGE_PAGE).bit_length() >> 1)
         self._finish([segment for segment in self._unwritten if segment.job is None])
         self._finish(self._unwritten[: -max(1, self._traffic.window() // size)])
         start, stop = self._space.allocate(least, size)

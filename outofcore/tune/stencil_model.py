@@ -23,6 +23,7 @@ SKEWED_AXES = {"wavefront": 1, "skewed": 2, "overlapped": 0}
 _LINE_BYTES, _MOST_LANES = 64, 16
 _PIECE_BYTES, _PIECE_SHARE, _MOST_SCRATCH = 2**22, 32, 1 / 12
 _WINDOW_SHARE, _WINDOW_LIMITS = 64, (2**17, 2**25)  # as in `Traffic`
+_FILE_WINDOWS = 5  # read ahead, written behind, the table, and buffers kept for reuse
 _STAGGER = 331  # as in the kernel's `buffers`
 _STAGE_BYTES, _FREE_STAGES, _MOST_BOOKKEEPING = 700, 256, 2**18  # Python's objects
 _POINT_BYTES = 256  # in the kernel's tables, while they are sorted
@@ -34,7 +35,7 @@ _FRESH_BYTE = 0.5e-9
 _OPERATION_BYTE = 0.0025e-9  # on one core, for each byte of an element, with its inputs in cache
 _REFILL_BYTE = 0.03e-9  # to bring a cell from DRAM to one core's cache
 _DEEPEST = 24  # planes; a thicker slab no longer keeps its faces in the last cache
-_ROW = 20  # the updates that it costs to start a row
+_ROW = 60  # the updates that it costs to start a row
 _BLOCK, _PASS = 2e-4, 5e-4
 
 _LEAST_ADVANCE, _THICKEST_ADVANCE = 2**18, 16  # cells; planes for each cell of radius
@@ -67,7 +68,7 @@ class StencilProblem:
     waits: bool = False  # whether threads would idle while a slab is read or written
     compact: bool = False  # whether the arrays are compressed in RAM, or lossy on a device
     scratch_pieces: int = 0  # the copies that the storage holds of what is being moved
-    io_windows: int = 0  # of a file's buffers, each a share of the budget
+    files: int = 0  # which divide one share of the budget among their buffers
 
     @property
     def nbytes(self) -> int:
@@ -311,12 +312,19 @@ def _memory(
     stages = np.maximum(sum(axis.stages for axis in axes) - _FREE_STAGES, 0)
     memory = memory + np.minimum(memory / 8, _MOST_BOOKKEEPING) + 2 * _STAGE_BYTES * stages
     # Pieces and windows are shares of a total that includes them.
-    total = memory / max(1 - problem.io_windows / _WINDOW_SHARE - _scratch_share(problem), 0.01)
-    window = np.clip(total / _WINDOW_SHARE, *_WINDOW_LIMITS)
+    total = memory / (
+        1 - bool(problem.files) * _FILE_WINDOWS / _WINDOW_SHARE - _scratch_share(problem)
+    )
+    window = np.clip(storage_budget(problem, total) / _WINDOW_SHARE, *_WINDOW_LIMITS)
     piece = np.maximum(piece_bytes(problem, total), math.prod(problem.storage) * problem.itemsize)
     return np.asarray(
-        np.ceil(memory + problem.io_windows * window + problem.scratch_pieces * piece)
+        np.ceil(memory + problem.files * _FILE_WINDOWS * window + problem.scratch_pieces * piece)
     )
+
+
+def storage_budget(problem: StencilProblem, memory: Any) -> Any:
+    """Return the budget by which each array's storage is to size its own buffers."""
+    return memory // max(problem.files, 1)
 
 
 def _scratch_share(problem: StencilProblem) -> float:

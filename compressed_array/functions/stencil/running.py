@@ -21,7 +21,7 @@ from ...codecs.base import Array
 from ...kernels.stencil.points import Points
 from ...outofcore.tune import numa
 from ...outofcore.tune.stencil import predict_plan, stored_block
-from ...outofcore.tune.stencil_model import StencilProblem, piece_bytes
+from ...outofcore.tune.stencil_model import StencilProblem, piece_bytes, storage_budget
 from ...outofcore.tune.stencil_plan import StencilPlan
 from .job import StencilJob, fields_of, make_job
 from .storage import Fields
@@ -204,6 +204,7 @@ class _Passes:
 
         self._fields, self._job, self._plan, self.seconds = fields, job, plan, 0.0
         self._system, self._last = job.system(), problem.done + problem.steps
+        self._storage_budget = storage_budget(problem, plan.memory_bytes)
         self._kernel = None
         if problem.steps and problem.nbytes:
             run: Any = functools.partial(parallel_map, threads=problem.threads)
@@ -244,7 +245,7 @@ class _Passes:
         start = time.perf_counter()
         try:
             # The storage sizes its own buffers by this option.
-            with options(memory=self._plan.memory_bytes or None):
+            with options(memory=self._storage_budget or None):
                 yield
         except BaseException as error:
             with contextlib.suppress(OSError):  # the files are then put right by resume=True

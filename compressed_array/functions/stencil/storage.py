@@ -8,24 +8,27 @@ import xxhash
 
 from ...array.array import CompressedArray
 from ...array.foreign import is_reader
-from ...array.inputs import as_source, converted
+from ...array.inputs import as_source
 from ...array.rounding import Lineage
 from ...array.statements import writing
 from ...codecs import Raw
 from ...codecs.base import Array
 from ...engine.flash_store import FlashStore
 from ...engine.grid import automatic_block_shape
-from ...engine.regions import Region
+from ...engine.regions import Region, shape_of
 from ...engine.source import Source
 from ...engine.storage import Storage
 from ...kernels.protocol import Sliceable, block_shape_of
 from ...outofcore.file.device import capacity
 from ...outofcore.tune.stencil import check_device
-from ...plan.sources import Dense
+from ...plan.execute import Destination
+from ...plan.program import Given, Sweep
 from ...plan.tiles import Tiles
 from ...plan.view import view_of
 from .job import StencilJob, spanned_axes
 from .journal import Journal
+
+_STREAM_PADDING = 8192  # what a file may read with a stream: the rest of its sectors, or a gap
 
 
 def storage_unit(array: Any) -> tuple[int, ...] | None:
@@ -38,56 +41,62 @@ def is_on_flash(array: Any) -> bool:
 
 
 class Blocks:
-    """A compressed array as the kernel sees it. Reads take whole blocks, and so skip the cache."""
+    """A compressed array as the kernel sees it: each block is coded in place, past the cache.
 
-    def __init__(self, source: Source) -> None:
+    `shrinkage` is how many times less scratch its regions need than their values would.
+    """
+
+    def __init__(self, source: Source, shrinkage: int = 1) -> None:
         self.shape, self.dtype, self._source = source.shape, source.dtype, source
-        self._native = converted(source, source.dtype.newbyteorder("="))
-        self._tiled = not isinstance(source, Dense)
+        given, destination = Given(0, source.shape, source.dtype), Destination(source)
+        self._reading = _copying(source, source, Destination(given))
+        self._writing = destination.part and _copying(source, given, destination)
+        self.shrinkage = shrinkage if self._writing and self.dtype.isnative else 1
         self.prefetch = source.prefetch
 
     def read_into(self, region: Region, out: Array) -> None:
-        source = self._source
-        whole = tuple(
-            slice(
-                max(part.start - (part.start + phase) % side, 0),
-                min(part.stop + -(part.stop + phase) % side, length),
-            )
-            for part, side, phase, length in zip(
-                region, source.block_shape, source.phase, self.shape, strict=True
-            )
-        )
-        if whole == region or not self._tiled:
-            self._native.read(region, out)
-            return
-        blocks = np.empty([part.stop - part.start for part in whole], out.dtype)
-        self._native.read(whole, blocks)
-        pairs = zip(region, whole, strict=True)
-        out[...] = blocks[tuple(slice(p.start - w.start, p.stop - w.start) for p, w in pairs)]
+        if out.dtype == self.dtype:
+            self._reading.run(region, out)
+        else:
+            out[...] = self[region]
 
     def __getitem__(self, region: Region) -> Array:
-        out = np.empty([part.stop - part.start for part in region], self._native.dtype)
-        self.read_into(region, out)
+        self._reading.run(region, out := np.empty(shape_of(region), self.dtype))
         return out
 
     def __setitem__(self, region: Region, values: Array) -> None:
-        self._source.write(region, values.astype(self.dtype, copy=False))
+        write = self._writing.run if self._writing else self._source.write
+        write(region, values.astype(self.dtype, copy=False))
+
+
+def _copying(like: Source, values: Source, destination: Destination) -> Sweep:
+    sweep = Sweep(like, lambda steps: destination.add_store(steps, [steps.value(values)]), given=1)
+    sweep.caching = False
+    return sweep
+
+
+def _shrinkage(array: CompressedArray) -> int:
+    """Return how many times even the longest of an array's streams is smaller than a block."""
+    if (storage := array._buffer.storage) is None:
+        return 1
+    longest = max((length for _, length in storage.store.sizes()), default=0)
+    return max(storage.grid.block_size * storage.dtype.itemsize // (longest + _STREAM_PADDING), 1)
 
 
 def for_reading(array: Any) -> Sliceable:
     """Return an array's present values as the kernel takes them."""
     if isinstance(array, CompressedArray):
-        return Blocks(array._snapshot())
+        return Blocks(array._snapshot(), _shrinkage(array))
     return np.asarray(array) if isinstance(array, np.ndarray) else array
 
 
-def _for_writing(array: Any, lineage: Lineage) -> Sliceable:
+def _for_writing(array: Any, lineage: Lineage) -> Any:
     """Return where one pass writes a field: each element once, rounded as one more update."""
     if not isinstance(array, CompressedArray):
         return for_reading(array)
     # The run holds the array, and undoes a pass by itself.
     with writing(array, None, lineage) as target:
-        return Blocks(target)
+        return Blocks(target, _shrinkage(array))
 
 
 def _coefficient(array: Any, shape: tuple[int, ...]) -> Sliceable:
@@ -164,7 +173,8 @@ class Fields:
         targets = [_for_writing(array, lineage) for array in self._arrays]
         sources = targets.copy()
         for number, storage in self._stored.items():
-            sources[number] = Blocks(view_of(storage.snapshot(), self._arrays[number]._layout))
+            old = view_of(storage.snapshot(), self._arrays[number]._layout)
+            sources[number] = Blocks(old, targets[number].shrinkage)
         sources += [_coefficient(array, self._job.shape) for array in self._job.coefficients]
         return sources, targets
 

@@ -34,7 +34,6 @@ _KEPT_FOR_THE_SYSTEM = 4 * 2**30
 _THREADS_A_LANE, _LEAST_LANES = 4, 2
 _FOREIGN_COPIES = 4  # of a piece that is moved: streams, blocks and values
 _COMPACT_RATIO = 4
-_FLASH_WINDOWS = 5  # read ahead, written behind, the table, and buffers kept for reuse
 
 
 def io_lanes(problem: StencilProblem, arrays: Sequence[Any] = ()) -> int:
@@ -55,7 +54,7 @@ def on_blocks(problem: StencilProblem, flash: bool, bulky: bool) -> StencilProbl
     return dataclasses.replace(
         problem,
         scratch_pieces=max(problem.scratch_pieces, movers),
-        io_windows=problem.io_windows + _FLASH_WINDOWS * flash,
+        files=problem.files + flash,
     )
 
 
