@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from .buffers import Array
+from .faces import NewFace
 from .points import Points, Samples
 from .schedule import AXES_OF_RANK, FAR, Axis, Stage, Wedge, in_three_axes
-from .sweep import Task, rounds
+from .sweep import rounds
 from .system import System
-from .team import Mover, Team, Ticket, wait
+from .team import Mover, Task, Team, Ticket, wait
 from .transfer import Arrays, Transfers, order_of
 from .window import Slab, Window
 
@@ -44,12 +45,13 @@ class Kernel:
         blocking: Blocking,
         lengths: Mapping[int, int],
         team: Team,
+        new_face: NewFace,
     ) -> None:
         self._blocking, self._team = blocking, team
         self._axes = {steps: _axes(system, shape, blocking, steps) for steps in lengths}
         passes = list(self._axes.values())
         updates = math.prod(shape) * sum(steps * count for steps, count in lengths.items())
-        self._window = Window(system, cval, passes, blocking.advance, updates, team.place)
+        self._window = Window(system, cval, passes, blocking.advance, updates, team, new_face)
         self._masks = system.mask_values(shape)
         self._free: list[list[Array]] = []
         self._slabs = 0

@@ -7,26 +7,20 @@ The same cut opens an axis that wraps, which leaning tiles could not otherwise c
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .native import Table
 from .schedule import FAR, Axis, Stage, Wedge, round_up
+from .team import Task
 from .tiles import advance_piece
 from .window import Window
 
 _MOST_STEPS = 64
 # In instructions of the rule: what is worth waking a thread for, and what delays Ctrl-C little.
 _LEAST_WORK, _MOST_WORK = 2**21, 2**32
-
-
-class Task(NamedTuple):
-    """Work for one thread, and where across the block its memory lies, from 0 to 1."""
-
-    run: Callable[[], object]
-    position: float
 
 
 def rounds(

@@ -2,7 +2,7 @@
 
 import contextvars
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, Self
 
@@ -10,9 +10,15 @@ import numpy as np
 
 from ..protocol import ParallelMap, serial_map
 from .buffers import Array
-from .sweep import Task
 
 Ticket = Sequence[Future[None]]
+
+
+class Task(NamedTuple):
+    """Work for one thread, and where across the block its memory lies, from 0 to 1."""
+
+    run: Callable[[], object]
+    position: float
 
 
 class Team(NamedTuple):

@@ -12,7 +12,7 @@ import numpy as np
 from ..protocol import Region, Sliceable, read_region
 from .buffers import Array, distinct
 from .schedule import AXES_OF_RANK, Stage, round_up
-from .sweep import Task
+from .team import Task
 from .window import Cells, Slab, Window
 
 Order = tuple[int, ...]

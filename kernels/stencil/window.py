@@ -8,18 +8,20 @@ ghost cells.
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .buffers import Array, allocate, distinct, pitch
 from .codegen import compile_box, vector_lanes
+from .faces import Face, NewFace
 from .frames import make_frames
 from .native import address_of
 from .points import Samples
 from .schedule import FAR, Axis, Stage, overlap
 from .system import System
+from .team import Task, Team
 
 Cells = Sequence[range]
 _NO_PLANE = -(2**61)
@@ -48,9 +50,12 @@ class Window:
         passes: Sequence[Sequence[Axis]],
         advance: int,
         updates: int,
-        place: Callable[[Array], None],
+        team: Team,
+        new_face: NewFace,
     ) -> None:
-        self.system, self._cval, self._place = system, np.array(cval), place
+        self.system, self._cval, self._team = system, np.array(cval), team
+        self._advance, self._new_face = advance, new_face
+        self.axes: Sequence[Axis] = ()
         self._ghosts = passes[0][2].radius
         self._shape = [
             max(len(stage.held if k else stage.read) for axes in passes for stage in axes[k].stages)
@@ -66,7 +71,7 @@ class Window:
         self._rings = {slot: self._allocate(slot, depth) for slot in system.spares}
         self._ring_addresses = self._addresses(list(self._rings.values()), depth)
         self._live: collections.deque[Slab] = collections.deque()
-        self._faces: dict[int, Array] = {}
+        self._faces: dict[int, Face] = {}
         self._patches: dict[int, list[tuple[int, Cells, Array]]] = collections.defaultdict(list)
         self._ghost_table = np.zeros(1 + 4 * self._ghosts, np.int64)
         self._constants = [np.frombuffer(p.constants, np.int64).copy() for p in system.phases]
@@ -76,7 +81,7 @@ class Window:
     def _allocate(self, slot: int, planes: int) -> Array:
         shape = (planes, self._shape[1], self._shape[2])
         buffer = allocate(self.system.slots[slot], shape, self._ghosts, self.system.lanes)
-        self._place(buffer)
+        self._team.place(buffer)
         return buffer
 
     def new_buffers(self) -> list[Array]:
@@ -85,9 +90,10 @@ class Window:
 
     def begin(self, axes: Sequence[Axis], samples: Samples) -> None:
         """Start a pass."""
+        if axes is not self.axes:
+            self._faces.clear()
         self.axes, self._samples = axes, samples
         self._leaning = next((k for k in (1, 2) if axes[k].skewed and len(axes[k].stages) > 1), 0)
-        self._faces.clear()
         ends = self.system.turns[axes[0].steps % len(self.system.turns)]
         # A result that ends in a ring moves to the slab's buffer that a spare ends in.
         self._homes = dict(enumerate(ends))
@@ -195,8 +201,7 @@ class Window:
         if (k := self._leaning) and (stage := self._column[k]).number:
             behind = _replaced([planes, y, x], k, range(stage.held.start, stage.read.start))
             read = _replaced(whole, k, range(stage.read.start, whole[k].stop))
-            for view, face in self._beside_faces(behind):
-                view[...] = face
+            self._exchange(behind, handing_on=False)
         for slot, (dtype, spans) in enumerate(self.system.slots if self._ghost_cells else ()):
             cval = self._cval.astype(dtype) if self._is_real(slot) else 0
             for _, view in self._runs(slot, whole) if spans[2] else ():
@@ -228,18 +233,26 @@ class Window:
                 for layer in layers:
                     self._copy(lead, role, layer)
 
-    def _beside_faces(self, cells: Cells) -> Iterator[tuple[Array, Array]]:
-        """Yield `cells` of each whole slot, with their place in the faces that columns hand on."""
-        k, origin = self._leaning, (self.held[0].start, cells[1].start, cells[2].start)
-        for slot, (dtype, spans) in enumerate(self.system.slots):
-            if not all(spans):
-                continue
-            if slot not in self._faces:
-                shape = [len(self.held[0]), *self._shape[1:]]
-                shape[k] = max(stage.read.start - stage.held.start for stage in self.axes[k].stages)
-                self._faces[slot] = np.empty(shape, dtype)
-            for run, view in self._runs(slot, cells):
-                yield view, _part(self._faces[slot], run, origin)
+    def _exchange(self, cells: Cells, handing_on: bool) -> None:
+        """Copy `cells` of each whole slot to the faces that columns hand on, or from them."""
+        k, first = self._leaning, self.held[0].start
+        if not self._faces:
+            shape = [len(self.held[0]), *self._shape[1:]]
+            shape[k] = max(stage.read.start - stage.held.start for stage in self.axes[k].stages)
+            for slot, (dtype, spans) in enumerate(self.system.slots):
+                if all(spans):
+                    self._faces[slot] = self._new_face(shape, dtype, self._advance)
+
+        def copy(slot: int, face: Face) -> None:
+            for start in cells[0][:: self._advance]:
+                stop = min(start + self._advance, cells[0].stop)
+                lend = face.writing if handing_on else face.reading
+                with lend(range(start - first, stop - first)) as values:
+                    for run, view in self._runs(slot, [range(start, stop), *cells[1:]]):
+                        part = _part(values, run, (start, cells[1].start, cells[2].start))
+                        np.copyto(*(part, view) if handing_on else (view, part))
+
+        self._team.run([Task(functools.partial(copy, *pair), 0) for pair in self._faces.items()])
 
     def context(self) -> list[int]:
         """Return what `advance_piece` is told after the steps done, valid until the next call."""
@@ -265,8 +278,7 @@ class Window:
         if (k := self._leaning) and self._column[k] is not self.axes[k].stages[-1]:
             following = self.axes[k].stages[self._column[k].number + 1]
             handed = range(following.held.start, following.read.start)
-            for view, face in self._beside_faces(_replaced([closed, y.held, x.held], k, handed)):
-                face[...] = view
+            self._exchange(_replaced([closed, y.held, x.held], k, handed), handing_on=True)
         for ring, home in self._astray:
             self._copy(ring, home, [closed, y.written, x.written])
         finished = []

@@ -24,19 +24,21 @@ _LINE_BYTES, _MOST_LANES = 64, 16
 _PIECE_BYTES, _PIECE_SHARE, _MOST_SCRATCH = 2**22, 32, 1 / 12
 _WINDOW_SHARE, _WINDOW_LIMITS = 64, (2**17, 2**25)  # as in `Traffic`
 _FILE_WINDOWS = 5  # read ahead, written behind, the table, and buffers kept for reuse
+_SECTOR = 4096
 _STAGGER = 331  # as in the kernel's `buffers`
 _STAGE_BYTES, _FREE_STAGES, _MOST_BOOKKEEPING = 700, 256, 2**18  # Python's objects
 _POINT_BYTES = 256  # in the kernel's tables, while they are sorted
 
 # Nominal seconds. Only their ratios matter, and those vary little between machines.
 _DEVICE_BYTE = 0.1e-9  # the part of a device's time that computing doesn't hide
+_BUSY_DEVICE_BYTE = 0.4e-9  # all of it
 _MOVED_BYTE, _PIECE = 0.15e-9, 1e-4  # on one core, to copy or code a byte; to start on a piece
 _FRESH_BYTE = 0.5e-9
 _OPERATION_BYTE = 0.0025e-9  # on one core, for each byte of an element, with its inputs in cache
 _REFILL_BYTE = 0.03e-9  # to bring a cell from DRAM to one core's cache
 _DEEPEST = 24  # planes; a thicker slab no longer keeps its faces in the last cache
 _ROW = 60  # the updates that it costs to start a row
-_BLOCK, _PASS = 2e-4, 5e-4
+_BLOCK, _PASS = 3e-4, 5e-4
 
 _LEAST_ADVANCE, _THICKEST_ADVANCE = 2**18, 16  # cells; planes for each cell of radius
 
@@ -69,6 +71,7 @@ class StencilProblem:
     compact: bool = False  # whether the arrays are compressed in RAM, or lossy on a device
     scratch_pieces: int = 0  # the copies that the storage holds of what is being moved
     files: int = 0  # which divide one share of the budget among their buffers
+    may_spill: bool = False  # whether faces may wait in a file beside a field's
 
     @property
     def nbytes(self) -> int:
@@ -102,6 +105,7 @@ class Prediction(NamedTuple):
     seconds: Figures
     advance: Figures  # the planes that go through their steps together
     slabs: Figures  # held at once
+    spills: Figures  # whether the faces wait in a file
 
 
 class _Axis(NamedTuple):
@@ -195,7 +199,7 @@ def predict(
     time_block = max(passes)
     longest = _axes(problem, algorithm, time_block, sides)
     advance, slabs = _streaming(problem, longest, algorithm, time_block)
-    memory = _memory(problem, longest, algorithm, time_block, advance, slabs)
+    memory, spills = _memory(problem, longest, algorithm, time_block, advance, slabs)
     io_bytes: Any = 0
     updates: Any = 0
     seconds = memory * _FRESH_BYTE
@@ -214,16 +218,34 @@ def predict(
         elif len(axes) == 3:
             depth = np.minimum(advance, _DEEPEST * max(problem.radius[0], 1))
             refills += radius[0] / depth + radius[1] / axes[1].side
-        # A face is copied out and in again by one thread.
+        # A face is copied out and in again, by a thread for each of its few buffers.
         faces = sum(a.face * (a.stages - 1) / a.computed for a in axes[len(axes) > 1 :])
-        refills = refills + 4 * problem.threads * faces / steps
+        refills = refills + 4 * max(problem.threads / 2, 1) * faces / steps
         rows = _ROW * axes[-1].stages / axes[-1].computed
         update = _update_seconds(problem) * (1 + rows) + _refill_seconds(problem) * refills
         advances = math.prod(axis.stages for axis in axes) * np.ceil(axes[0].side / advance)
-        overhead = _BLOCK * advances + _PASS
-        seconds = seconds + count * (traffic * byte + computed * update + overhead)
+        if len(axes) == 3 and problem.threads > 1:
+            # Threads meet whenever their shares of the rows have shrunk away.
+            meetings = np.ceil(2 * steps * radius[1] * problem.threads / axes[1].side)
+            advances = advances * np.maximum(meetings, 1)
+        busy = traffic * byte + computed * update + _BLOCK * advances + _PASS
+        spilled = _spilled_bytes(problem, axes) * spills if spills.any() else 0
+        on_device = spilled + traffic * (problem.files > 0 and not problem.compact)
+        busy = np.maximum(busy + spilled * _DEVICE_BYTE, on_device * _BUSY_DEVICE_BYTE)
+        seconds, traffic = seconds + count * busy, traffic + spilled
         io_bytes, updates = io_bytes + count * traffic, updates + count * computed
-    return Prediction(io_bytes, memory, updates, seconds, advance, slabs)
+    return Prediction(io_bytes, memory, updates, seconds, advance, slabs, spills)
+
+
+def _face_bytes(problem: StencilProblem, axes: Sequence[_Axis]) -> Any:
+    """Return what one plane of the faces along y takes in files, in about whole sectors."""
+    sector = _SECTOR * problem.cell_bytes / problem.itemsize
+    return _ceil(axes[1].face * axes[2].held * problem.cell_bytes, sector) * sector
+
+
+def _spilled_bytes(problem: StencilProblem, axes: Sequence[_Axis]) -> Any:
+    z, y, x = axes
+    return 2 * z.read * (y.stages - 1) * x.stages * _face_bytes(problem, axes)
 
 
 def _byte_seconds(problem: StencilProblem, piece: Any = math.inf) -> Any:
@@ -268,7 +290,8 @@ def _memory(
     steps: int,
     advance: Figures,
     slabs: Figures,
-) -> Figures:
+) -> tuple[Figures, Figures]:
+    """Return the peak, and whether the faces are so much of it that they go to a file."""
     lanes, ghosts = problem.lanes, problem.radius[-1]
     one: Any = np.ones(())
     stream, across = (axes[0], axes[1:]) if len(axes) > 1 else (_Axis(*[one] * 8), axes)
@@ -295,12 +318,18 @@ def _memory(
         memory = memory + under_way * 40 * problem.slots + rows * 32  # tables
     memory = memory + problem.samples * (8 * steps + _POINT_BYTES)
 
+    spills: Any = np.False_
     # A pass takes the last axis slowest: what is handed on spans the earlier ones whole.
     for k, axis in enumerate(axes):
         later = math.prod(a.held + a.halo for a in axes[k + 1 :])
         if k or len(axes) == 1:
             streamed = stream.stages * planes
-            memory = memory + axis.face * streamed * later * problem.cell_bytes
+            faces = axis.face * streamed * later * problem.cell_bytes
+            if problem.may_spill and (k, len(axes)) == (1, 3):
+                in_transit = 2 * advance * _face_bytes(problem, axes)
+                spills = faces > in_transit + memory / 2
+                faces = np.where(spills, in_transit, faces)
+            memory = memory + faces
         later = math.prod(a.side + a.halo for a in axes[k + 1 :])
         memory = memory + axis.halo * math.prod(problem.shape[:k]) * later * problem.halo_bytes
         # Fixed layers wait beside their slab, and beside the faces.
@@ -317,9 +346,8 @@ def _memory(
     )
     window = np.clip(storage_budget(problem, total) / _WINDOW_SHARE, *_WINDOW_LIMITS)
     piece = np.maximum(piece_bytes(problem, total), math.prod(problem.storage) * problem.itemsize)
-    return np.asarray(
-        np.ceil(memory + problem.files * _FILE_WINDOWS * window + problem.scratch_pieces * piece)
-    )
+    buffers = problem.files * _FILE_WINDOWS * window + problem.scratch_pieces * piece
+    return np.asarray(np.ceil(memory + buffers)), np.asarray(spills)
 
 
 def storage_budget(problem: StencilProblem, memory: Any) -> Any:

@@ -12,7 +12,7 @@ import compressed_array as ca
 from compressed_array._threads import parallel_map
 from compressed_array.functions.stencil import tuning as stencil_tuning
 from compressed_array.kernels.stencil import team
-from compressed_array.kernels.stencil.sweep import Task
+from compressed_array.kernels.stencil.team import Task
 from compressed_array.outofcore import limits
 from compressed_array.outofcore.tune import hardware, numa, topology
 

@@ -2,6 +2,7 @@
 
 import _thread
 import dataclasses
+import errno
 import itertools
 import os
 import signal
@@ -16,6 +17,7 @@ import zarr
 import compressed_array as ca
 from compressed_array.functions.stencil import storage as stencil_storage
 from compressed_array.kernels.stencil import sweep
+from compressed_array.outofcore.file.device import Device
 
 from .oracle import heat, noise, sweeps
 
@@ -78,6 +80,44 @@ def test_traffic_and_memory_on_raw_storage(build, algorithm, boundary):
     assert u.stats.misses == 0
     snapshot = 0 if isinstance(u, ca.MappedFlashArray) else u.nbytes
     assert peak - kept - snapshot <= run.plan.memory_bytes <= 5 * 2**20
+
+
+LEANING = ca.StencilPlan(
+    algorithm="skewed", block_shape=(2, 8, 24), time_block=5, inner_shape=(2, 4, 24)
+)
+
+
+@pytest.mark.parametrize("io", [None, "mmap"])
+@pytest.mark.parametrize("boundary", ["fixed", "periodic", "reflect"])
+def test_faces_beyond_the_budget_wait_beside_the_file(tmp_path, boundary, io):
+    start = noise((151, 21, 40))
+    ca.stencil(noise((4, 4, 4)), HEAT, 1)
+    in_ram = ca.CompressedArray(start, codec=ca.Raw(), block_shape=(2, 4, 8))
+    with ca.MappedFlashArray.from_array(tmp_path / "u.ca", in_ram, io=io) as u:
+        with pytest.raises(ValueError, match="too small") as refusal:
+            ca.stencil(in_ram, HEAT, 8, boundary=boundary, plan=LEANING, memory=1000)
+        in_memory = int(str(refusal.value).split(" is ")[-1].split()[0])
+        run = ca.stencil(u, HEAT, 8, boundary=boundary, plan=LEANING)
+        assert np.array_equal(u, sweeps(start, HEAT, 8, boundary=boundary))
+    assert run.plan.memory_bytes - 5 * 2**17 < in_memory / 2  # less the file's own buffers
+    assert [path.name for path in tmp_path.iterdir()] == ["u.ca"]
+
+
+def test_a_full_disk_under_the_faces_leaves_the_last_pass(tmp_path, monkeypatch):
+    start, write = noise((150, 16, 24)), Device.write
+
+    def refuse(device, buffer, offset):
+        if device.name.startswith("scratch") and offset:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(device, buffer, offset)
+
+    with ca.MappedFlashArray.from_array(tmp_path / "u.ca", start, block_shape=(2, 4, 24)) as u:
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+            patch.setattr(Device, "write", refuse)
+            ca.stencil(u, HEAT, 8, plan=LEANING)
+        assert np.array_equal(u, start)
+        ca.stencil(u, HEAT, 8, plan=LEANING, resume=True)
+        assert np.array_equal(u, sweeps(start, HEAT, 8))
 
 
 def test_a_tight_budget_runs_on_one_thread_and_the_smallest_is_exact(build):

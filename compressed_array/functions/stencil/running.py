@@ -199,6 +199,7 @@ class _Passes:
         plan: StencilPlan,
         lanes: int,
     ) -> None:
+        from ...kernels.stencil.faces import FaceInMemory
         from ...kernels.stencil.run import Blocking, Kernel
         from ...kernels.stencil.team import Team
 
@@ -222,7 +223,10 @@ class _Passes:
             )
             team = Team(run, problem.threads, lanes, len(nodes))
             lengths = problem.passes(plan.time_block)
-            self._kernel = Kernel(self._system, job.shape, job.cval, blocking, lengths, team)
+            new_face = fields.face_on_flash if predicted.spills.item() else FaceInMemory
+            self._kernel = Kernel(
+                self._system, job.shape, job.cval, blocking, lengths, team, new_face
+            )
 
     def take_all(self, traces: Sequence[Array]) -> None:
         fields, job, journal = self._fields, self._job, self._fields.journal

@@ -20,6 +20,7 @@ from ...engine.source import Source
 from ...engine.storage import Storage
 from ...kernels.protocol import Sliceable, block_shape_of
 from ...outofcore.file.device import capacity
+from ...outofcore.file.scratch import PlaneFile, allows_scratch
 from ...outofcore.tune.stencil import check_device
 from ...plan.execute import Destination
 from ...plan.program import Given, Sweep
@@ -38,6 +39,12 @@ def storage_unit(array: Any) -> tuple[int, ...] | None:
 
 def is_on_flash(array: Any) -> bool:
     return isinstance(array, CompressedArray) and array._buffer.readable().on_flash
+
+
+def takes_scratch(field: Any) -> bool:
+    """Return whether a field is a file, beside which a run may keep another."""
+    store = getattr(field._buffer.storage, "store", None) if is_on_flash(field) else None
+    return isinstance(store, FlashStore) and allows_scratch(store.file.device.path)
 
 
 class Blocks:
@@ -62,7 +69,7 @@ class Blocks:
 
     def __getitem__(self, region: Region) -> Array:
         self._reading.run(region, out := np.empty(shape_of(region), self.dtype))
-        return out
+        return out.astype(self.dtype.newbyteorder("="), copy=False)
 
     def __setitem__(self, region: Region, values: Array) -> None:
         write = self._writing.run if self._writing else self._source.write
@@ -177,6 +184,11 @@ class Fields:
             sources[number] = Blocks(old, targets[number].shrinkage)
         sources += [_coefficient(array, self._job.shape) for array in self._job.coefficients]
         return sources, targets
+
+    def face_on_flash(self, shape: Sequence[int], dtype: np.dtype[Any], depth: int) -> PlaneFile:
+        """Return scratch beside a field's file, which counts the traffic as its own."""
+        storage = next(filter(takes_scratch, self._arrays))._buffer.storage
+        return PlaneFile(storage.store.file.device, storage.stats, shape, dtype, depth)
 
     def end_pass(self, done: int, traces: Sequence[Array], calling: bool) -> None:
         """Take note that the fields have had `done` steps in all."""
