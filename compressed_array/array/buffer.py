@@ -167,6 +167,13 @@ class Buffer(NativeBuffer):
         return self.attributes
 
     @property
+    def is_ordinary(self) -> bool:
+        """Whether a copy of the values alone would be as good as a copy of the buffer."""
+        template = vars(self).get("_template")
+        is_cut = template is not None and (template.has_chosen_blocks or template.grid.transposed)
+        return type(self.codec) is Lossless and not (self.attributes or is_cut)
+
+    @property
     def is_deferred(self) -> bool:
         return self.expression is not None
 

@@ -33,10 +33,17 @@ class Direct(enum.IntFlag):
     MULTIPLIES = 8
     OUTER = 16
     ROUNDS = 32  # it obeys the tolerance option
+    UPDATES = 64  # it writes to its first argument
+    VIEWS = 128  # it gives a view of its first argument, if it can
+    MIMICS = 256  # its result has its argument's memory order, and the tolerance option's codec
+    OF_FIRST = 512  # its result is of the kind that its first argument is
 
 
 DIRECT: dict[Any, tuple[Callable[..., Any], int]] = {}
-"""For each such function, NumPy's implementation and its `Direct` flags."""
+"""For each such function, what to call on ndarrays and its `Direct` flags.
+
+That may decline, by returning NotImplemented.
+"""
 
 
 def small_bytes() -> int:

@@ -34,7 +34,7 @@ def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
     own = getattr(np.ndarray, function.__name__)
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        return args[0]._method(function, own, args, kwargs)
+        return args[0]._method(function, own, args, kwargs, function)
 
     method.__name__ = function.__name__
     method.__doc__ = f"Return ``numpy.{function.__name__}(self, ...)``."
@@ -60,12 +60,16 @@ class Methods(Views):
     mean, std, var = _as_method(np.mean), _as_method(np.std), _as_method(np.var)
     prod, sum, trace = _as_method(np.prod), _as_method(np.sum), _as_method(np.trace)
     dot, nonzero, round = _as_method(np.dot), _as_method(np.nonzero), _as_method(np.round)
-    repeat, take = _as_method(np.repeat), _as_method(np.take)
+    take = _as_method(np.take)
     searchsorted = _as_method(np.searchsorted)
 
     def clip(self: Any, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
         """Return the values limited to an interval."""
         return np.clip(self, min, max, out, **kwargs)
+
+    def repeat(self: Any, repeats: Any, axis: Any = None) -> Any:
+        """Return ``numpy.repeat(self, ...)``."""
+        return np.repeat(self, repeats, axis)
 
     def choose(self: Any, *choices: Any, out: Any = None, mode: Any = "raise") -> Any:
         """Return, for each element, that of the choice which it numbers."""

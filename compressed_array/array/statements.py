@@ -272,6 +272,7 @@ class Scope(contextlib.ExitStack):
 
     def target(self, array: "ArrayBase") -> Source:
         if (key := (id(array._buffer), array._layout)) not in self._targets:
+            array._buffer.use(array.nbytes)
             self._targets[key] = self.enter_context(writing(array, None, self.lineage))
         return self._targets[key]
 

@@ -1,8 +1,10 @@
 """The methods that return views, and those that return copies."""
 
+import functools
 import inspect
 import operator
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -19,10 +21,23 @@ from .limits import fused_bytes
 from .results import result_buffer
 from .storage_options import check_dtype
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 
 def _one_or_many(arguments: tuple[Any, ...]) -> Any:
     """Accept both `f(2, 3)` and `f((2, 3))`."""
     return arguments[0] if len(arguments) == 1 else arguments
+
+
+def _numpys_when_resident(method: Method) -> Method:
+    """Let the ndarray's method of this name work out the view of a resident array."""
+    own = getattr(np.ndarray, method.__name__)
+
+    @functools.wraps(method)
+    def quick(*args: Any, **kwargs: Any) -> Any:
+        return args[0]._method(np.reshape, own, args, kwargs, method)
+
+    return cast(Method, quick)
 
 
 class Views(Indexing):
@@ -36,6 +51,7 @@ class Views(Indexing):
             return sorted(axes, key=lambda axis: -abs(self.strides[axis]) or -np.inf)
         return axes[::-1] if letter == "F" or (letter == "A" and self.flags.fnc) else axes
 
+    @_numpys_when_resident
     def transpose(self, *axes: Any) -> Self:
         """Return a view with the axes permuted; by default, reversed."""
         order = _one_or_many(axes) if axes else None
@@ -52,6 +68,7 @@ class Views(Indexing):
             raise ValueError("matrix transpose with ndim < 2 is undefined")
         return self.swapaxes(-1, -2)
 
+    @_numpys_when_resident
     def swapaxes(self, axis1: int, axis2: int) -> Self:
         """Return a view with two axes swapped."""
         order = list(range(self.ndim))
@@ -59,6 +76,7 @@ class Views(Indexing):
         order[first], order[second] = second, first
         return self._view(self._layout.transpose(order))
 
+    @_numpys_when_resident
     def squeeze(self, axis: Any = None) -> Self:
         """Return a view without axes of length 1."""
         shape = self._layout.stand_in().squeeze(axis).shape
@@ -72,6 +90,7 @@ class Views(Indexing):
         view._writeable = False
         return view
 
+    @_numpys_when_resident
     def reshape(self, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
         """Return the elements under a new shape: a view where NumPy gives one, or else a copy."""
         if not shape:
@@ -90,11 +109,13 @@ class Views(Indexing):
             raise ValueError("Unable to avoid creating a copy while reshaping.")
         return self._exact_copy().reshape(wanted)
 
+    @_numpys_when_resident
     def ravel(self, order: Any = "C") -> Any:
         """Return the elements in one dimension: a view if they are contiguous, or else a copy."""
         turned = self if order == "C" else self.transpose(self._axis_order(order))
         return turned.reshape(-1, copy=not turned._layout.is_contiguous() or None)
 
+    @_numpys_when_resident
     def flatten(self, order: Any = "C") -> Any:
         """Return a copy in one dimension."""
         return self.transpose(self._axis_order(order)).reshape(-1, copy=True)
@@ -108,8 +129,12 @@ class Views(Indexing):
         axes = [] if order == "C" else self._axis_order(order)
         if axes != sorted(axes):
             return self.transpose(axes).copy()._owning(np.argsort(axes).tolist())
+        buffer = self._buffer
+        is_quick = buffer.plain is not None and buffer.is_ordinary and self.ndim
+        if is_quick and self.nbytes <= fused_bytes():
+            return self._result(self._values().copy())
         if self._is_whole():
-            return in_ram(self._buffer.copy())
+            return in_ram(buffer.copy())
         same_rounding = self.dtype.kind in "fc" and not self._locked
         keeps = same_rounding or self.dtype == self._buffer.dtype
         codec = self._buffer.codec if keeps else None
@@ -144,11 +169,11 @@ class Views(Indexing):
         """Return the values cast to `dtype`, exactly: the result has no tolerance."""
         wanted = np.dtype(dtype)
         is_plain = wanted.kind in "biufc" and self.dtype.kind in "biufc" and order == "K" and copy
+        is_plain = is_plain and self.ndim > 0
         if is_plain and self._is_at_hand(
             fused_bytes() * self.itemsize // max(self.itemsize, wanted.itemsize)
         ):
-            values = self._values().astype(wanted, "C", casting)
-            return in_ram(Buffer.resident(values))._made_of(self)
+            return self._result(self._values().astype(wanted, "C", casting))
         text_to_time = self.dtype.kind in "SU" and wanted.kind in "mM"
         if wanted.hasobject or wanted.shape or text_to_time or casting == "same_value":
             # The result can't be compressed, or its dtype depends on the values.
@@ -161,8 +186,8 @@ class Views(Indexing):
         if not copy and wanted == self.dtype and suits.get(letter, True):
             return self
         axes = self._axis_order("C" if letter == "K" else letter)
-        cast = converted(self.transpose(axes)._snapshot(), wanted)
-        return in_ram(result_buffer(cast))._made_of(self)._owning(axes)
+        values = converted(self.transpose(axes)._snapshot(), wanted)
+        return in_ram(result_buffer(values))._made_of(self)._owning(axes)
 
     def _reinterpreted(self, layout: Layout) -> Self:
         check_dtype(layout.dtype)

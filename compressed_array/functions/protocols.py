@@ -15,6 +15,7 @@ from .table import FUNCTIONS, GUFUNCS, UFUNC_METHODS
 
 _PLAIN = (np.ndarray, np.memmap)
 _LIKE = np.empty_like, np.zeros_like, np.ones_like, np.full_like
+_READING_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
 _OBEYING_TOLERANCE = {*_LIKE, np.linalg.matmul, np.linalg.vecdot}  # the last two are ufuncs renamed
 
 
@@ -80,6 +81,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any
 def array_function(function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if not all(issubclass(kind, CompressedArray | np.ndarray) for kind in types):
         return NotImplemented
+    if function in _READING_NO_VALUES:
+        return FUNCTIONS[function].call(*args, **kwargs)
     if any_are_lent() and (result := _on_aliases(function, args, kwargs)) is not NotImplemented:
         return result
     if current_options().tolerance is not None and function not in _OBEYING_TOLERANCE:

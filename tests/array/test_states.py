@@ -57,6 +57,29 @@ CALLS = [
     lambda a: np.argmax(a, 0),
     lambda a: a.astype("f4"),
     lambda a: np.einsum("ij,ij->i", a, a),
+    lambda a: np.einsum("ij,kj", a, a),
+    lambda a: np.einsum("ij,j->ij", a, a[0]),
+    lambda a: np.tensordot(a, a.T, 1),
+    lambda a: np.tensordot(a, a[0], 1),
+    lambda a: np.inner(a, a),
+    lambda a: np.vecdot(a, a),
+    lambda a: np.repeat(a, 2, 1),
+    lambda a: np.tile(a, 2),
+    lambda a: np.diag(a[0]),
+    lambda a: np.meshgrid(a[0], a[1])[0],
+    lambda a: np.gradient(a)[1],
+    lambda a: np.modf(a)[0],
+    lambda a: np.interp(a, [0, 1], [0, 2]),
+    lambda a: np.interp([0.5], np.arange(8), a[0]),
+    lambda a: np.polyval([1, 2], a),
+    lambda a: np.select([a > 0], [a]),
+    lambda a: np.delete(a, 1, 0),
+    lambda a: np.add(a, a, dtype="f4"),
+    lambda a: np.add.reduce(a),
+    lambda a: np.maximum.accumulate(a),
+    lambda a: np.ones_like(a.T).strides == a.T.strides,
+    lambda a: a.T.flatten(),
+    lambda a: np.flip(a.reshape(4, -1), 1),
 ]
 
 
@@ -69,6 +92,36 @@ def test_a_results_type_does_not_depend_on_size_or_state(call):
             result = call(ca.CompressedArray(x))
             assert type(result) is type(usual)
             kit.assert_same(result, call(x), atol=1e-12)
+
+
+WRITES = [
+    lambda a: np.copyto(a, a[::-1], where=a > 0),
+    lambda a: np.putmask(a, a > 0, 3),
+    lambda a: np.put(a, [1, 9], [4, 5]),
+    lambda a: np.fill_diagonal(a, 2),
+    lambda a: np.add.at(a, [1, 1], 1),
+    lambda a: np.add(a[::-1], 1, out=a, where=a > 0),
+    lambda a: np.sum(a[1:], 0, out=a[0]),
+    lambda a: np.dot(a[:, :6], a.copy(), out=a),
+    lambda a: np.flip(a.reshape(4, -1), 1)[0].fill(7),
+]
+
+
+@pytest.mark.parametrize("state", ["blocked", "resident", "moving"])
+@pytest.mark.parametrize("write", WRITES)
+def test_a_function_that_writes_spares_earlier_results_and_read_only_arrays(write, state):
+    x = kit.sample((6, 8))
+    with kit.tiny_units(state):
+        a = ca.CompressedArray(x)
+        for _ in range(3):
+            earlier, copy, before = np.tile(a, 99) + 1, a.copy(), x.copy()
+            write(a), write(x)
+            kit.assert_same(a, x, rtol=1e-9, atol=1e-9)
+            kit.assert_same(copy, before, rtol=1e-9, atol=1e-9)
+            kit.assert_same(earlier, np.tile(before, 99) + 1, rtol=1e-9, atol=1e-9)
+        a.flags.writeable = False
+        with pytest.raises(ValueError, match=r"read-only|not acceptable"):
+            write(a)
 
 
 def test_more_busy_arrays_than_the_pool_holds_keep_their_values_and_its_limit():

@@ -212,6 +212,11 @@ static PyObject *array_values(Array *array, PyObject *unused) {
     return (PyObject *)values_of(array);
 }
 
+/* Take over an ndarray that nothing else refers to, and whose values come from this array's. */
+static PyObject *array_result(PyObject *array, PyObject *values) {
+    return finished(Py_NewRef(values), &array, 1, WRAPS);
+}
+
 static PyObject *array_note_export(PyObject *array, PyObject *unused) {
     note_export(array);
     Py_RETURN_NONE;
@@ -294,6 +299,7 @@ static PyMethodDef array_methods[] = {
     {"_view", (PyCFunction)array_view, METH_VARARGS | METH_KEYWORDS},
     {"_values", (PyCFunction)array_values, METH_NOARGS},
     {"_note_export", array_note_export, METH_NOARGS},
+    {"_result", array_result, METH_O},
     {"_method", (PyCFunction)array_method, METH_FASTCALL},
     {"__array_ufunc__", (PyCFunction)array_ufunc, METH_FASTCALL | METH_KEYWORDS},
     {"__array_function__", (PyCFunction)array_function, METH_FASTCALL},

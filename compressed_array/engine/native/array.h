@@ -129,13 +129,44 @@ int can_store(Array *array);
 
 /* direct.c */
 
+/* `Direct` of array/limits.py: how a function may be handed over. */
+enum {
+    WRAPS = 1,
+    FUSES = 2,
+    BROADCASTS = 4,
+    MULTIPLIES = 8,
+    OUTER = 16,
+    ROUNDS = 32,
+    UPDATES = 64,
+    VIEWS = 128,
+    MIMICS = 256,
+    OF_FIRST = 512,
+};
+
+int mode_of(PyObject *function); /* or -1 */
+Index largest_for(const Limits *limits, int mode);
+int is_at_hand(PyObject *operand, Index largest);
+double broadcast_bytes(PyObject *const *operands, Index count);
+double product_bytes(PyObject *const *operands, int *mode);
+double outer_bytes(PyObject *const *operands);
+Lineage lineage_of_all(PyObject *const *operands, Index count);
+/* Take NumPy's result, and return it as the kind of array that `mode` says. */
+PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int mode);
+PyObject *traced(PyObject *result, Lineage lineage);
+
 extern PyNumberMethods array_operators;
 PyObject *compare_arrays(PyObject *left, PyObject *right, int operation);
 PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index count, PyObject *names);
-PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count);
-PyObject *array_method(PyObject *self, PyObject *const *arguments, Index count);
 /* Return the operand as NumPy should see it, or NULL without an error if it can't be. */
 PyObject *unwrapped(PyObject *operand, Index largest);
+
+/* calls.c */
+
+PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count);
+PyObject *array_method(PyObject *self, PyObject *const *arguments, Index count);
+/* Take the arguments of `__array_ufunc__`, and the mode of a plain call or else -1. Return NULL
+ * without an error if Python must make the call. */
+PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *names, int mode);
 
 /* history.c */
 

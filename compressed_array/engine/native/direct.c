@@ -1,11 +1,8 @@
-/* Handing operators, ufuncs and functions straight to NumPy, when their operands are small or
+/* Handing operators and ufuncs straight to NumPy, when their operands are small or
  * resident. Otherwise the array's Python methods take them. */
 #include "array.h"
 
 enum { MOST_INPUTS = 4 };
-
-/* `Direct` of array/limits.py: how a function may be handed over. */
-enum { WRAPS = 1, FUSES = 2, BROADCASTS = 4, MULTIPLIES = 8, OUTER = 16, ROUNDS = 32 };
 
 static int is_scalar(PyObject *value) {
     return PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value) ||
@@ -17,7 +14,7 @@ static int is_plain(PyObject *value) {
     return PyArray_CheckExact(value) && !PyDataType_REFCHK(PyArray_DESCR((PyArrayObject *)value));
 }
 
-static int is_at_hand(PyObject *operand, Index largest) {
+int is_at_hand(PyObject *operand, Index largest) {
     if (!is_array(operand)) return is_scalar(operand) || is_plain(operand);
     const Array *array = (Array *)operand;
     const Limits *limits = current_limits();
@@ -45,7 +42,7 @@ static int shape_of(PyObject *operand, const Index **shape, Index *itemsize) {
 }
 
 /* About the bytes of an elementwise result. */
-static double broadcast_bytes(PyObject *const *operands, Index count) {
+double broadcast_bytes(PyObject *const *operands, Index count) {
     Index sides[AXES], itemsize = 1;
     int rank = 0;
     for (Index i = 0; i < count; i++) {
@@ -61,7 +58,7 @@ static double broadcast_bytes(PyObject *const *operands, Index count) {
 }
 
 /* At least the bytes of a product's result. Only one of two arrays of matrices is compressed. */
-static double product_bytes(PyObject *const *operands, int *mode) {
+double product_bytes(PyObject *const *operands, int *mode) {
     const Index *shapes[2] = {NULL, NULL};
     Index itemsize = 1;
     int ranks[] = {shape_of(operands[0], shapes, &itemsize),
@@ -73,13 +70,13 @@ static double product_bytes(PyObject *const *operands, int *mode) {
     return nbytes;
 }
 
-static double outer_bytes(PyObject *const *operands) {
+double outer_bytes(PyObject *const *operands) {
     const Index *shape = NULL;
     int rank = shape_of(operands[1], &shape, &(Index){1});
     return broadcast_bytes(operands, 1) * (double)product(shape, rank);
 }
 
-static Index largest_for(const Limits *limits, int mode) {
+Index largest_for(const Limits *limits, int mode) {
     return mode & FUSES ? limits->fused : mode & MULTIPLIES ? limits->product : limits->whole;
 }
 
@@ -94,25 +91,37 @@ static int is_direct(PyObject *const *operands, Index count, int *mode) {
                                : broadcast_bytes(operands, count)) <= (double)largest;
 }
 
-static Lineage lineage_of_all(PyObject *const *operands, Index count) {
+Lineage lineage_of_all(PyObject *const *operands, Index count) {
     Lineage lineage = {0};
     for (Index i = 0; i < count; i++) add_lineage(&lineage, operands[i]);
     return lineage;
 }
 
-static PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int mode) {
-    if (!result || !(mode & WRAPS)) return note_result(result, operands, count), result;
+PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int mode) {
+    note_result(mode & WRAPS ? NULL : result, operands, count);
+    if (!result || !(mode & WRAPS))
+        return result && is_array(result) ? traced(result, lineage_of_all(operands, count)) : result;
     const Limits *limits = current_limits();
     if (!limits) return Py_DECREF(result), NULL;
     int rounds = mode & ROUNDS && limits->rounds;
+    if (PyTuple_CheckExact(result)) {
+        PyObject *parts = PyTuple_New(PyTuple_GET_SIZE(result));
+        for (Index i = 0; parts && i < PyTuple_GET_SIZE(result); i++) {
+            PyObject *part = Py_NewRef(PyTuple_GET_ITEM(result, i));
+            if (!(PySequence_Fast_ITEMS(parts)[i] = finished(part, operands, count, mode)))
+                Py_CLEAR(parts);
+        }
+        return Py_DECREF(result), parts;
+    }
     result = wrap(result, lineage_of_all(operands, count));
+    note_result(result, operands, count);
     if (result && rounds && is_array(result))
         Py_SETREF(result, call_python(result, "_with_tolerance", NULL, NULL, NULL));
     return result;
 }
 
 /* Let a result that Python made know what it was made of. */
-static PyObject *traced(PyObject *result, Lineage lineage) {
+PyObject *traced(PyObject *result, Lineage lineage) {
     if (result && is_array(result) && Py_REFCNT(result) == 1) {
         Array *array = (Array *)result;
         if (Py_REFCNT(array->buffer) == 1 + (array->base && Py_REFCNT(array->base) == 1))
@@ -323,7 +332,7 @@ static PyObject *call_ufunc(void *ufunc, PyObject **plains, Index count, PyObjec
     return PyObject_Vectorcall(ufunc, arguments, count + (out != NULL), NULL);
 }
 
-static int mode_of(PyObject *function) {
+int mode_of(PyObject *function) {
     PyObject *entry = PyDict_GetItem(setup.functions, function);
     return entry ? (int)PyLong_AsLong(PyTuple_GET_ITEM(entry, 1)) : -1;
 }
@@ -332,7 +341,7 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
     PyUFuncObject *ufunc = total > 2 ? (PyUFuncObject *)arguments[0] : NULL;
     PyObject *const *inputs = arguments + 2, *plains[MOST_INPUTS];
     Index count = total - 2, keywords = names ? PyTuple_GET_SIZE(names) : 0;
-    int is_call = ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) && ufunc->nout == 1 &&
+    int is_call = ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) &&
                   count <= MOST_INPUTS && PyUnicode_Check(arguments[1]) &&
                   !PyUnicode_CompareWithASCIIString(arguments[1], "__call__");
     int mode = !is_call ? -1 : ufunc->core_enabled ? mode_of(arguments[0]) : WRAPS | FUSES | ROUNDS;
@@ -342,7 +351,8 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
         release_all(plains, count);
         return finished(result, inputs, count, mode);
     }
-    if (mode >= 0 && keywords == 1 && !ufunc->core_enabled && PyTuple_Check(arguments[total]) &&
+    if (mode >= 0 && keywords == 1 && ufunc->nout == 1 && !ufunc->core_enabled &&
+        PyTuple_Check(arguments[total]) &&
         !PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), "out")) {
         PyObject *out = PyTuple_GetItem(arguments[total], 0);
         if (out && is_array(out)) {
@@ -358,123 +368,14 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
             return release_all(plains, count), result;
         }
     }
+    if (ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) && !PyErr_Occurred()) {
+        PyObject *result = call_ufunc_method(arguments, total, names, mode);
+        if (result) return result;
+    }
     PyObject *method = PyErr_Occurred() ? NULL : PyObject_GetAttrString(self, "_ufunc");
     Lineage lineage = lineage_of_all(inputs, count + keywords);
     PyObject *result = method ? PyObject_Vectorcall(method, arguments, total, names) : NULL;
     Py_XDECREF(method);
     note_result(result, inputs, count);
     return traced(result, lineage);
-}
-
-static int is_sequence(PyObject *value) {
-    return PyTuple_CheckExact(value) || PyList_CheckExact(value);
-}
-
-/* Return whether an argument, or all that it lists, is a setting or an operand at hand. */
-static int is_simple(PyObject *value, Index largest, int depth) {
-    if (value == Py_None || PyUnicode_CheckExact(value) || PyType_Check(value) ||
-        PyArray_DescrCheck(value))
-        return 1;
-    if (!is_sequence(value)) return is_at_hand(value, largest);
-    double total = 0;
-    for (Index i = 0; i < PySequence_Fast_GET_SIZE(value); i++) {
-        PyObject *part = PySequence_Fast_GET_ITEM(value, i);
-        if (depth > 1 || !is_simple(part, largest, depth + 1)) return 0;
-        total += broadcast_bytes(&part, 1);
-    }
-    return total <= (double)largest;
-}
-
-/* Arrays are lent read-only, so a call that would write to one raises. */
-static PyObject *lend(PyObject *value) {
-    if (is_array(value)) {
-        PyArrayObject *values = values_of((Array *)value);
-        if (values && PyArray_ISWRITEABLE(values)) {
-            Py_SETREF(values, (PyArrayObject *)PyArray_View(values, NULL, NULL));
-            if (values) PyArray_CLEARFLAGS(values, NPY_ARRAY_WRITEABLE);
-        }
-        return (PyObject *)values;
-    }
-    if (PyDict_CheckExact(value)) {
-        PyObject *lent = PyDict_New(), *name, *part;
-        for (Index at = 0; lent && PyDict_Next(value, &at, &name, &part);) {
-            if (!(part = lend(part)) || PyDict_SetItem(lent, name, part) < 0) Py_CLEAR(lent);
-            Py_XDECREF(part);
-        }
-        return lent;
-    }
-    if (!is_sequence(value)) return Py_NewRef(value);
-    Index count = PySequence_Fast_GET_SIZE(value);
-    PyObject *lent = PyTuple_CheckExact(value) ? PyTuple_New(count) : PyList_New(count);
-    for (Index i = 0; lent && i < count; i++)
-        if (!(PySequence_Fast_ITEMS(lent)[i] = lend(PySequence_Fast_GET_ITEM(value, i))))
-            Py_CLEAR(lent);
-    return lent;
-}
-
-static int is_among(PyObject *result, PyObject *const *operands, Index count) {
-    while (count--)
-        if (operands[count] == result) return 1;
-    return 0;
-}
-
-/* Return the result of `implementation`, or NULL without an error if Python must make the call. */
-static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arguments,
-                               PyObject *keywords) {
-    const Limits *limits = current_limits();
-    PyObject *const *operands = ((PyTupleObject *)arguments)->ob_item, *name, *value;
-    Index count = PyTuple_GET_SIZE(arguments);
-    if (!limits || !count) return NULL;
-    Index largest = largest_for(limits, mode);
-    for (Index i = 0; i < count; i++)
-        if (!is_simple(operands[i], largest, 0)) return NULL;
-    for (Index at = 0; PyDict_Next(keywords, &at, &name, &value);)
-        if (is_array(value) || PyArray_Check(value) || !is_simple(value, largest, 0))
-            return NULL;
-    if (mode & (BROADCASTS | MULTIPLIES | OUTER)) {
-        for (Index i = 0; i < count; i++)
-            if (is_sequence(operands[i])) return NULL;
-        if (count < 2) return NULL;
-        double result = mode & OUTER        ? outer_bytes(operands)
-                        : mode & MULTIPLIES ? product_bytes(operands, &mode)
-                                            : broadcast_bytes(operands, count);
-        if (result > (double)largest) return NULL;
-    }
-    PyObject *lent = lend(arguments), *named = lent ? lend(keywords) : NULL;
-    PyObject *result = named ? PyObject_Call(implementation, lent, named) : NULL;
-    Py_XDECREF(lent);
-    if (!result && named && PyErr_ExceptionMatches(PyExc_ValueError)) PyErr_Clear();
-    Py_XDECREF(named);
-    if (!result || is_among(result, operands, count)) return result;
-    /* A view of what was lent must be one of the array itself. */
-    if (PyArray_Check(result) && !PyArray_ISWRITEABLE((PyArrayObject *)result))
-        return Py_DECREF(result), NULL;
-    return finished(result, operands, count, mode);
-}
-
-PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count) {
-    if (count != 4 || !PyTuple_Check(arguments[2]) || !PyDict_Check(arguments[3]))
-        return PyErr_Format(PyExc_TypeError, "expected a function, types, a tuple and a dict");
-    PyObject *entry = PyDict_GetItem(setup.functions, arguments[0]), *result = NULL;
-    if (entry)
-        result = call_directly(PyTuple_GET_ITEM(entry, 0), mode_of(arguments[0]), arguments[2],
-                               arguments[3]);
-    if (result || PyErr_Occurred()) return result;
-    Lineage lineage = lineage_of_all(arguments + 2, 2);
-    PyObject *method = PyObject_GetAttrString(self, "_function");
-    result = method ? PyObject_Vectorcall(method, arguments, 4, NULL) : NULL;
-    Py_XDECREF(method);
-    note_result(result, arguments + 2, 1);
-    return traced(result, lineage);
-}
-
-/* _method(function, the ndarray's method, (self, *arguments), keywords) */
-PyObject *array_method(PyObject *self, PyObject *const *arguments, Index count) {
-    if (count != 4 || !PyTuple_Check(arguments[2]) || !PyDict_Check(arguments[3]))
-        return PyErr_Format(PyExc_TypeError, "expected a function, a method, a tuple and a dict");
-    int mode = mode_of(arguments[0]);
-    PyObject *result =
-        mode < 0 ? NULL : call_directly(arguments[1], mode, arguments[2], arguments[3]);
-    return result || PyErr_Occurred() ? result
-                                      : PyObject_Call(arguments[0], arguments[2], arguments[3]);
 }

@@ -36,7 +36,7 @@ def _with_subscripts(arguments: Sequence[Any]) -> tuple[str, list[Any]]:
     return "->".join([",".join(terms[: len(arrays)]), *terms[len(arrays) :]]), arrays
 
 
-def _parse(subscripts: str, arrays: Sequence[Any]) -> tuple[list[Labels], Labels]:
+def parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
     """Return the labels of valid subscripts. Axes in an ellipsis are numbered back from -1."""
 
     def labels_of(term: str, rank: int) -> list[Hashable]:
@@ -45,7 +45,7 @@ def _parse(subscripts: str, arrays: Sequence[Any]) -> tuple[list[Labels], Labels
 
     inputs, arrow, result = subscripts.replace(" ", "").partition("->")
     labels: list[Labels] = [
-        labels_of(term, x.ndim) for term, x in zip(inputs.split(","), arrays, strict=True)
+        labels_of(term, rank) for term, rank in zip(inputs.split(","), ranks, strict=True)
     ]
     if not arrow:
         uses = collections.Counter(filter(str.isalpha, inputs))
@@ -90,7 +90,7 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **keywords: 
     dtype = (np.result_type(*types) if given is None else np.dtype(given)).newbyteorder("=")
     if dtype.kind not in "biufc":
         return NotImplemented
-    labels, output = _parse(subscripts, arrays)
+    labels, output = parse(subscripts, [array.ndim for array in arrays])
     if len(arrays) == 1 and out is None and set(labels[0]) == set(output):
         view = _rearranged(arrays[0], labels[0], output)
         return view if output else view[()]

@@ -87,6 +87,12 @@ def _as_matrices(arrays: Sequence[Any], labels: Sequence[Labels], output: Labels
     return (a, b) if a.shape[1] == b.shape[0] else None
 
 
+def is_compressed(labels: Sequence[Labels], output: Labels) -> bool:
+    """Return whether nothing is summed, or each of two arrays adds an axis to the result."""
+    is_summed = any(set(names) - set(output) for names in labels)
+    return not is_summed or (len(labels) == 2 and all(set(output) - set(k) for k in labels))
+
+
 def sum_over_labels(
     arrays: Sequence[Any],
     labels: Sequence[Labels],
@@ -97,10 +103,7 @@ def sum_over_labels(
     conjugate: bool = False,
     compressed: bool | None = None,
 ) -> Any:
-    """Return what `einsum` would; with `conjugate`, of the first array's conjugate.
-
-    By default a new result is compressed if nothing is summed, or each of two arrays adds an axis.
-    """
+    """Return what `einsum` would; with `conjugate`, of the first array's conjugate."""
     lengths = label_lengths(arrays, labels)
     if out is not None:
         shape = tuple([lengths[name] for name in output])
@@ -122,9 +125,7 @@ def sum_over_labels(
         ),
         tuple(range(len(output))),
     )
-    if compressed is None:
-        own = [set(output) - set(names) for names in labels]
-        compressed = not nest.summed or (len(own) == 2 and all(own))
+    compressed = is_compressed(labels, output) if compressed is None else compressed
     product = Product(nest, [Operand(array) for array in arrays], dtype, out)
     if out is None and not compressed and (values := folded(product, conjugate)) is not None:
         return as_result(product, values, False)
