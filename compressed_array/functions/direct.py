@@ -112,7 +112,7 @@ def _einsum(subscripts: Any, *operands: Any, **keywords: Any) -> Any:
 
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = np.asarray(a), np.asarray(b)
-    summed = np.ravel(axes[0]).tolist() if np.iterable(axes) else list(range(-axes, 0))
+    summed = np.ravel(next(iter(axes))).tolist() if np.iterable(axes) else list(range(-axes, 0))
     inner = math.prod([a.shape[axis] for axis in summed if -a.ndim <= axis < a.ndim])
     if not summed or a.size * b.size * _USUAL_WIDTH > fused_bytes() * inner**2:
         return NotImplemented

@@ -7,11 +7,11 @@ import numpy as np
 from ..codecs.base import Array
 from ..engine.grid import BLOCK_BYTES
 from ..engine.lock import then_release
-from ..engine.program import Part
 from ..engine.regions import Region
 from ..engine.source import Source
 from .execute import Destination
 from .graph import Reading
+from .parts import plain_view
 from .points import gather_by_cells, scatter_by_cells
 from .tiles import tile_bytes
 from .view import sliced
@@ -51,7 +51,7 @@ def _move_natively(
         if not is_current:
             return False
         if isinstance(storage := part.array, np.ndarray):
-            plain = _plain_view(part)
+            plain = plain_view(part)
             if writing:
                 plain[tuple(points)] = values
             else:
@@ -77,10 +77,3 @@ def _move_natively(
         tuple(spans), len(values), storage.stats.decodes - decodes, writing
     )
     return True
-
-
-def _plain_view(part: Part) -> Array:
-    array = part.array
-    steps = [array.strides[axis[0]] * axis[1] if axis else 0 for axis in part.axes]
-    first = array[(*[slice(at, None) for at in part.start], ...)]
-    return np.lib.stride_tricks.as_strided(first, part.shape, steps)

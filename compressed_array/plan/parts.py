@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..codecs.base import Array
 from ..engine.program import Axes, Part
 from ..engine.regions import Region, Shape, c_steps, unravel
 from ..engine.source import Source
@@ -132,6 +133,14 @@ def bounds_of(part: Part) -> Region:
     return tuple(box)
 
 
+def plain_view(part: Part) -> Array:
+    """Return the part of an ndarray, which starts at the program's origin, as a view."""
+    array = part.array
+    steps = [array.strides[axis[0]] * axis[1] if axis else 0 for axis in part.axes]
+    first = array[(*[slice(at, None) for at in part.start], ...)]
+    return np.lib.stride_tricks.as_strided(first, part.shape, steps)
+
+
 def parts_of(
     seen: Seen, corner: Shape, shape: Shape, cells: dict[Cell, Source]
 ) -> list[Part] | None:
@@ -140,9 +149,7 @@ def parts_of(
     if seen.is_split:
         if type(source) is not Dense or source.dtype.hasobject:
             return None
-        first = source.array[(*[slice(at, None) for at in start], ...)]
-        strides = [source.array.strides[axis[0]] * axis[1] if axis else 0 for axis in axes]
-        own = Dense(np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False))
+        own = Dense(plain_view(Part(source.array, start, axes, corner, shape)))
         return None if any(corner) else [Part(own.array, *Seen.whole(own)[1:], corner, shape)]
     if type(source) is Dense:
         return None if source.dtype.hasobject else [Part(source.array, start, axes, corner, shape)]
