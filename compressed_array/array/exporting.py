@@ -8,9 +8,10 @@ import numpy as np
 from .._options import current_options
 from .._warnings import PerformanceWarning, warn
 from ..codecs.base import Array
+from ..engine._engine import use_loans
 from ..outofcore.sizes import format_size
 from ..plan.targets import check_fits
-from .lending import can_lend, lend
+from .lending import NATIVE_LOAN, can_lend, lend
 
 Caller = types.FrameType | None
 
@@ -19,6 +20,8 @@ _ALWAYS_AFFORDABLE = 2**16
 
 _GIVEN_COPIES = ("compressed_array", "pandas")
 """Our own operands must be safe from the call's writes. pandas would copy a true ndarray itself."""
+
+use_loans(NATIVE_LOAN, _GIVEN_COPIES)
 
 
 def as_ndarray(

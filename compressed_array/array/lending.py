@@ -10,6 +10,7 @@ import numpy as np
 
 from .._threads import is_in_task
 from ..codecs.base import Array
+from ..engine._engine import count_loans
 from ..engine.flash_store import FlashStore
 from ..plan.execute import to_dense
 from ..plan.sources import Dense
@@ -20,6 +21,9 @@ from .interrupts import postponing_signals
 from .loans import Loan
 from .rounding import Lineage
 from .statements import freeze_snapshots
+
+NATIVE_LOAN = Loan(np.empty(0), None, was_blocked=False)
+"""The `loan` of each buffer that native/loans.c has lent."""
 
 _lent = weakref.WeakSet[Buffer]()
 
@@ -35,7 +39,10 @@ def can_lend(array: ArrayBase) -> bool:
 def lend(array: ArrayBase) -> Array | None:
     """Return an ndarray that aliases an array, unless a statement is writing it and can't wait."""
     buffer = array._buffer
-    anchor = None if (loan := buffer.loan) is None else loan.anchor()
+    if (shared := buffer.share_loan()) is not None:
+        anchor: Array | None = np.frombuffer(shared, np.uint8)
+    else:
+        anchor = None if (loan := buffer.loan) is None else loan.anchor()
     if anchor is None and (anchor := _anchor(array)) is None:
         return None
     alias = _view(array, anchor)
@@ -60,6 +67,8 @@ def _anchor(array: ArrayBase) -> Array | None:
     with buffer.exclusive(wait=not is_in_task()) as is_mine:
         if not is_mine or (buffer.statements > 1 and buffer.loan is None):
             return None
+        if (shared := buffer.share_loan()) is not None:  # another thread has just lent it
+            return np.frombuffer(shared, np.uint8)
         loan = buffer.loan or _begin(array)
         if (anchor := loan.anchor()) is None:
             # Views of an ndarray skip it as their base, unless its own base is something else.
@@ -132,7 +141,7 @@ def _end(buffer: Buffer) -> None:
     with buffer.exclusive(wait=False) as is_mine:
         if not is_mine or OVERDUE.pop(buffer, None) is None:
             return
-        if (loan := buffer.loan) is None or loan.anchor() is not None:
+        if (loan := buffer.loan) is None or loan is NATIVE_LOAN or loan.anchor() is not None:
             return
         try:
             loan.settle()
@@ -186,14 +195,14 @@ def lent_view(value: Any) -> Any:
 
 
 def any_are_lent() -> bool:
-    return bool(_lent)
+    return bool(_lent or count_loans())
 
 
 def is_alias(value: Any, array: ArrayBase) -> bool:
     """Return whether `value` is an ndarray over a lent array's buffer."""
-    loan = array._buffer.loan
-    is_possible = isinstance(value, np.ndarray)
-    return loan is not None and is_possible and np.may_share_memory(value, loan.bytes)
+    buffer = array._buffer
+    is_possible = buffer.loan is not None and isinstance(value, np.ndarray)
+    return is_possible and np.may_share_memory(value, buffer.plain)
 
 
 def apart_from(value: Any, target: Any) -> Any:

@@ -19,10 +19,13 @@ _LIKE: Any = creation.zeros(0)
 
 @standard("[1, 2], dtype=xp.float32")
 def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None) -> Any:
-    """Return an array of `obj`; that of a compressed array shares its blocks."""
+    """Return an array of `obj`; that of a compressed array shares its blocks.
+
+    A copy is lossless, since the library that works in it has asked for no rounding.
+    """
     check_device(device)
     if isinstance(obj, CompressedArray) and (dtype is None or dtype == obj.dtype):
-        return obj.copy() if copy else obj
+        return obj.astype(obj.dtype) if copy else obj
     if copy is not None and not copy:
         raise ValueError("only a compressed array of the same dtype can be taken without a copy")
     if isinstance(obj, CompressedArray):

@@ -18,13 +18,13 @@ from tests.conftest import CODECS
 X = kit.sample((12, 10))
 
 
+def in_state(name):
+    return kit.limited(SMALL_BYTES=2**20) if name == "small" else kit.tiny_units(name)
+
+
 @pytest.fixture(params=["blocked", "resident", "moving", "small"])
 def state(request):
-    with (
-        kit.limited(SMALL_BYTES=2**20)
-        if request.param == "small"
-        else kit.tiny_units(request.param)
-    ):
+    with in_state(request.param):
         yield
 
 
@@ -61,13 +61,13 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("state", ["blocked", "resident", "moving"])
+@pytest.mark.parametrize("state", ["blocked", "resident", "moving", "small"])
 @given(
     steps=st.lists(st.sampled_from(STEPS), min_size=8, max_size=16),
     storage=st.sampled_from([{}, {"tolerance": 0.25}, {"codec": ca.Raw}, {"block_length": 7}]),
 )
 def test_programs_agree_with_numpy(state, steps, storage):
-    with kit.tiny_units(state):
+    with in_state(state):
         ours = {"a": ca.CompressedArray(X, **storage)}
         ours |= {"flush": ca.CompressedArray.flush, "clear": ca.CompressedArray.clear_cache}
         theirs = {"a": X.copy(), "flush": id, "clear": id}
@@ -99,6 +99,17 @@ def test_only_what_changed_is_rounded_and_encoded(name, ending):
     assert np.abs(after - written).max() <= bound and (after != written).any() == bool(bound)
     np.testing.assert_array_equal(after[4:8], before[4:8])
     assert np.abs(after - noise[0])[:4, 3].max() <= bound
+
+
+def test_an_alias_that_only_reads_encodes_nothing(state):
+    a = ca.CompressedArray(X)
+    a.flush()
+    a.stats.reset()
+    assert np.asarray(a).sum() == X.sum()
+    a.flush()
+    assert a.stats.encodes == 0
+    np.asarray(a)[0] = 9
+    assert (pickle.loads(pickle.dumps(a))[0] == 9).all()
 
 
 def test_rounding_does_not_add_up(state):
@@ -215,8 +226,9 @@ def test_an_array_as_its_own_index(state):
     kit.assert_same(a, np.argsort(order))
 
 
-def test_threads_lose_no_write(state):
-    a = ca.zeros((4, 30), tolerance=0.25)
+@pytest.mark.parametrize("tolerance", [None, 0.25])
+def test_threads_lose_no_write(state, tolerance):
+    a = ca.zeros((4, 30), tolerance=tolerance)
 
     def count(row):
         for _ in range(10):

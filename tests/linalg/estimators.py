@@ -25,7 +25,7 @@ if __name__ == "__main__":
     sklearn.set_config(array_api_dispatch=True)
     x = np.random.default_rng(0).integers(-9, 10, (BUDGET // 64, 64)) * np.arange(1.0, 65)
     y = x[:, 0] + x[:, 1]
-    ours = xp.asarray(ca.CompressedArray(x)), xp.asarray(ca.CompressedArray(y))
+    ours = [xp.asarray(ca.CompressedArray(values, tolerance=0.25)) for values in (x, y)]
     for estimator, attribute in FITS:
         expected = getattr(sklearn.clone(estimator).fit(x, y), attribute)
         tracemalloc.start()
@@ -33,6 +33,5 @@ if __name__ == "__main__":
             estimator.fit(*ours)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        # Some estimators centre a copy, which is compressed too.
-        assert peak <= 1.5 * BUDGET + 1.25 * ours[0].compressed.compressed_nbytes, estimator
+        assert peak <= BUDGET, (estimator, peak / BUDGET)
         np.testing.assert_allclose(getattr(estimator, attribute), expected, atol=1e-8)

@@ -321,7 +321,8 @@ static PySequenceMethods array_sequence = {.sq_length = (lenfunc)array_length,
 /* The ndarray that Python gives is the exporter, and so ends the loan when it is released. */
 static int array_buffer(PyObject *array, Py_buffer *view, int flags) {
     PyObject *is_general = flags == PyBUF_FULL_RO ? Py_True : Py_False;
-    PyObject *lent = call_python(array, "_exported", is_general, NULL, NULL);
+    PyObject *lent = lend_natively((Array *)array);
+    if (!lent && !PyErr_Occurred()) lent = call_python(array, "_exported", is_general, NULL, NULL);
     int status = lent ? PyObject_GetBuffer(lent, view, flags) : (view->obj = NULL, -1);
     Py_XDECREF(lent);
     return status;

@@ -50,6 +50,10 @@ typedef struct Buffer {
     int writers;          /* in NumPy, perhaps without the GIL */
     int credit;           /* the hits left before Python is asked whether to stay blocked */
     char writes_slowly;   /* whether only Python can round or encode as a write must */
+    struct Loan {
+        int aliases; /* of `plain`, that loans.c has given out */
+        PyObject *before, *streams;
+    } loan;
     unsigned long long used;
     Index pooled; /* its bytes in the pool, whose members form a ring */
     struct Buffer *older, *newer;
@@ -117,6 +121,16 @@ PyArrayObject *plain_view(Array *array, int writeable);
 PyArrayObject *values_of(Array *array);
 PyObject *call_python(PyObject *self, const char *method, PyObject *first, PyObject *second,
                       PyObject *third);
+
+/* loans.c */
+
+extern PyBufferProcs buffer_loans;
+PyObject *use_loans(PyObject *module, PyObject *arguments);
+PyObject *count_loans(PyObject *module, PyObject *unused);
+/* Return the bytes of a buffer that is lent natively, as one more alias; or else None. */
+PyObject *share_loan(Buffer *buffer, PyObject *unused);
+/* Return an ndarray that aliases an array, or NULL without an error if Python must decide. */
+PyObject *lend_natively(Array *array);
 
 /* indexing.c */
 

@@ -170,6 +170,7 @@ static PyMemberDef buffer_members[] = {
 
 static PyMethodDef buffer_methods[] = {
     {"hold", (PyCFunction)buffer_hold, METH_VARARGS},
+    {"share_loan", (PyCFunction)share_loan, METH_NOARGS},
     {"touch", (PyCFunction)buffer_touch, METH_NOARGS},
     {NULL},
 };
@@ -180,6 +181,7 @@ PyTypeObject BufferType = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_new = buffer_new,
     .tp_dealloc = (destructor)buffer_dealloc,
+    .tp_as_buffer = &buffer_loans,
     .tp_members = buffer_members,
     .tp_getset = buffer_attributes,
     .tp_methods = buffer_methods,

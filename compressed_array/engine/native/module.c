@@ -56,6 +56,8 @@ static PyMethodDef functions[] = {
     {"return_free_memory", return_free_memory, METH_NOARGS},
     {"lineage_of", lineage_of, METH_VARARGS},
     {"pooled_buffers", pooled_buffers, METH_NOARGS},
+    {"use_loans", use_loans, METH_VARARGS},
+    {"count_loans", count_loans, METH_NOARGS},
     {"pooled_bytes", pooled_bytes, METH_NOARGS},
     {NULL},
 };
