@@ -14,6 +14,7 @@ TOPICS = (
     "lossless",
     "bounded",
     "stencil",
+    "acoustic",
     "matmul",
     "linalg",
     "filters",

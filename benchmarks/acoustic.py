@@ -1,13 +1,22 @@
-"""A 3-D acoustic wave of eighth order, with a source, probes and a sponge: ours and Devito's."""
+"""A 3-D acoustic wave of eighth order, with a source, probes and a sponge: ours and Devito's.
 
+`python -m benchmarks.acoustic --full` takes twice the steps, and the best of three runs.
+"""
+
+import contextlib
+import functools
 import itertools
+import math
 import os
+import time
 
 import numpy as np
 
 import compressed_array as ca
+from compressed_array.outofcore.sizes import format_size
 
-from .harness import timed
+from .harness import MIB, Row, print_rows, timed, with_growth
+from .stencil import THREADS, against_hand_picked, hand_picked, on_flash, rates
 
 WEIGHTS = (-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560)
 RADIUS, SPONGE = 4, 24
@@ -19,9 +28,8 @@ def wave(u, before, speed, down, across, along):
         ring = (u[-k, 0, 0] + u[k, 0, 0]) + (u[0, -k, 0] + u[0, k, 0]) + (u[0, 0, -k] + u[0, 0, k])
         laplacian = laplacian + WEIGHTS[k] * ring
     kept = down[0, 0, 0] * across[0, 0, 0] * along[0, 0, 0]
-    return u[0, 0, 0] + kept * (u[0, 0, 0] - before[0, 0, 0]) + speed[0, 0, 0] * laplacian, u[
-        0, 0, 0
-    ]
+    now = u[0, 0, 0]
+    return now + kept * (now - before[0, 0, 0]) + speed[0, 0, 0] * laplacian, now
 
 
 class Shot:
@@ -110,5 +118,75 @@ class Devito:
         seconds = {}
         for sides in itertools.product((8, 32, 128), (4, 8, 16, 32)):
             self.blocks = dict(zip(names, sides, strict=True))
-            seconds[sides] = min(timed(lambda: self.run(4), clock) for _ in range(2))
+            seconds[sides] = timed(lambda: self.run(3), clock)
         self.blocks = dict(zip(names, min(seconds, key=seconds.get), strict=True))
+
+
+def against_devito(full, clock):
+    shot = Shot((512,) * 3, 96 if full else 48)
+    devito, tolerance = Devito(shot, THREADS), 1e-3 * float(np.ptp(shot.start))
+    devito.choose_blocks(clock)
+    dense_bytes, lossy = 3 * shot.start.nbytes, ca.Quantize(tolerance=tolerance)
+    inputs = [(shot.start, lossy), (shot.start, lossy), (shot.speed, ca.Lossless())]
+
+    def advance(place):
+        """Return the seconds, the traces and the peak memory of one shot, its arrays included."""
+        with contextlib.ExitStack() as files:
+            held, memory = 0, dense_bytes // 8
+            if place == "as ndarrays":
+                arrays, held, memory = [x.copy() for x, _ in inputs], dense_bytes, None
+            elif place == "Quantize in RAM":
+                arrays = [ca.CompressedArray(x, codec=codec) for x, codec in inputs]
+                held = sum(array.compressed_nbytes for array in arrays)
+                # A pass holds the fields twice, and that comes out of the same eighth.
+                memory = max(memory - 2 * held, memory // 4)
+            else:
+                arrays = [files.enter_context(on_flash(x, codec=codec)) for x, codec in inputs]
+            job = functools.partial(shot.run, *arrays, memory=memory)
+            run, seconds, growth = with_growth(job, clock)
+            return seconds, run.traces[0], held + growth
+
+    targets = {"as ndarrays": 1.2, "Quantize in RAM": 1, "Quantize on flash": 1}
+    peer, runs = math.inf, {place: [] for place in targets}
+    for _ in range(3 if full else 1):
+        devito.reset()
+        peer = min(peer, timed(devito.run, clock))
+        for place, done in runs.items():
+            done.append(advance(place))
+    for place, target in targets.items():
+        ours, traces, peak = min(runs[place], key=lambda run: run[0])
+        error = np.abs(traces - devito.traces.data).max() / tolerance
+        assert error < (0.01 if place == "as ndarrays" else 25)
+        name = f"acoustic wave, 3 arrays of {format_size(shot.start.nbytes)}, {place}"
+        detail = (
+            f"{rates(shot.start.size * shot.steps, ours, peer)}; {peak / MIB:.0f} MiB in all, "
+            f"1/{dense_bytes / peak:.1f} of the arrays; traces within {error:.1f} tolerances"
+        )
+        yield Row(name, peer / ours, "x Devito in RAM", target, None, THREADS, detail)
+
+
+def tuning(full, clock):
+    shot = Shot((384 if full else 96, 256, 384), 32)
+    u, before = shot.start.copy(), shot.start.copy()
+    tuned = ca.tune_stencil((u, before), shot.steps, rule=wave, **shot.arguments(u, shot.speed))
+
+    def shoot(plan):
+        shot.run(u, before, shot.speed, plan=plan)
+
+    name = f"acoustic wave, 3 arrays of {format_size(u.nbytes)}"
+    yield against_hand_picked(name, tuned, hand_picked(tuned, u.shape), shoot, clock)
+
+
+PARTS = {part.__name__: part for part in (against_devito, tuning)}
+
+
+def run(parts=PARTS, full=False, clock=time.perf_counter):
+    small = Shot((64,) * 3, 1)
+    small.run(small.start, small.start.copy(), small.speed)  # compile
+    with ca.options(threads=THREADS):
+        for name in parts:
+            yield from PARTS[name](full, clock)
+
+
+if __name__ == "__main__":
+    print_rows(run, PARTS, __doc__)

@@ -1,8 +1,13 @@
-"""`map_overlap` beside SciPy on the dense volume, and beside Dask's `map_overlap` over Zarr."""
+"""`map_overlap` beside SciPy on the dense volume, and beside Dask's `map_overlap` over Zarr.
+
+The Gaussian has sigma 2, and the median 3 x 3 x 3 points.
+The volume has 128 MiB; `python -m benchmarks.filters --full` takes 2 GiB.
+"""
 
 import functools
 import hashlib
 import math
+import time
 
 import dask.array as da
 import numpy as np
@@ -11,23 +16,14 @@ from scipy import ndimage
 
 import compressed_array as ca
 
-from .harness import (
-    MIB,
-    Row,
-    cube,
-    in_fresh_process,
-    release_heap,
-    reset_peak,
-    resident_bytes,
-    timed,
-)
+from .harness import MIB, Row, cube, in_fresh_process, print_rows, with_growth
 
 THREADS = 2
 BUDGET = 128 * MIB
 CHUNKS = (128, 128, 128)
 FILTERS = {
-    "Gaussian, sigma 2": (functools.partial(ndimage.gaussian_filter, sigma=2), 8),
-    "median of 3 x 3 x 3": (functools.partial(ndimage.median_filter, size=3), 1),
+    "Gaussian": (functools.partial(ndimage.gaussian_filter, sigma=2), 8),
+    "median": (functools.partial(ndimage.median_filter, size=3), 1),
 }
 
 
@@ -43,8 +39,8 @@ def _slabs(shape):
         yield slice(start, start + len(slab)), slab + generator.integers(0, 16, slab.shape, "u2")
 
 
-def _measure(contender, name, shape):
-    """Return the seconds, the growth of memory beyond the result, its bytes and its digest."""
+def _measure(contender, name, shape, clock):
+    """Return wall and processor seconds, memory beyond the result, its bytes and its digest."""
     function, halo = FILTERS[name]
     volume, out = (
         {
@@ -66,32 +62,37 @@ def _measure(contender, name, shape):
         da.store(tiles, out, lock=False, scheduler="threads", num_workers=THREADS)
 
     job = {"ours": ours, "SciPy": lambda: function(volume, output=out), "Dask": dask}[contender]
-    release_heap()
-    before = resident_bytes()
-    reset_peak()
-    seconds = timed(job)
-    growth = resident_bytes(peak=True) - before
+    start = time.process_time()
+    _, seconds, growth = with_growth(job, clock)
+    busy = time.process_time() - start
     held = {"ours": "compressed_nbytes", "SciPy": "nbytes", "Dask": "nbytes_stored"}[contender]
     stored = getattr(out, held)() if contender == "Dask" else getattr(out, held)
     digest = hashlib.sha256()
     for start in range(0, shape[0], CHUNKS[0]):
         digest.update(np.ascontiguousarray(out[start : start + CHUNKS[0]]))
-    return seconds, max(0, growth - stored), stored, digest.digest()
+    return seconds, busy, max(0, growth - stored), stored, digest.digest()
 
 
-def run(shape=(1024, 1024, 1024), names=tuple(FILTERS)):
+def run(names=FILTERS, full=False, clock=time.perf_counter):
+    shape = (1024, 1024, 1024) if full else (256, 512, 512)
     for name in names:
         title = f"{name}, {2 * math.prod(shape) / MIB:.0f} MiB of uint16"
-        seconds, scratch, stored, digest = in_fresh_process(_measure, "ours", name, shape)
+        measure = functools.partial(in_fresh_process, _measure)
+        seconds, our_busy, scratch, stored, digest = measure("ours", name, shape, clock)
         detail = f"beyond a result of {stored / MIB:.0f} MiB"
         yield Row(f"{title}: memory", scratch / MIB, "MiB", None, BUDGET / MIB, THREADS, detail)
         for peer, target in (("SciPy", 1.5), ("Dask", 3)):
-            theirs, scratch, stored, wanted = in_fresh_process(_measure, peer, name, shape)
+            theirs, busy, scratch, stored, wanted = measure(peer, name, shape, clock)
             assert digest == wanted, f"{name} differs from {peer}'s"
             detail = (
-                f"{seconds:.1f} s against {theirs:.1f}, which takes {scratch / MIB:.0f} MiB "
-                f"beyond a result of {stored / MIB:.0f}"
+                f"{seconds:.1f} s against {theirs:.1f} (of processors, {our_busy:.1f} against "
+                f"{busy:.1f}), which takes {scratch / MIB:.0f} MiB beyond a result of "
+                f"{stored / MIB:.0f}"
             )
             yield Row(
                 f"{title}: speed", theirs / seconds, f"x {peer}", target, None, THREADS, detail
             )
+
+
+if __name__ == "__main__":
+    print_rows(run, FILTERS, __doc__)

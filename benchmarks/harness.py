@@ -3,6 +3,7 @@
 A topic is a module here whose `run()` yields rows, having checked each result's values.
 """
 
+import argparse
 import ctypes
 import dataclasses
 import functools
@@ -168,6 +169,30 @@ def resident_bytes(peak=False):
 
 def reset_peak():
     Path("/proc/self/clear_refs").write_text("5")
+
+
+def with_growth(job, clock=time.perf_counter):
+    """Return one call's result, its seconds, and the bytes that it adds to the resident peak."""
+    release_heap()
+    before = resident_bytes()
+    reset_peak()
+    start = clock()
+    result = job()
+    return result, clock() - start, resident_bytes(peak=True) - before
+
+
+def print_rows(run, parts, description):
+    """Be the command of a topic whose `run` takes `parts`, `full` and `clock`."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="; ".join(parts))
+    parser.add_argument("--full", action="store_true", help="take the targets' own sizes")
+    parser.add_argument("--processor-time", action="store_true", help="for a busy machine")
+    chosen = parser.parse_args()
+    if unknown := set(chosen.parts) - set(parts):
+        parser.error(f"no part {unknown.pop()!r}; choose from {'; '.join(parts)}")
+    clock = time.process_time if chosen.processor_time else time.perf_counter
+    for row in run(chosen.parts or parts, chosen.full, clock):
+        print(row, flush=True)
 
 
 def in_fresh_process(function, *arguments):

@@ -1,11 +1,12 @@
 """Factorizations of matrices eight times the budget, against NumPy's and Dask's of dense ones.
 
-`python -m benchmarks.linalg N [JOB ...]` prints processor times on one thread, at order N.
+Each has the elements of a square of 4096, or of 8192 with `python -m benchmarks.linalg --full`.
 """
 
-import sys
+import multiprocessing
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import threadpoolctl
 
 import compressed_array as ca
 
-from .harness import MIB, Row, in_fresh_process, release_heap, reset_peak, resident_bytes, timed
+from .harness import MIB, Row, print_rows, with_growth
 
 SAMPLE = 64  # rows and columns of each result that are compared
 
@@ -46,15 +47,16 @@ JOBS = {
 }
 
 
-def run(n=8192, columns=128, threads=2, jobs=JOBS, clock=time.perf_counter):
-    """Every matrix has the elements of one of order `n`. Each run has a process to itself."""
+def run(jobs=JOBS, full=False, clock=time.perf_counter):
+    """Each run has a process to itself. Processor times are those of one thread."""
+    n, columns, threads = 8192 if full else 4096, 128, 2 if clock is time.perf_counter else 1
     budget = n * n
     with tempfile.TemporaryDirectory() as folder:
         for name in jobs:
             kind, _, dask_call, target = JOBS[name]
             if not (path := Path(folder, f"{kind}.ca")).exists():
                 ca.save(path, _matrix(kind, n, columns))
-            measure = partial(in_fresh_process, _measure, name, path, budget, threads, clock)
+            measure = partial(_forked, _measure, name, path, budget, threads, clock)
             theirs, their_peak, expected = measure("NumPy")
             for place in ("RAM", "flash") if kind == "square" else ("RAM",):
                 ours, peak, sample = measure(place)
@@ -66,6 +68,12 @@ def run(n=8192, columns=128, threads=2, jobs=JOBS, clock=time.perf_counter):
                 theirs, their_peak, _ = measure("Dask")
                 detail = f"{ours:.2f} s against {theirs:.2f}; {_peaks(peak, their_peak)}"
                 yield Row(title, theirs / ours, "x Dask", 2, None, threads, detail)
+
+
+def _forked(function, *arguments):
+    """A new interpreter for each of so many runs would spend longer on imports than on them."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _peaks(ours, theirs):
@@ -94,19 +102,13 @@ def _measure(name, path, budget, threads, clock, contender):
         def call(a):
             return da.compute(dask_call(a), num_workers=threads)[0]
 
-    results = []
-    release_heap()
-    before = resident_bytes()
-    reset_peak()
     blas = 1 if contender == "Dask" else threads
     with ca.options(memory=budget, threads=threads), threadpoolctl.threadpool_limits(blas):
-        seconds = timed(lambda: results.append(call(a)), clock)
-    peak = resident_bytes(peak=True) - before
-    parts = results[0] if isinstance(results[0], tuple) else results
+        result, seconds, peak = with_growth(partial(call, a), clock)
+    parts = result if isinstance(result, tuple) else [result]
     corners = [np.asarray(part[(slice(SAMPLE),) * part.ndim]).ravel() for part in parts]
     return seconds, peak, np.abs(np.concatenate(corners))
 
 
 if __name__ == "__main__":
-    for row in run(int(sys.argv[1]), threads=1, jobs=sys.argv[2:] or JOBS, clock=time.process_time):
-        print(row, flush=True)
+    print_rows(run, JOBS, __doc__)

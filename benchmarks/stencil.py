@@ -1,9 +1,8 @@
 """Stencils: Blk-Tune against its poster, and the kernel against Devito, in RAM and out of it.
 
-`python -m benchmarks.stencil PART --shrink N --processor-time` measures one part on a busy machine.
+`python -m benchmarks.stencil --full` takes larger fields, and 16 times each budget up to 1 GiB.
 """
 
-import argparse
 import contextlib
 import dataclasses
 import functools
@@ -19,8 +18,19 @@ from compressed_array.functions.stencil.tuning import make_problem
 from compressed_array.outofcore.sizes import format_size
 from compressed_array.outofcore.tune.paper_preset import paper_cost
 
-from . import acoustic
-from .harness import MIB, SCRATCH, Mirrored, Row, cube, field, race, timed, tolerance_of
+from .harness import (
+    MIB,
+    SCRATCH,
+    Mirrored,
+    Row,
+    cube,
+    field,
+    print_rows,
+    race,
+    timed,
+    tolerance_of,
+    with_growth,
+)
 
 GIB, THREADS = 2**30, 2
 CENTRE, NEIGHBOUR = 0.4, 0.1
@@ -37,7 +47,7 @@ TABLE_1 = [
 ]
 
 
-def table_1(shrink, clock):
+def table_1(full, clock):
     equal, against_poster, slowest = 0, [], 0
     for nz, steps, dram, cores, chosen, iz, target in TABLE_1:
         shape, server = (nz, 2048, 2048), ca.Hardware(cores=cores, memory=dram * GIB, l2="256KiB")
@@ -112,40 +122,31 @@ def against_hand_picked(name, tuned, plans, advance, clock):
     # The fastest of 20 single runs is partly luck, so the leaders race again.
     first, second, *_ = sorted(plans, key=lambda plan: timed(lambda: advance(plan), clock))
     leaders = {"tuned": tuned, "first": first, "second": second}
-    seconds = race(2, clock=clock, **{k: functools.partial(advance, v) for k, v in leaders.items()})
+    seconds = race(1, clock=clock, **{k: functools.partial(advance, v) for k, v in leaders.items()})
     ours, best = seconds.pop("tuned"), min(seconds.values())
     name, detail = f"{name}: tuned plan against 20 hand-picked", f"{ours:.2f} s against {best:.2f}"
     return Row(name, ours / best, "x the fastest's time", None, 1.1, THREADS, detail)
 
 
-def tuning(shrink, clock):
-    u, steps = field((512 // shrink, 512, 256)), 64
-    tuned = ca.tune_stencil(u.shape, steps)
+def tuning(full, clock):
+    u, steps = field((512 if full else 96, 512, 256)), 64
 
     def diffuse(plan):
         ca.stencil(u, WEIGHTS, steps, plan=plan)
 
-    yield against_hand_picked("7 points", tuned, hand_picked(tuned, u.shape), diffuse, clock)
-    shot = acoustic.Shot((384 // shrink, 256, 384), 32)
-    u, before = shot.start.copy(), shot.start.copy()
-    how = shot.arguments(u, shot.speed)
-    tuned = ca.tune_stencil((u, before), shot.steps, rule=acoustic.wave, **how)
-
-    def shoot(plan):
-        shot.run(u, before, shot.speed, plan=plan)
-
-    yield against_hand_picked("acoustic wave", tuned, hand_picked(tuned, u.shape), shoot, clock)
+    name, tuned = f"7 points, {format_size(u.nbytes)}", ca.tune_stencil(u.shape, steps)
+    yield against_hand_picked(name, tuned, hand_picked(tuned, u.shape), diffuse, clock)
 
 
 def rates(updates, ours, peer):
     return f"{updates / ours / 1e9:.2f} against {updates / peer / 1e9:.2f} G updates/s"
 
 
-def seven_points(shrink, clock):
-    u, steps = field((512 // shrink, 512, 256)), 64
+def seven_points(full, clock):
+    u, steps = field((512 if full else 128, 512, 256)), 64
     devito = Devito(u)
     np.testing.assert_allclose(ca.stencil(u, WEIGHTS, 4).result, devito.advance(4), atol=1e-12)
-    for threads, repeats, target in [(1, 1, None), (THREADS, 3, 1.5)]:
+    for threads, repeats, target in [(1, 1, None)] * full + [(THREADS, 2, 1.5)]:
         with ca.options(threads=threads):
             ours, peer = race(
                 repeats,
@@ -173,95 +174,49 @@ def digests(u):
     return [zlib.crc32(np.asarray(u[z : z + 16])) for z in range(0, len(u), 16)]
 
 
-def out_of_core(shrink, clock, budgets=(64 * MIB, 256 * MIB, GIB)):
-    """Advance a cube of 16 times each budget on flash, in default blocks, and as an ndarray."""
+def out_of_core(full, clock):
+    """Advance a field on flash, in default blocks, and as an ndarray.
+
+    It is a cube of 16 times the budget or, unless `full`, that cube's first GiB under its plan.
+    """
     steps, tolerance = 96, tolerance_of(cube())
-    for memory in budgets:
+    for memory in (64 * MIB, 256 * MIB, GIB)[: 2 + full]:
         side = round((16 * memory / 8) ** (1 / 3))
-        values = Mirrored((side // shrink, side, side))
+        depth = min(side, (4 * GIB if full else GIB) // (8 * side**2))
         # Where the cube is too large for RAM, a thinner field of the same planes gives the rate.
-        dense = field((min(values.shape[0], 4 * GIB // (8 * side**2)), side, side))
-        same = dense.shape == values.shape
-        in_ram = timed(functools.partial(ca.stencil, dense, WEIGHTS, steps), clock)
-        in_ram *= values.shape[0] / len(dense)
-        wanted = dense[1].copy()  # a thinner field's far boundary hasn't reached this plane
+        dense = field((depth, side, side))
+        values = Mirrored((side,) * 3) if full else dense.copy()
+        _, in_ram, _ = with_growth(functools.partial(ca.stencil, dense, WEIGHTS, steps), clock)
+        in_ram *= values.shape[0] / depth
         for codec in (ca.Raw(), ca.Quantize(tolerance=tolerance)):
+            with on_flash(ca.zeros((side,) * 3), codec=codec) as f:
+                plan = ca.tune_stencil(f, steps, rule=WEIGHTS, memory=memory)
             with on_flash(values, codec=codec) as f:
-                start = clock()
-                run = ca.stencil(f, WEIGHTS, steps, memory=memory)
-                seconds, passes = clock() - start, math.ceil(steps / run.plan.time_block)
-                error = np.abs(np.asarray(f[1]) - wanted).max()
-                assert error <= (1 + passes) * (f.tolerance or 0)
-                assert f.tolerance or not same or digests(f) == digests(dense)
+                job = functools.partial(ca.stencil, f, WEIGHTS, steps, memory=memory, plan=plan)
+                run, seconds, growth = with_growth(job, clock)
+                passes = math.ceil(steps / plan.time_block)
+                # A thinner field's far boundary hasn't reached this plane.
+                assert np.abs(f[1] - dense[1]).max() <= (1 + passes) * (f.tolerance or 0)
+                assert f.tolerance or f.shape != dense.shape or digests(f) == digests(dense)
                 name = f"on flash, {type(codec).__name__}, {format_size(f.nbytes)}"
                 detail = (
-                    f"{rates(f.size * steps, seconds, in_ram)}; {passes} passes, "
-                    f"{format_size(run.bytes_read + run.bytes_written)} moved"
+                    f"{rates(f.size * steps, seconds, in_ram)}; {passes} {plan.algorithm} passes, "
+                    f"{format_size(run.bytes_read + run.bytes_written)} moved; "
+                    f"adds {growth / MIB:.0f} MiB"
                 )
             name, target = f"{name} in {format_size(memory)}", 0.8 if memory < 256 * MIB else 0.9
             yield Row(name, in_ram / seconds, "x in RAM", target, None, THREADS, detail)
 
 
-def waves(shrink, clock):
-    shot = acoustic.Shot((round(512 / shrink ** (1 / 3)),) * 3, 96 // min(shrink, 2))
-    devito, tolerance = acoustic.Devito(shot, THREADS), 1e-3 * float(np.ptp(shot.start))
-    devito.choose_blocks(clock)
-    eighth, lossy = 3 * shot.start.nbytes // 8, ca.Quantize(tolerance=tolerance)
-    inputs = [(shot.start, lossy), (shot.start, lossy), (shot.speed, ca.Lossless())]
-
-    def advance(place):
-        """Return the seconds, the traces and the memory of one shot."""
-        with contextlib.ExitStack() as files:
-            if place == "as ndarrays":
-                arrays, memory = [x.copy() for x, _ in inputs], None
-                held = sum(array.nbytes for array in arrays)
-            elif place == "Quantize in RAM":
-                arrays = [ca.CompressedArray(x, codec=codec) for x, codec in inputs]
-                # A pass holds the fields twice, and that comes out of the same eighth.
-                held = sum(array.compressed_nbytes for array in arrays + arrays[:2])
-                memory = max(eighth - held, eighth // 4)
-            else:
-                arrays = [files.enter_context(on_flash(x, codec=codec)) for x, codec in inputs]
-                held, memory = 0, eighth
-            start = clock()
-            run = shot.run(*arrays, memory=memory)
-            return clock() - start, run.traces[0], held + run.plan.memory_bytes
-
-    targets = {"as ndarrays": 1.2, "Quantize in RAM": 1, "Quantize on flash": 1}
-    peer, runs = math.inf, {place: [] for place in targets}
-    for _ in range(3):
-        devito.reset()
-        peer = min(peer, timed(devito.run, clock))
-        for place, done in runs.items():
-            done.append(advance(place))
-    for place, target in targets.items():
-        ours, traces, memory = min(runs[place], key=lambda run: run[0])
-        error = np.abs(traces - devito.traces.data).max() / tolerance
-        assert error < (0.01 if place == "as ndarrays" else 25)
-        name = f"acoustic wave, 3 arrays of {format_size(shot.start.nbytes)}, {place}"
-        detail = (
-            f"{rates(shot.start.size * shot.steps, ours, peer)}; {format_size(memory)} in all; "
-            f"traces within {error:.1f} tolerances"
-        )
-        yield Row(name, peer / ours, "x Devito in RAM", target, None, THREADS, detail)
+PARTS = {part.__name__: part for part in (table_1, seven_points, tuning, out_of_core)}
 
 
-PARTS = {part.__name__: part for part in (table_1, seven_points, tuning, out_of_core, waves)}
-
-
-def run(shrink=1, clock=time.perf_counter, parts=PARTS):
-    """Yield the rows; `shrink` divides the fields' sizes."""
+def run(parts=PARTS, full=False, clock=time.perf_counter):
+    ca.stencil(np.zeros((4, 4, 4)), WEIGHTS, 1)  # compile
     with ca.options(threads=THREADS):
         for name in parts:
-            yield from PARTS[name](shrink, clock)
+            yield from PARTS[name](full, clock)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="+", choices=PARTS)
-    parser.add_argument("--shrink", type=int, default=1)
-    parser.add_argument("--processor-time", action="store_true")
-    chosen = parser.parse_args()
-    clock = time.process_time if chosen.processor_time else time.perf_counter
-    for row in run(chosen.shrink, clock, chosen.parts):
-        print(row, flush=True)
+    print_rows(run, PARTS, __doc__)

@@ -14,10 +14,10 @@ import xxhash
 
 from ..codecs.base import Encoded
 from ..outofcore.file.attributes import attributes_from_json, attributes_to_json
-from ..outofcore.file.blockfile import Version
 from ..outofcore.file.errors import DamagedBlockError, FileFormatError
 from ..outofcore.file.layout import Entry
 from ..outofcore.file.sections import Blocks
+from ..outofcore.file.versions import Version
 from ..outofcore.limits import available_memory
 from ..outofcore.sizes import format_size
 from .attributes import Attributes

@@ -31,6 +31,7 @@ _BOUNDARIES = {name: name for name in PAD_MODES} | {
     "periodic": "periodic",
     "wrap": "periodic",
     "constant": 0,
+    "none": None,  # as in Dask
 }
 _TEMPORARIES = 3  # of the function, its result among them
 _NARROWEST_TEMPORARY = 4

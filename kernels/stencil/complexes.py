@@ -26,6 +26,18 @@ def _multiply(a: Pair, b: Pair) -> Pair:
     return _multiply_add(a[0], b[0], -(a[1] * b[1])), _multiply_add(a[0], b[1], a[1] * b[0])
 
 
+def power(a: Pair, exponent: int) -> Pair:
+    """By repeated squaring. NumPy's loop for this is scalar, and fuses nothing."""
+
+    def times(a: Pair, b: Pair) -> Pair:
+        return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
+
+    squares = [a]
+    while exponent >> len(squares):
+        squares.append(times(squares[-1], squares[-1]))
+    return functools.reduce(times, [s for bit, s in enumerate(squares) if exponent >> bit & 1])
+
+
 def _divide(a: Pair, b: Pair) -> Pair:
     """Smith's method, which scales by the larger part of the divisor."""
     flat, zero = abs(b[0]) >= abs(b[1]), (b[0] == 0) & (b[1] == 0)

@@ -14,8 +14,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from . import complexes
 
 _MOST_BRANCHES = 10
+_WHOLE_POWERS = range(3, 100)  # NumPy takes these of complex values by multiplying
 _BOOL = np.dtype(bool)
-_ALLOWED = "operators, if, min, max, NumPy's ufuncs and their twins in math, np.where and np.clip"
+_ALLOWED = "operators, if, min, max, ufuncs and their twins in math, np.where, select and clip"
 
 
 class Instruction(NamedTuple):
@@ -93,7 +94,7 @@ class Recording:
         if ufunc.__name__ not in complexes.UFUNCS:
             raise TypeError(
                 f"a stencil's rule cannot use {ufunc.__name__} on complex values; it may use "
-                f"{', '.join(complexes.UFUNCS)}, .real and .imag"
+                f"{', '.join(complexes.UFUNCS)}, whole powers, .real and .imag"
             )
         result = complexes.UFUNCS[ufunc.__name__](*(operand.parts for operand in operands))
         return self.joined(result if dtype.kind == "c" else [result])
@@ -167,6 +168,12 @@ class Value(NDArrayOperatorsMixin):
             shortcuts: dict[float, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
             if inputs[1] in shortcuts:
                 return self.recording.apply(shortcuts[inputs[1]], self)
+            if self._pair and inputs[1] in _WHOLE_POWERS:
+                return self.recording.joined(complexes.power(self._pair, int(inputs[1])))
+        if ufunc is np.heaviside:  # which Numba lacks
+            dtype = ufunc.resolve_dtypes((*map(_type_of, inputs), None))[-1]
+            x, at_zero = (self.recording.cast(value, dtype) for value in inputs)
+            return _select(self.recording, [x > 0, x < 0, x == 0], [1, 0, at_zero], x)
         return self.recording.apply(ufunc, *inputs)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
@@ -174,6 +181,10 @@ class Value(NDArrayOperatorsMixin):
             return self.recording.where(*arguments)
         if function in (np.real, np.imag):
             return getattr(self, function.__name__)
+        if function is np.angle and len(arguments) == 1 and not options:
+            return np.arctan2(self.imag, self.real)
+        if function is np.select:
+            return _select(self.recording, *arguments, **options)
         if function is np.clip and len(arguments) == 3 and not options:
             value, low, high = arguments
             value = value if low is None else np.maximum(value, low)
@@ -198,6 +209,14 @@ class Value(NDArrayOperatorsMixin):
         if digits:
             raise TypeError("a stencil's rule can only round to whole numbers")
         return self.recording.apply(np.rint, self) if self.dtype.kind == "f" else self
+
+
+def _select(recording: Recording, condlist: Any, choicelist: Any, default: Any = 0) -> Value:
+    dtype = np.result_type(*(getattr(value, "dtype", value) for value in (*choicelist, default)))
+    chosen = recording.cast(default, dtype)
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        chosen = recording.where(condition, recording.cast(choice, dtype), chosen)
+    return chosen
 
 
 # Without in-place operators, `total += u[1]` rebinds the name, as it does for a number.

@@ -6,7 +6,6 @@ import errno
 import functools
 import itertools
 import json
-import operator
 import os
 import threading
 import weakref
@@ -15,34 +14,23 @@ from typing import Any, TypeAlias
 
 from ..sizes import round_up
 from . import layout
+from .attachments import Attachments, without_attachments
 from .buffers import borrow, free_idle
 from .device import Device
 from .errors import DamagedBlockError, FileFormatError
 from .layout import DATA_START, HEADER_SLOT, Entry, Header, checksum
 from .reader import Reader, read_range
 from .repack import repack
-from .space import Pin, Space
-from .table import OnDamage, Pages, Root, Table, Tree
+from .space import Space
+from .table import OnDamage, Pages, Table, Tree
 from .traffic import Traffic
+from .versions import Version, as_previous, recall_previous
 from .writer import Writer
 
 Block: TypeAlias = tuple[int, bytes | memoryview]
 """A tag from 1 to 65535, and a stream."""
 
 _WALK_BATCH = 1024
-
-
-@dataclasses.dataclass(frozen=True)
-class Version:
-    """The blocks as they were at one moment. They stay on the device while this lives."""
-
-    tree: Tree
-    stored_bytes: int
-    pin: Pin
-
-    @property
-    def root(self) -> Root:
-        return self.tree.root
 
 
 class BlockFile:
@@ -78,6 +66,7 @@ class BlockFile:
         self._writer = Writer(device, self._space, traffic)
         read = functools.partial(_read_extent, self._writer, self._reader)
         self._pages = Pages(read, traffic.window, self._space.highest_end)
+        self._attachments = Attachments(self.name, self._space, self._writer, read)
         self._table = Table(self._pages, self._space.retire)
         self._table.reset(Tree(self.header.root, self.header.block_count), self.header.stored_bytes)
         self._description = b""
@@ -131,54 +120,31 @@ class BlockFile:
         """Find the free space, keeping what the description names if that is still there."""
         try:
             named = self.description
-            extents, older = self._attachments(), []
-            if (kept := named.get("previous")) and kept["generation"] == self.header.generation:
-                count = operator.index(kept.get("blocks", self.block_count))
-                tree = Tree(
-                    kept["root"] and self._named(kept["root"]), min(count, layout.MAX_COUNTER)
-                )
-                present = {entry.offset for _, entry in self._pages.walk(self._table.tree)}
-                older = [e for _, e in self._pages.walk(tree) if e.offset not in present]
-                epoch, stored_bytes = (operator.index(kept[k]) for k in ("epoch", "stored_bytes"))
-                if not 0 <= epoch < self.header.epoch:
-                    raise FileFormatError("the previous commit is not an earlier one")
-                self.previous = Version(tree, stored_bytes, self._space.pin_past(epoch))
-            older = [entry for entry in older if entry.offset]
-            self._space.occupy(itertools.chain(self._extents(), extents, older))
+            attached = self._attachments.entries(named)
+            self.previous, older = recall_previous(
+                named.get("previous"), self.header, self._pages, self._space
+            )
+            self._space.occupy(itertools.chain(self._extents(), attached, older))
         except (ValueError, TypeError, LookupError, AttributeError):
             # A release that doesn't know those members has used their space since.
             self.previous, older = None, []
             self._space.occupy(self._extents())
-            self.description = {key: value for key, value in named.items() if key != "attachments"}
+            self.description = without_attachments(named)
         for entry in older:
             self._space.retire(entry)
 
-    def _attachments(self) -> list[Entry]:
-        listed = self.description.get("attachments", ())
-        return [self._named(fields) for fields in listed]
-
-    def _named(self, fields: Sequence[int]) -> Entry:
-        return layout.named_entry(fields, self._space.highest_end(), self._space.epoch)
-
     def attachments(self) -> list[bytes]:
-        """Return the streams that are committed with the description, though too long for it."""
+        """Return the streams that are committed with the description."""
         with self._lock:
             self.check_usable(writing=False)
-            entries = self._attachments()
-            streams = [_read_extent(self._writer, self._reader, entry) for entry in entries]
-        if list(map(checksum, streams)) != [entry.checksum for entry in entries]:
-            raise FileFormatError(f"{self.name} is damaged: an attachment fails its checksum")
-        return streams
+            return self._attachments.streams(self.description)
 
     def attach(self, kept: int, stream: bytes = b"") -> None:
         """Drop all attachments but the first `kept`, and add `stream` unless it is empty."""
         with self._lock:
             self.check_usable(writing=True)
-            old = self._attachments()
-            new = [self._writer.append(0, stream, checksum(stream))] if stream else []
-            if new or old[kept:]:
-                self.description |= {"attachments": [entry[1:5] for entry in old[:kept] + new]}
-            for entry in old[kept:]:
+            self.description, dropped = self._attachments.changed(self.description, kept, stream)
+            for entry in dropped:
                 self._space.retire(entry)
 
     def _extents(self) -> Iterator[Entry]:
@@ -378,13 +344,7 @@ class BlockFile:
         """Get everything but the headers onto the device, and adopt it as the last commit."""
         root, last = self._save_table(), self._committed[0]
         if revocable:
-            kept = {"generation": self.header.generation + 1, "epoch": last.pin.epoch}
-            if last.tree.block_count != self.block_count:
-                kept["blocks"] = last.tree.block_count
-            place = self.header.root and self.header.root[1:5]
-            self.description |= {
-                "previous": kept | {"root": place, "stored_bytes": last.stored_bytes}
-            }
+            self.description |= {"previous": as_previous(last, self.header, self.block_count)}
         text, old = self._description, self.header.description
         description = old
         if text != self._committed[1]:
@@ -438,7 +398,7 @@ class BlockFile:
         """Forget every change since the last commit."""
         with self._lock:
             version, description = self._committed
-            attached = self._attachments() if self.device.writable else []
+            attached = self._attachments.entries(self.description) if self.device.writable else []
             self.restore(version)
             self._description = description
             for entry in attached:

@@ -6,10 +6,11 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from .blockfile import Block, BlockFile, Version
+from .blockfile import Block, BlockFile
 from .errors import DamagedBlockError, FileFormatError
 from .layout import Entry, Header
 from .table import OnDamage
+from .versions import Version
 
 SECTION_BLOCKS = 2**42
 """The block numbers that each variable has: one whole subtree of the table."""

@@ -63,8 +63,9 @@ class Writer:
     def _next_segment(self, least: int, batch: int) -> _Segment:
         self.seal()
         # No space is reused while a segment fills, so small files get small segments.
-        size = max(least, self._traffic.request_size(self._space.end // 8))
-        size = max(size, 1 << min(batch, HUGE_PAGE).bit_length() >> 1)
+        most = self._space.end // 8
+        for_batch = 1 << min(batch, most, HUGE_PAGE).bit_length() >> 1
+        size = max(least, self._traffic.request_size(most), for_batch)
         self._finish([segment for segment in self._unwritten if segment.job is None])
         self._finish(self._unwritten[: -max(1, self._traffic.window() // size)])
         start, stop = self._space.allocate(least, size)

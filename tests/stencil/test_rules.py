@@ -26,6 +26,11 @@ def reaction(u):
     return np.clip(total * np.float64(0.7), 0.1, 0.9) + np.floor(3 * u[0, 0]) % 2 + u[0, 0] / 8
 
 
+def choices(u):
+    step = np.heaviside(u[0, 1] - u[0, 0], 0.25) + np.heaviside(0 * u[0, 0], u[1, 0])
+    return np.select([u[0, 0] > 0.7, u[1, 0] > 0.3], [step / 2, 0.1], default=u[-1, -1])
+
+
 def nineteen(u):
     offsets = [p - 1 for p in np.argwhere(np.ones((3, 3, 3))) if np.abs(p - 1).sum() < 3]
     return sum(u[tuple(offset)] for offset in offsets) / 19
@@ -37,6 +42,7 @@ def nineteen(u):
         (life, (9, 30), "f4"),
         (reaction, (9, 30), "f4"),
         (reaction, (9, 30), "f8"),
+        (choices, (9, 30), "f4"),
         (nineteen, (6, 7, 19), "f8"),
     ],
 )
@@ -44,6 +50,22 @@ def test_functions_give_numpys_bits(rule, shape, dtype):
     u = noise(shape, dtype)
     wanted = sweeps(u, rule, 4, radius=(1,) * u.ndim, boundary="periodic")
     assert np.array_equal(ca.stencil(u, rule, 4, boundary="periodic").result, wanted)
+
+
+def test_whole_powers_and_phases_of_complex_values():
+    u = noise(30) + 1j * noise(60)[30:] - 0.5
+    powers = ca.stencil(u.copy(), lambda u: u[0] ** 3 + u[0] ** 6.0 + u[0] ** 13, 1).result
+    np.testing.assert_allclose(powers, u**3 + u**6.0 + u**13, rtol=1e-14)
+    phases = ca.stencil(u.copy(), lambda u: np.angle(u[0]), 1).result
+    np.testing.assert_allclose(phases, np.angle(u), rtol=1e-15)
+
+
+def test_numbers_and_lists_are_coefficients():
+    u, row = noise((5, 3), "f4"), [1, 2, 3]
+    run = ca.stencil(
+        u.copy(), lambda u, a, b: u[0, 0] * a[0, 0] + b[0, 0], 1, coefficients=[0.1, row]
+    )
+    assert np.array_equal(run.result, (u * 0.1 + row).astype("f4"))
 
 
 @numba.njit
@@ -113,7 +135,7 @@ PLAN = ca.StencilPlan(block_shape=(4, 4), time_block=2, inner_shape=(4, 4))
         ({"rule": np.ones((3, 3), complex)}, TypeError, "real weights"),
         ({"rule": lambda u, k: k[0, 0]}, TypeError, "each of the 0 coefficients"),
         ({"rule": lambda u: round(u[0, 0], 2)}, TypeError, "whole numbers"),
-        ({"coefficients": 0.5}, TypeError, "must be an array"),
+        ({"coefficients": [None]}, TypeError, "must be an array"),
         ({"rule": lambda u: u[1]}, ValueError, "2 dimensions"),
         ({"rule": lambda u: u[0.5, 0]}, TypeError, "integers"),
         ({"rule": lambda u: u[0, 0] + u}, TypeError, r"u\[0, 0\]"),

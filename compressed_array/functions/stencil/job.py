@@ -108,7 +108,9 @@ def make_job(
     fields, steps = fields_of(u), whole_number(steps, "steps", 0)
     shape = tuple(fields[0].shape)
     several = isinstance(coefficients, Iterable) and not hasattr(coefficients, "shape")
-    coefficients = tuple(coefficients) if several else (coefficients,)
+    coefficients = tuple(
+        [_as_coefficient(each, fields) for each in (coefficients if several else [coefficients])]
+    )
     for coefficient in coefficients:
         _check_coefficient(coefficient, fields)
     if not isinstance(cval, numbers.Real | np.bool_):
@@ -137,6 +139,13 @@ def make_job(
         plan=plan,
         resume=bool(resume),
     )
+
+
+def _as_coefficient(given: Any, fields: Sequence[Any]) -> Any:
+    """Make an array of a list, or of a Python number, which as in NumPy widens no field."""
+    if isinstance(given, int | float | complex):
+        return np.array(given, np.result_type(*(field.dtype for field in fields), given))
+    return np.asarray(given) if isinstance(given, list | tuple | np.generic) else given
 
 
 def _check_coefficient(coefficient: Any, fields: Sequence[Any]) -> None:

@@ -15,7 +15,7 @@ from ...engine.grid import automatic_block_shape
 from ...engine.source import Source
 from ...engine.storage import Storage
 from ...engine.store import Store
-from ...outofcore.file.blockfile import Version
+from ...outofcore.file.versions import Version
 from ...plan.sources import fetch
 from ...plan.tiles import Tiles
 
