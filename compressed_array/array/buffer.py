@@ -34,7 +34,7 @@ from ..plan.layout import Layout
 from ..plan.sources import Dense
 from ..plan.tiles import Tiles
 from ..plan.view import view_of
-from . import deferral, residency
+from . import deferral, limits, residency
 from .rounding import is_blank
 from .snapshots import Snapshot, freeze
 from .storage_options import plan_storage
@@ -118,6 +118,15 @@ class Buffer(NativeBuffer):
         if codec is not None:
             buffer.use_codec(codec, history)
         buffer.settle()
+        return buffer
+
+    @classmethod
+    def of_values(cls, values: Array) -> Self:
+        """Take over a C-contiguous ndarray that is about to be used, and so had better stay."""
+        if values.nbytes <= limits.fused_bytes():
+            return cls.resident(values)
+        buffer = cls.__new__(cls)
+        buffer.become_resident(values, for_good=True)
         return buffer
 
     def use_codec(self, codec: Codec, history: History | None = None) -> None:

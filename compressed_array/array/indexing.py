@@ -41,7 +41,8 @@ class Indexing(ArrayBase):
             layout, scalar = selection
             return self._element(layout) if scalar else self._view(layout)
         if isinstance(selection, Masked):
-            return in_ram(take_masked(self._source(), selection.mask))._made_of(self)
+            is_rounded = Lineage.of(self).is_rounded
+            return in_ram(take_masked(self._source(), selection.mask, is_rounded))._made_of(self)
         result = in_ram(take_fancy(self, selection))._made_of(self)
         has_ellipsis = isinstance(key, tuple) and any(part is ... for part in key)
         return result if result.shape or has_ellipsis else result[()]

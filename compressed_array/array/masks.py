@@ -19,12 +19,13 @@ from .statements import assign, writing
 from .storage_options import plan_storage
 
 
-def take_masked(source: Source, mask: Source) -> Buffer:
+def take_masked(source: Source, mask: Source, is_rounded: bool) -> Buffer:
     marked = Marked(mask, source)
     shape, dtype = (marked.total,), source.dtype
     result: Source
     # A selection seldom lives long, and has lost the neighbours that would predict it.
-    if marked.total * dtype.itemsize <= max(small_bytes(), min(whole_bytes(), source.nbytes // 2)):
+    largest = min(whole_bytes(), source.nbytes // 4 if is_rounded else source.nbytes)
+    if marked.total * dtype.itemsize <= max(small_bytes(), largest):
         result = Dense(np.empty(shape, dtype))
     else:
         blocks = (marked.block_length(dtype.itemsize),)
@@ -37,7 +38,7 @@ def take_masked(source: Source, mask: Source) -> Buffer:
             target.write((span,), values[own])
 
     marked.for_each(take, source)
-    return Buffer.resident(result.array) if type(result) is Dense else Buffer(result)
+    return Buffer.of_values(result.array) if type(result) is Dense else Buffer(result)
 
 
 def put_masked(array: ArrayBase, mask: Source, value: Any) -> None:

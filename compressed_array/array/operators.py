@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..codecs.base import Array
 from .base import ArrayBase
+from .buffer import Buffer
 from .hooks import HOOKS
 from .indexing import in_ram
 from .inputs import Operands, as_source
@@ -109,6 +111,10 @@ class Operators(ArrayBase):
 
     def _function(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return HOOKS["__array_function__"](function, types, args, kwargs)
+
+    def _adopt(self, temporary: Array) -> Any:
+        """Return an array over an ndarray that nothing else has, so that a result can wait."""
+        return in_ram(Buffer.of_values(temporary))
 
     def _expect_factors(self, factors: Any, divides: bool) -> None:
         # Those that were rounded are a field of the model, which passes through zero.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codecs import Codec, Quantize
+from ..codecs import Quantize
 from ..codecs.base import MOST_KEPT, Array, Tag
 from ..codecs.fills import Range, is_conventional, survey
 from ..codecs.streams import Mode
@@ -38,7 +38,6 @@ _WINDOW_ELEMENTS = 2**11
 _SAMPLING_ERROR_BITS = 2
 _ENOUGH_BITS = 6
 _MOST_RESULT_BITS = 24
-_SELECTION_BITS = 12
 _FACTORS_SAMPLED = 2**12
 _RARE_SHARE = 1 / 64
 _LEAST_SHIFT = 3
@@ -233,22 +232,6 @@ def _spread_over(values: Source) -> Array:
         steps[axis] = 2 * steps[axis] + 1
     with Unreported():
         return to_dense(sliced(values, [slice(None, None, step) for step in steps]))
-
-
-def keeping_small_values(rounder: Quantize, codec: Codec, values: Source) -> Quantize:
-    """Return the rounding for computed values that go through a mask or an index array.
-
-    The history can't compare these with the old ones, so any of only a few steps may have been
-    scaled down, and keep some bits of their own.
-    """
-    plain = codec.rounder(values.dtype)
-    if plain is None or plain.native_rounding()[0] is not Mode.TO_STEP or not can_sample(values):
-        return rounder
-    size = _greatest_in_sample(values)
-    exponent, amount = math.frexp(size)[1], rounder.native_rounding()[1]
-    if not size or exponent >= plain.native_rounding()[1] + _ENOUGH_BITS:
-        return rounder
-    return rounder.with_amount(min(amount, max(exponent - _SELECTION_BITS, -1000)))
 
 
 def result_rounding(codec: Quantize, values: Source, lineage: Lineage) -> tuple[Quantize, History]:

@@ -185,9 +185,11 @@ def _rounding(
             return target
     rounder = codec.rounder(buffer.dtype)
     assert rounder is not None
-    rounder = rounder.with_amount(history.amount)
-    if values is not None and not is_complete and lineage.is_rounded:
-        rounder = rounding.keeping_small_values(rounder, codec, values)
+    amount = history.amount
+    is_computed_selection = not is_complete and lineage.is_rounded
+    if is_computed_selection and values is not None and rounding.can_sample(values):
+        amount = history.amount_for_selection(rounding.sample_of(values))
+    rounder = rounder.with_amount(amount)
     if values is None or rounding.can_sample(values) or isinstance(values, Poured):
         return Target(target, rounder)
     return _Surveying(target, rounder, buffer)

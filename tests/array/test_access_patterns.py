@@ -1,5 +1,7 @@
 """Whatever a loop's pattern, each block is soon decoded about once, and no temporary is stored."""
 
+import operator
+import platform
 import tracemalloc
 import warnings
 
@@ -103,3 +105,28 @@ def test_elements_that_where_leaves_out_never_warn(ufunc, others, tiny):
             warnings.simplefilter("error")
             results.append(np.array(ufunc(*others, a, out=out, where=a > 0)))
     kit.assert_same(*results)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it takes glibc's backtrace")
+def test_a_temporary_ndarray_operand_is_the_only_dense_array():
+    a = ca.CompressedArray(FIELD, tolerance=0.5)
+    tracemalloc.start()
+    try:
+        with ca.options(threads=1):
+            largest = (a - np.random.default_rng(0).random(a.shape)).max()
+        assert tracemalloc.get_traced_memory()[1] < 1.3 * a.nbytes
+    finally:
+        tracemalloc.stop()
+    assert 39 < largest <= 40
+
+
+def test_an_ndarray_operand_that_anything_holds_may_change_afterwards():
+    a = ca.CompressedArray(FIELD, tolerance=0.5)
+    named, listed, viewed = np.ones(a.shape), (a, np.ones(a.shape)), np.ones(a.shape)
+    left, right = np.empty((2, 1), object)
+    left[0], right[0] = a, np.ones(a.shape)
+    sums = [a + named, a + listed[1], operator.add(*listed), a + viewed[...], (left + right)[0]]
+    for held in (named, listed[1], viewed, right[0]):
+        held[...] = 9
+    for total in sums:
+        kit.assert_same(total, FIELD + 1)

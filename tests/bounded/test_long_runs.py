@@ -129,7 +129,15 @@ def test_the_bound_holds_for_updates_that_do_not_amplify(seed, choices):
 
 def test_values_depend_on_no_state_thread_count_blocks_or_cache():
     def run(**storage):
-        return np.array(diffuse(ca.CompressedArray(HILL, tolerance=TOLERANCE, **storage), 12))
+        u = ca.CompressedArray(HILL, tolerance=TOLERANCE, **storage)
+        for _ in range(3):
+            diffuse(u, 4)
+            u[HILL > 0.5] *= 0.01
+            u[[3, 20]] = 0.1234
+            u[:, [7, 19]] += u[:, [8, 20]] / 3
+            u[5:30, [21]] = HILL[:25, 20:21]
+            u.reshape(-1)[...] *= 0.999
+        return np.array(u)
 
     expected = run()
     kit.assert_same(run(block_shape=(7, 9), cache_bytes=0), expected)

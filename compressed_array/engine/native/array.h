@@ -182,6 +182,11 @@ PyObject *array_method(PyObject *self, PyObject *const *arguments, Index count);
  * without an error if Python must make the call. */
 PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *names, int mode);
 
+/* temporaries.c */
+
+/* Return whether an operator's operand is an ndarray of over `least` bytes that nothing else has. */
+int is_temporary(PyObject *operand, Index least);
+
 /* history.c */
 
 typedef struct {
@@ -206,8 +211,10 @@ void add_lineage(Lineage *lineage, PyObject *operand);
 PyObject *lineage_of(PyObject *module, PyObject *operands);
 PyObject *lineage_tuple(Lineage lineage);
 int read_lineage(PyObject *tuple, Lineage *lineage);
+Survey blank_survey(void);
 void survey_values(const History *history, const char *new, const char *old, Index count, int size,
                    int is_foreign, Survey *survey);
 int may_have_fills(const History *history, const Survey *survey);
+int amount_for_selection(const History *history, const Survey *survey);
 /* Choose `amount` for a write and take note of it, or return 0 if that needs the old values. */
 int record_write(History *history, const Array *target, Lineage lineage, const Survey *survey);

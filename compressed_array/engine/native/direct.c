@@ -189,11 +189,20 @@ static PyObject *operate_in_python(const char *name, PyObject *self, PyObject *o
     return traced(result, lineage);
 }
 
+static PyObject *operate_on_temporary(const char *name, PyObject *self, PyObject *temporary) {
+    PyObject *other = call_python(self, "_adopt", temporary, NULL, NULL);
+    PyObject *result = other ? operate_in_python(name, self, other) : NULL;
+    Py_XDECREF(other);
+    return result;
+}
+
 static PyObject *binary(PyObject *left, PyObject *right, binaryfunc operate, const char *reflected,
                         int mode) {
     PyObject *operands[] = {left, right}, *plains[2];
     if (!is_direct(operands, 2, &mode)) {
         if (PyErr_Occurred()) return NULL;
+        if (is_array(left) && mode & FUSES && is_temporary(right, current_limits()->small))
+            return operate_on_temporary(reflected + 1, left, right);
         return is_array(left) ? operate_in_python(reflected + 1, left, right)
                               : operate_in_python(reflected, right, left);
     }

@@ -12,6 +12,8 @@ enum {
     FLOOR_BITS = 8,       /* so it keeps this many */
     MOST_SCALE_BITS = 24, /* and none keeps more than this */
     LEAST_SHIFT = 3,
+    ENOUGH_BITS = 6,
+    SELECTION_BITS = 12,
     FEW_ELEMENTS = 4096, /* more than this are a plane of data, not the state of a recurrence */
     SAMPLE_RUNS = 32,
     SAMPLE_RUN = 64,
@@ -19,6 +21,8 @@ enum {
 };
 
 static const Extent NOTHING = {INFINITY, -INFINITY};
+
+Survey blank_survey(void) { return (Survey){NOTHING, NOTHING, NOTHING}; }
 
 static double spread(Extent extent) { return fmax(0, extent.most - extent.least); }
 static double magnitude(Extent extent) { return fmax(0, fmax(extent.most, -extent.least)); }
@@ -214,6 +218,10 @@ FOR_EACH_CPU static void survey_run(const Rounder *rounder, const char *new, con
 
 static double step_of(const History *history) { return ldexp(1, history->plain.rounding.amount); }
 
+static Index nbytes_in(const History *history) {
+    return product(history->shape, history->rank) * history->itemsize;
+}
+
 static void survey_sample(const Rounder *rounder, const char *new, const char *old, Index count,
                           int size, Survey *survey) {
     for (Index k = 0; k < SAMPLE_RUNS; k++) {
@@ -235,7 +243,9 @@ void survey_values(const History *history, const char *new, const char *old, Ind
         survey_sample(rounder, new, old, count, size, survey);
         double before = old ? magnitude(survey->old) : 0, now = magnitude(survey->new);
         /* Without the old values, the write asks for them if these seem small. */
-        if (!past->shift && 2 * now >= fmax(past->peak, before / 2) && (!old || before)) return;
+        int follows_peak = 2 * count * size >= nbytes_in(history);
+        int keeps_peak = !follows_peak || (!past->shift && 2 * now >= past->peak);
+        if (keeps_peak && 4 * now >= before && (!old || before)) return;
         *survey = blank;
     }
     survey_run(rounder, new, old, count, size, survey);
@@ -300,7 +310,7 @@ static uint32_t one_more(uint32_t count) { return count + (count < UINT32_MAX); 
 int record_write(History *history, const Array *target, Lineage from, const Survey *survey) {
     struct Past *past = &history->past;
     Area area = area_of(history, target);
-    Index nbytes = product(history->shape, history->rank) * history->itemsize;
+    Index nbytes = nbytes_in(history);
     int is_first = !overlap(&past->touched, &area),
         is_major = nbytes_of(target) >= nbytes - nbytes / 2;
     int has_step = history->plain.rounding.mode == TO_STEP,
@@ -346,6 +356,16 @@ int record_write(History *history, const Array *target, Lineage from, const Surv
     return 1;
 }
 
+/* Computed values that go through a mask or an index array can't be compared with the old ones. So
+ * any of only a few steps may have been scaled down, and keep some bits of their own. */
+int amount_for_selection(const History *history, const Survey *survey) {
+    int exponent;
+    if (history->plain.rounding.mode != TO_STEP || !frexp(magnitude(survey->new), &exponent) ||
+        exponent >= history->plain.rounding.amount + ENOUGH_BITS)
+        return history->amount;
+    return Py_MIN(history->amount, Py_MAX(exponent - SELECTION_BITS, LEAST_EXPONENT));
+}
+
 /* History(shape, itemsize, mode, amount, is_written) */
 static PyObject *history_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     PyObject *shape;
@@ -379,7 +399,7 @@ static PyObject *history_record(History *history, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O!OOO", &ArrayType, &target, &tuple, &new, &old) ||
         read_lineage(tuple, &lineage) < 0)
         return NULL;
-    Survey survey = {NOTHING, NOTHING, NOTHING};
+    Survey survey = blank_survey();
     PyArrayObject *news = (PyArrayObject *)new,
                   *olds = old == Py_None ? news : (PyArrayObject *)old;
     if (new != Py_None) {
@@ -443,13 +463,24 @@ static PyMemberDef history_members[] = {
     {NULL},
 };
 
-static PyObject *history_may_have_fills(History *history, PyObject *values) {
-    Survey survey;
-    if (!are_floats(values)) return NULL;
+static int survey_all(const History *history, PyObject *values, Survey *survey) {
+    if (!are_floats(values)) return 0;
     PyArrayObject *array = (PyArrayObject *)values;
     survey_values(history, PyArray_BYTES(array), NULL, PyArray_SIZE(array),
-                  (int)PyArray_ITEMSIZE(array), 0, &survey);
+                  (int)PyArray_ITEMSIZE(array), 1, survey);
+    return 1;
+}
+
+static PyObject *history_may_have_fills(History *history, PyObject *values) {
+    Survey survey;
+    if (!survey_all(history, values, &survey)) return NULL;
     return PyBool_FromLong(may_have_fills(history, &survey));
+}
+
+static PyObject *history_amount_for_selection(History *history, PyObject *values) {
+    Survey survey;
+    if (!survey_all(history, values, &survey)) return NULL;
+    return PyLong_FromLong(amount_for_selection(history, &survey));
 }
 
 static PyObject *history_copy(History *history, PyObject *unused) {
@@ -461,6 +492,7 @@ static PyObject *history_copy(History *history, PyObject *unused) {
 static PyMethodDef history_methods[] = {
     {"record", (PyCFunction)history_record, METH_VARARGS},
     {"may_have_fills", (PyCFunction)history_may_have_fills, METH_O},
+    {"amount_for_selection", (PyCFunction)history_amount_for_selection, METH_O},
     {"__copy__", (PyCFunction)history_copy, METH_NOARGS},
     {NULL},
 };

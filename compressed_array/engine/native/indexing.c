@@ -304,13 +304,52 @@ static int assign_element(Array *array, Index offset, PyObject *value) {
     return 1;
 }
 
+/* Return whether a key's only basic parts are whole slices, so that it writes within all of it. */
+static int spans_all(PyObject *parts) {
+    for (Index i = 0; i < PyTuple_GET_SIZE(parts); i++) {
+        PySliceObject *part = (PySliceObject *)PyTuple_GET_ITEM(parts, i);
+        int is_whole = PySlice_Check(part) && part->start == Py_None && part->stop == Py_None &&
+                       part->step == Py_None;
+        if (!is_whole && (PyObject *)part != Py_Ellipsis && !PyArray_Check(part)) return 0;
+    }
+    return 1;
+}
+
+static int write_rounded(Array *array, PyObject *parts, PyObject *plain, Lineage lineage) {
+    if (!spans_all(parts) || !PyTypeNum_ISFLOAT(array->dtype->type_num)) return 0;
+    int flags = NPY_ARRAY_CARRAY | NPY_ARRAY_ENSURECOPY | NPY_ARRAY_FORCECAST;
+    PyArrayObject *values = (PyArrayObject *)PyArray_FromAny(
+        plain, (PyArray_Descr *)Py_NewRef(array->dtype), 0, 0, flags, NULL);
+    if (!values) return -1;
+    History *history = array->buffer->history;
+    int size = (int)PyArray_ITEMSIZE(values), done = 0;
+    Survey survey, unseen = blank_survey();
+    survey_values(history, PyArray_BYTES(values), NULL, PyArray_SIZE(values), size, 1, &survey);
+    if (begin_write(array->buffer) && array->buffer->plain &&
+        !(lineage.is_foreign && may_have_fills(history, &survey))) {
+        struct Past before = history->past;
+        record_write(history, array, lineage, &unseen);
+        Rounder rounder = history->plain;
+        rounder.rounding.amount =
+            lineage.is_rounded ? amount_for_selection(history, &survey) : history->amount;
+        round_values(&rounder, PyArray_BYTES(values), PyArray_SIZE(values), size);
+        if ((done = write_in_place(array, parts, (PyObject *)values)) < 0) history->past = before;
+    }
+    Py_DECREF(values);
+    return done;
+}
+
 static int assign_fancy(Array *array, PyObject *key, PyObject *value) {
     const Limits *limits = current_limits();
     if (!limits) return -1;
-    if (!array->writeable || !array->buffer->plain || array->buffer->history) return 0;
-    PyObject *parts = plain_key(array, key, limits->whole);
-    PyObject *plain = parts ? unwrapped(value, limits->whole) : NULL;
-    int done = plain ? write_in_place(array, parts, plain) : PyErr_Occurred() ? -1 : 0;
+    Buffer *buffer = array->buffer;
+    if (!array->writeable || !buffer->plain || buffer->writes_slowly) return 0;
+    Index largest = buffer->history ? limits->fused : limits->whole;
+    PyObject *parts = plain_key(array, key, largest);
+    PyObject *plain = parts ? unwrapped(value, largest) : NULL;
+    int done = !plain            ? -(PyErr_Occurred() != NULL)
+               : buffer->history ? write_rounded(array, parts, plain, lineage_of_value(value))
+                                 : write_in_place(array, parts, plain);
     Py_XDECREF(parts);
     Py_XDECREF(plain);
     return done;
