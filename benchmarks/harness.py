@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from compressed_array.tools.cli.turbulence import turbulence
+from .turbulence import turbulence
 
 MIB = 2**20
 SHORT_SECONDS = 4

@@ -13,10 +13,10 @@ import zarr
 from matplotlib.figure import Figure
 
 import compressed_array as ca
+from benchmarks.turbulence import turbulence
 from compressed_array.interop.formats import open_array
 from compressed_array.tools.advisor import ranking, sampling, trials
 from compressed_array.tools.cli import main
-from compressed_array.tools.cli.turbulence import turbulence
 
 FIELD = turbulence((24, 40, 56))
 ACCESSES = ["rows", "columns", "matmul", "stencil", "random"]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import compressed_array as ca
+from benchmarks.turbulence import turbulence
 from compressed_array.interop.formats import open_array
-from compressed_array.tools.cli.turbulence import turbulence
 
 FIELD = turbulence((40, 48))
 TOLERANCE = 0.01

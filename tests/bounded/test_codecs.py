@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from benchmarks.edit_trials import MODES, count_violations, violations
+from benchmarks.turbulence import turbulence
 from compressed_array.codecs import SZ, ZFP, Multilevel, Quantize, Tag, codec_from_config
-from compressed_array.tools.cli.turbulence import turbulence
 
 FIELD = turbulence((32, 32, 32))
 TOLERANCE = 1e-2
