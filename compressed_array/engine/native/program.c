@@ -68,6 +68,7 @@ static int read_parts(Program *program, Step *step, PyObject *parts) {
 static int read_loop(Step *step, PyUFuncObject *ufunc, int position) {
     if (position < 0 || position >= ufunc->ntypes) return refuse("the ufunc has no such loop");
     step->loop = ufunc->functions[position];
+    step->arithmetic = step->op == LOOP ? find_arithmetic(ufunc, position) : NULL;
     step->loop_data = ufunc->data ? ufunc->data[position] : NULL;
     return 0;
 }
@@ -149,6 +150,10 @@ static int read_program(Program *program, PyObject *arguments) {
         Step *step = &program->steps[program->step_count];
         if (read_step(program, PyTuple_GET_ITEM(steps, program->step_count++), step) < 0) return -1;
         widest = Py_MAX(widest, step->itemsize);
+        for (int k = 0; k < step->operand_count; k++) {
+            Step *operand = &program->steps[step->operands[k]];
+            operand->uses++, operand->has_other_uses |= !step->arithmetic;
+        }
     }
     program->strip_length = Py_MAX(1, program->strip_bytes / widest);
     /* The gap keeps strips out of each other's cache sets, and from seeming to overlap. */

@@ -1,7 +1,7 @@
 /* A statement as the engine runs it: steps on strips of a tile, for each tile of a box. */
 #include "engine.h"
 
-enum { MOST_OPERANDS = 3, MOST_PIECES = 8 };
+enum { MOST_OPERANDS = 3, MOST_PIECES = 8, SHORT_ROW = 8 };
 
 /* An ndarray or a stored array, as seen from within `box` of the program's own axes. */
 typedef struct {
@@ -22,6 +22,16 @@ typedef enum { NO_SUMMARY, TOTAL, LEAST, GREATEST, DEVIATIONS, SQUARES } Summary
 typedef void Cast(const char *values, char *out, Index count);
 Cast *find_cast(const PyArray_Descr *source, const PyArray_Descr *target);
 
+/* One axis of an operation: its length, and the strides of the result and the two operands. */
+typedef struct {
+    Index count, out, x, y;
+} Sweep;
+
+typedef void Arithmetic(char *out, const char *x, const char *y, Sweep rows, Sweep row);
+Arithmetic *find_arithmetic(const PyUFuncObject *ufunc, int position);
+void apply_to_box(Arithmetic *operate, const Strided *out, const Strided *x, const Strided *y,
+                  const Index *count, int rank);
+
 /* Step i makes value i, in the strip numbered `strip`. */
 typedef struct {
     Op op;
@@ -32,6 +42,8 @@ typedef struct {
     int part_count;
     PyUFuncGenericFunction loop;
     void *loop_data;
+    Arithmetic *arithmetic; /* LOOP: the same operation, if it has one for rows */
+    int uses, has_other_uses; /* than by such operations */
     Cast *cast;
     PyArrayObject *scalar;
     Rounder rounder; /* ROUND, STORE */

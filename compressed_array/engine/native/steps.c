@@ -3,7 +3,7 @@
 
 #include "program.h"
 
-enum { ERRORS = FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID, SHORT_ROW = 8 };
+enum { ERRORS = FE_DIVBYZERO | FE_OVERFLOW | FE_UNDERFLOW | FE_INVALID };
 
 typedef struct {
     Box box;
@@ -27,11 +27,13 @@ static char *run_in(const Piece *piece, const Strip *strip, int rank, const Step
     return (uintptr_t)data & (step->alignment - 1) ? NULL : data;
 }
 
-static char *load(const Input *input, const Strip *strip, int rank, const Step *step, char *own) {
-    for (int i = 0; i < input->count; i++) {
-        char *run = run_in(&input->pieces[i], strip, rank, step);
-        if (run) return run;
-    }
+static char *find_run(const Input *input, const Strip *strip, int rank, const Step *step) {
+    char *run = NULL;
+    for (int i = 0; !run && i < input->count; i++) run = run_in(&input->pieces[i], strip, rank, step);
+    return run;
+}
+
+static char *assemble(const Input *input, const Strip *strip, int rank, const Step *step, char *own) {
     Strided memory;
     Box common;
     memory.data = own;
@@ -42,6 +44,32 @@ static char *load(const Input *input, const Strip *strip, int rank, const Step *
                      address_in(&piece->memory, &piece->box, &common, rank), piece->memory.strides,
                      common.count, rank, step->itemsize);
     return own;
+}
+
+/* Run an arithmetic step, one or both of whose operands still lie in their pieces. */
+static void compute_on_pieces(Run *run, const Step *step, const Strip *strip, char *own) {
+    const Program *program = run->program;
+    int rank = program->rank, lying = !run->values[step->operands[1]];
+    int number = step->operands[!lying];
+    const Step *other = &program->steps[number];
+    const Input *input = run->inputs[step->operands[lying]];
+    char *values = run->values[number];
+    if (!values)
+        values = assemble(run->inputs[number], strip, rank, other,
+                          run->strips + other->strip * program->strip_bytes);
+    Strided out, operands[2];
+    Box common;
+    strides_of(strip, rank, step->itemsize, out.strides);
+    strides_of(strip, rank, other->op == SCALAR ? 0 : step->itemsize, operands[!lying].strides);
+    for (const Piece *piece = input->pieces; piece < input->pieces + input->count; piece++) {
+        if (!intersect(&piece->box, &strip->box, rank, &common)) continue;
+        out.data = own, operands[!lying].data = values;
+        out.data = address_in(&out, &strip->box, &common, rank);
+        operands[!lying].data = address_in(&operands[!lying], &strip->box, &common, rank);
+        operands[lying].data = address_in(&piece->memory, &piece->box, &common, rank);
+        memcpy(operands[lying].strides, piece->memory.strides, rank * sizeof(Index));
+        apply_to_box(step->arithmetic, &out, operands, operands + 1, common.count, rank);
+    }
 }
 
 #define SELECT_AS(type)                                                  \
@@ -187,7 +215,9 @@ static int run_strip(Run *run, const Strip *strip) {
         values[i] = own;
         switch (step->op) {
         case LOAD:
-            values[i] = load(run->inputs[i], strip, rank, step, own);
+            values[i] = find_run(run->inputs[i], strip, rank, step);
+            if (!values[i] && (step->uses != 1 || step->has_other_uses))
+                values[i] = assemble(run->inputs[i], strip, rank, step, own);
             continue;
         case SCALAR:
             values[i] = PyArray_BYTES(step->scalar);
@@ -212,6 +242,10 @@ static int run_strip(Run *run, const Strip *strip) {
             scan(step, run->inputs[i]->pieces, strip, rank, values[operands[0]], own);
             break;
         case LOOP: {
+            if (step->arithmetic && !(values[operands[0]] && values[operands[1]])) {
+                compute_on_pieces(run, step, strip, own);
+                break;
+            }
             char *data[MOST_OPERANDS + 1];
             Index strides[MOST_OPERANDS + 1], count = strip->size;
             for (int k = 0; k < step->operand_count; k++) {
