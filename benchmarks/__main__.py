@@ -12,6 +12,7 @@ TOPICS = (
     "long_runs",
     "codecs",
     "lossless",
+    "bounded_peers",
     "bounded",
     "stencil",
     "acoustic",

@@ -1,4 +1,4 @@
-"""The bounded codecs and their peers, the advisor, and the in-line compression paper's targets."""
+"""ZFP and SZ, the guarantee, the advisor, and the in-line compression paper's targets."""
 
 import functools
 import itertools
@@ -16,7 +16,6 @@ import compressed_array as ca
 from compressed_array._options import current_options
 from compressed_array.interop.formats import open_array
 
-from . import bounded_peers
 from .bounded_peers import bare_sz
 from .codecs import REAL_FIELDS, _windows
 from .edit_trials import MODES, count_violations
@@ -36,7 +35,6 @@ from .paper.experiments import SETTINGS, TILE, TOLERANCE, check, compressed, pi_
 
 
 def run(order=4096, blocks=100_000):
-    yield from bounded_peers.run()
     yield from _inline_ratio(order)
     yield from _runtime()
     fields = _fields()

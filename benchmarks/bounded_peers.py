@@ -1,6 +1,7 @@
 """Each codec's ratio and speed beside SZ3, SPERR, zfp, pcodec and Blosc2, on one thread."""
 
 import functools
+import time
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import pcodec
 import pysz
 import zfpy
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import compressed_array as ca
 
@@ -31,6 +33,7 @@ FIELDS = {
     "brightness": ("toa_brightness_stereographic.nc", "data"),
 }
 FILL = 1e20
+COLOURS = {"Multilevel": "#2563eb", "Quantize": "#ea580c", "Lossless": "#16a34a"}
 
 
 class Result(NamedTuple):
@@ -99,7 +102,7 @@ def _measure(values, tolerance, contenders, repeats):
         assert error <= tolerance + (name == "SPERR") * np.spacing(np.abs(values).max()), name
         sizes[name] = sum(len(s) for _, s in encoded) if type(encoded) is list else len(encoded)
         jobs |= {name: encode, f"{name} back": functools.partial(decode, encoded)}
-    seconds = race(repeats, **jobs)
+    seconds = race(repeats, clock=time.thread_time, **jobs)
     return {
         name: Result(*(values.nbytes / n for n in (size, seconds[name], seconds[f"{name} back"])))
         for name, size in sizes.items()
@@ -152,19 +155,34 @@ def _rows(results, peer, fields, targets):
 
 
 def _draw(results, fields):
-    figure = Figure((7.5, 4.6), layout="constrained")
+    figure = Figure((7.5, 4.8), layout="constrained")
     axes = figure.subplots()
     for fractions in FRACTIONS, (0,):
         for name in results[fields[0], fractions[0]]:
             samples = [[results[field, at][name] for field in fields] for at in fractions]
             speeds = [geometric_mean(r.decoding for r in sample) / 1e9 for sample in samples]
             ratios = [geometric_mean(r.ratio for r in sample) for sample in samples]
-            style = "o-" if hasattr(ca, name.removeprefix("ca.")) else "s:"
-            axes.loglog(speeds, ratios, style if len(fractions) > 1 else style[0], label=name)
+            points = list(zip(speeds, ratios, strict=True))
+            colour, is_own = COLOURS.get(name, "#6b7280"), name in COLOURS
+            marker, line = "o" if len(points) > 1 else "D", ":" if "." in name else "-"
+            axes.loglog(speeds, ratios, marker + line, color=colour, lw=1 + is_own, ms=4 + is_own)
+            text = {"textcoords": "offset points", "color": colour}
+            weight, side = "bold" if is_own else None, "right" if "." in name else "center"
+            axes.annotate(name, points[-1], (0, 7), ha=side, weight=weight, **text)
+            for label, point in zip(("0.01%", "0.1%", "1%"), points, strict=False):
+                if is_own and len(points) > 1:
+                    axes.annotate(label, point, (7, 0), va="center", size=8, **text)
     axes.set(xlabel="decoding speed on one thread, GB/s", ylabel="compression ratio")
-    axes.set_title("At 1e-4, 1e-3 and 1e-2 of the range, or exact\n" + ", ".join(fields), size=9)
+    axes.set_title(
+        "Lines: errors of at most 0.01%, 0.1% and 1% of the range. Diamonds: exact.\n"
+        f"Geometric means over {len(fields)} fields: {', '.join(fields)}",
+        size=9,
+    )
     for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
-    axes.grid(alpha=0.3, which="both")
-    figure.legend(loc="outside right center", frameon=False)
+    axes.minorticks_off()
+    axes.margins(0.09)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
     figure.savefig(PLOT, dpi=110)

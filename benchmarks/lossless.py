@@ -3,6 +3,7 @@
 The peers get each array whole and at their defaults; ours is cut into default blocks.
 """
 
+import argparse
 import statistics
 import time
 from pathlib import Path
@@ -26,13 +27,15 @@ SERIES = 2**19
 
 def run():
     results = {name: _measure(np.ascontiguousarray(values)) for name, values in _arrays()}
-    for name, (ours, ratio, blosc, encode, decode) in results.items():
+    awkward = {name: _measure(values) for name, values in _awkward_arrays()}
+    for name, (ours, ratio, blosc, encode, decode) in (results | awkward).items():
         detail = (
             f"ratio {ours:.3g}, {blosc:.2f} x Blosc2's; {encode:.1f} x pcodec's speed to encode"
             f" and {decode:.1f} x to decode"
         )
         yield Row(f"ratio, {name}", ratio, "x pcodec", threads=1, detail=detail)
     _, ratios, bloscs, encodes, decodes = zip(*results.values(), strict=True)
+    bloscs += tuple(blosc for _, _, blosc, _, _ in awkward.values())
     mean = statistics.geometric_mean
     yield Row("ratio, geometric mean", mean(ratios), "x pcodec", 1.15)
     yield Row("ratio, worst array", min(bloscs), "x Blosc2", 0.95)
@@ -82,6 +85,21 @@ def _arrays():
     pores = scipy.ndimage.gaussian_filter(rng.standard_normal((64, 128, 128)), 3) > 0.02
     yield "simulated label volume, int32", scipy.ndimage.label(pores)[0]
     yield "thresholded photograph, bool", skimage.data.coins() > 110
+
+
+def _awkward_arrays():
+    """Yield what a general compressor does best on. These count only towards the worst ratio."""
+    rng = np.random.default_rng(1)
+    labels = skimage.segmentation.slic(skimage.data.chelsea(), 100)
+    yield "chessboard, uint8", skimage.data.checkerboard()
+    yield "source code, uint8", np.fromfile(argparse.__file__, "u1")
+    yield (
+        "coloured labels, uint8",
+        rng.integers(256, size=(labels.max() + 1, 3), dtype="u1")[labels],
+    )
+    yield "tone, float64", np.sin(2 * np.pi * 440 / 44100 * np.arange(SERIES // 2))
+    yield "uniform noise, float64", rng.random(SERIES // 2)
+    yield "normal noise, float32", rng.standard_normal(SERIES // 2, "f4")
 
 
 def _measure(values):

@@ -4,7 +4,7 @@ import abc
 import enum
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,6 @@ Array = NDArray[Any]
 Encoded = tuple[int, bytes | memoryview]
 """A block's `Tag` and its immutable stream. Shape and dtype are known to the caller."""
 
-Statistic = Literal["sum", "min", "max", "moments"]
 
 MAX_BLOCK_BYTES = 2**30
 """The largest block that a compressing codec takes."""

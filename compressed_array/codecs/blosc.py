@@ -48,12 +48,12 @@ def encode_blosc(block: Array) -> Encoded:
     # Blosc takes bytes in memory order, whatever the array's own.
     values = np.ascontiguousarray(as_bits(block))
     data = as_bytes(values)
-    unit = block.itemsize // 2 if block.dtype.kind == "c" else block.itemsize
+    unit = {"c": block.itemsize // 2, "U": 4}.get(block.dtype.kind, block.itemsize)
     unit = unit if unit <= blosc.MAX_TYPESIZE else 1
     length = _FRAME_BYTES // unit * unit
     try:
         frames = [
-            blosc.compress(data[start : start + length], b"lz4", 5, blosc.SHUFFLE, length, unit)
+            blosc.compress(data[start : start + length], b"zstd", 1, blosc.SHUFFLE, length, unit)
             for start in range(0, data.size, length)
         ]
     except BaseException:

@@ -18,8 +18,8 @@ class Lossless(Codec):
 
     Numbers are predicted along each axis, and masks and labels are stored as runs. Floats that were
     once integers, such as decimals or unpacked netCDF data, take about what those integers would.
-    Floats whose last digits are noise shrink little. Long doubles, and most strings and records,
-    go through Blosc. A block may have up to 1 GiB.
+    Floats whose last digits are noise shrink little. Text, long doubles, and most strings and
+    records go through Blosc. A block may have up to 1 GiB.
 
     Examples
     --------

@@ -2,7 +2,6 @@
 
 import ctypes
 import enum
-import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._native import ffi, lib
-from .base import MAX_BLOCK_BYTES, Array, Encoded, Encoding, Statistic, Tag
+from .base import Array, Encoded, Encoding, Tag
 
 
 class Mode(enum.IntEnum):
@@ -29,8 +28,6 @@ NATIVE_DTYPES = frozenset(map(np.dtype, "fdFD"))
 NATIVE_FLOATS = frozenset(map(np.dtype, "fd"))
 NATIVE_TAGS = frozenset([Tag.QUANTIZE, Tag.SPLIT])
 _CARRIERS = {"e": "f", "f": "f", "d": "d", "g": "d", "F": "F", "D": "D", "G": "D"}
-_STATISTICS = {"sum": 0, "min": 1, "max": 2, "moments": 3}
-_CONSTANT = Tag.CONSTANT
 _TAGS = {int(tag): tag for tag in Tag}
 _PATH_VARIABLE = "COMPRESSED_ARRAY_SIMD"
 _PATHS = ("avx512", "avx2", "portable")
@@ -182,28 +179,6 @@ def pick_from_stream(
     target = ffi.from_buffer("uint8_t[]", element)
     run_batch(lib.batch_pick, (stream,), count, dtype.itemsize, place, target)
     return element[0]
-
-
-def summarize_streams(
-    encoded: Sequence[Encoded],
-    shapes: Sequence[tuple[int, ...]],
-    dtype: np.dtype[Any],
-    statistic: Statistic,
-) -> NDArray[np.float64] | None:
-    """Do `Codec.summarize_blocks` for native and CONSTANT streams of float32 or float64."""
-    if dtype not in NATIVE_FLOATS:
-        return None
-    counts = []
-    for (tag, _), shape in zip(encoded, shapes, strict=True):
-        count = math.prod(shape)
-        if (tag not in NATIVE_TAGS and tag != _CONSTANT) or not 0 < count <= MAX_BLOCK_BYTES:
-            return None
-        counts.append(-count if tag == _CONSTANT else count)
-    results = np.empty((len(counts), 2) if statistic == "moments" else len(counts))
-    streams = tuple([stream for _, stream in encoded])
-    target = ffi.from_buffer("double[]", results)
-    run_batch(lib.batch_summarize, streams, counts, dtype.itemsize, _STATISTICS[statistic], target)
-    return results
 
 
 def multiply_streams(

@@ -3,7 +3,10 @@
 import math
 from fractions import Fraction
 
+import cffi
 import numpy as np
+
+from compressed_array.codecs.streams import path_address
 
 SHAPES = [(1,), (2,), (31,), (33,), (64,), (65,), (1000,), (1, 100), (100, 1), (7, 3), (40, 2)]
 SHAPES += [(9, 49), (5, 300), (3, 600), (4, 6, 64), (6, 11, 17), (3, 4, 5, 33), (2,) * 9]
@@ -98,3 +101,21 @@ def assert_same(actual, expected):
     elif actual.tobytes() != expected.tobytes():
         np.testing.assert_array_equal(actual, expected)
         raise AssertionError("the values are equal, but their bits are not")
+
+
+STATISTICS = ["sum", "min", "max", "moments"]
+_ffi = cffi.FFI()
+_ffi.cdef("""typedef struct {
+    void *name, *encode, *decode, *pick;
+    int (*summarize)(const char *, size_t, size_t, int, int, void *, void *);
+} Path;""")
+
+
+def summarized(stream, block, statistic):
+    """Return what the engine gets from `Path.summarize` of native/quantize.h."""
+    result, scratch = np.empty(1 + (statistic == "moments")), np.empty(35 * block.size + 8192, "u1")
+    sizes = len(stream), block.size, block.itemsize
+    summarize = _ffi.cast("Path *", path_address()).summarize
+    buffers = map(_ffi.from_buffer, (result, scratch))
+    assert summarize(bytes(stream), *sizes, STATISTICS.index(statistic), *buffers)
+    return result

@@ -112,8 +112,10 @@ static void check_layers(const uint8_t *settings, const uint8_t *body, size_t le
     Encoding encoding = {settings[5] & 1 ? AS_MULTIPLES : AS_LOSSLESS};
     for (int path = 0, tags[2]; supported_path(path); path++) {
         int k = path > 0;
-        assert(block_codec.encode(&block, encoding, tags + k, streams[k], lengths + k,
-                                  dirty(scratch, room, path)) == BLOCK_DONE);
+        outcome = block_codec.encode(&block, encoding, tags + k, streams[k], lengths + k,
+                                     dirty(scratch, room, path));
+        if (outcome == BLOCK_DECLINED && block.itemsize == 1 && !path) break; /* text */
+        assert(outcome == BLOCK_DONE);
         assert(tags[k] == *tags && lengths[k] == *lengths && *lengths <= bytes);
         assert(!memcmp(streams[k], *streams, *lengths));
         assert(block_codec.decode(*tags, *streams, *lengths, &out, scratch) == BLOCK_DONE);

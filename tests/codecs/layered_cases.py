@@ -5,7 +5,7 @@ import numpy as np
 from tests.codecs.cases import smooth, specials
 
 SHAPES = [(3,), (40,), (65,), (700,), (4099,), (600, 3), (520, 7), (33, 70), (64, 64), (70, 20, 3)]
-SHAPES += [(5, 300), (4, 24, 25), (3, 2, 16, 40), (2, 3, 2, 3, 2, 5, 4)]
+SHAPES += [(9, 40, 2), (5, 300), (4, 24, 25), (3, 2, 16, 40), (2, 3, 2, 3, 2, 5, 4)]
 INTEGERS = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "M8[ns]", ">i2", ">u4", ">m8[s]"]
 FLOATS = ["f2", "f4", "f4", "f4", "f8", "f8", "f8", "c8", "c16", ">f4", ">f8"]
 
@@ -26,6 +26,7 @@ def random_levels(rng, shape):
             lambda: rng.exponential(size=shape) ** 3,
             lambda: rng.exponential(size=shape).cumsum().reshape(shape) / 100,
             lambda: rng.random(9)[(smooth(shape, rng) * rng.random()).astype(int)],
+            lambda: np.sin(np.indices(shape).sum(0) * 2 * np.pi / 25),
             lambda: rng.random(40)[rng.integers(40, size=shape)],
             lambda: rng.random(shape) * (rng.random(shape) < pick(rng, [0.01, 0.2])),
             lambda: rng.standard_normal(shape) * 4.0 ** -rng.integers(9, size=shape[-1]),
@@ -51,6 +52,8 @@ def as_floats(rng, levels, dtype):
             lambda: levels / 32 + rng.random(len(levels)).reshape(planes),
             lambda: levels + np.rint(finer * 2**12) / 2**12,
             lambda: np.sqrt(np.abs(levels)),
+            lambda: rng.standard_normal(levels.shape) * (levels > 0),
+            lambda: levels + np.pi + rng.random(levels.shape) * 1e-12,
             lambda: levels * (1 + rng.random(levels.shape) / 100),
         ],
     )

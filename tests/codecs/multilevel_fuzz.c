@@ -57,7 +57,7 @@ static void round_trip(Block block, size_t size, size_t count, double tolerance,
     for (int k = 0; k < 2; k++) {
         path.name = k && HAS_AVX2 ? "avx2" : "portable";
         streams[k] = malloc(count * size + 8);
-        lengths[k] = multilevel_encode(&block, encoding, streams[k], scratch);
+        lengths[k] = multilevel_encode(&block, encoding, streams[k], count * size, scratch);
     }
     require(lengths[0] == lengths[1] && !memcmp(streams[0], streams[1], lengths[0]));
     block.data = malloc(count * size);

@@ -21,7 +21,7 @@ int main(void) {
         uint8_t *scratch = malloc(multilevel_scratch_room(bytes / block.itemsize));
         if (!fread(block.data = malloc(bytes), bytes, 1, stdin)) return 1;
         Encoding encoding = {AS_MULTILEVEL, 0, head[0]};
-        size_t length = multilevel_encode(&block, encoding, stream, scratch);
+        size_t length = multilevel_encode(&block, encoding, stream, bytes, scratch);
         if (multilevel_decode(stream, length, &block, scratch) != BLOCK_DONE) return 1;
         fwrite(stream, length, 1, stdout);
         fwrite(block.data, bytes, 1, stdout);

@@ -16,7 +16,7 @@ import pytest
 
 from compressed_array.codecs import Tag, streams
 from compressed_array.codecs.base import Method
-from tests.codecs.cases import random_block
+from tests.codecs.cases import STATISTICS, random_block, summarized
 from tests.codecs.layered_cases import random_layered_block
 
 HERE = Path(__file__).parent
@@ -106,9 +106,7 @@ def test_aarch64_gives_the_same_bytes(tmp_path):
         streams.decode_streams([stream], [values])
         assert replies.read(len(stream)) == stream
         assert replies.read(values.nbytes) == values.tobytes()
-        block = [(Tag.QUANTIZE, stream)], [values.shape], values.dtype
-        names = "sum", "min", "max", "moments"
-        expected = np.concatenate([streams.summarize_streams(*block, n).ravel() for n in names])
+        expected = np.concatenate([summarized(stream, values, name) for name in STATISTICS])
         np.testing.assert_array_equal(np.frombuffer(replies.read(40)), expected)
     for values, _, stream in layered:
         assert replies.read(len(stream)) == stream

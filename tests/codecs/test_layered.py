@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from compressed_array.codecs import Lossless, Tag
 from compressed_array.codecs.base import Method
@@ -25,7 +26,8 @@ def decoded(stream, dtype, shape, tag=Tag.LAYERED):
 
 
 def bits_a_value(values, method=Method.LOSSLESS):
-    [(tag, stream)] = encode_streams([values], (method, -30, 0.0))
+    [encoded] = encode_streams([values], (method, -30, 0.0))
+    tag, stream = encoded or Lossless().encode_blocks([values])[0]
     assert decoded(stream, values.dtype, values.shape, tag).tobytes() == values.tobytes()
     return 8 * len(stream) / values.size
 
@@ -224,6 +226,61 @@ def test_noise_that_repeats_is_stored_once(name, dtype):
 def test_random_bits_are_left_as_they_are(dtype):
     values = np.frombuffer(np.random.default_rng(6).bytes(2**15), dtype)
     assert Lossless().encode_blocks([values]) == [(Tag.RAW, values.tobytes())]
+
+
+def _hard_arrays():
+    rng, steps = np.random.default_rng(7), np.arange(2**15)
+    y, x = np.ogrid[:192, :256]
+    regions = np.digitize(np.hypot(x - 100, y - 80) + 9 * np.sin(x / 9), np.arange(0, 200, 25))
+    words = [rng.integers(97, 123, n, "u1").tobytes() for n in rng.integers(2, 9, 400)]
+    text = b" ".join(words[n] for n in rng.zipf(1.3, 20_000) % 400)
+    normal = rng.standard_normal(2**15)
+    return {
+        "chessboard": ndimage.gaussian_filter((x // 25 + y // 25) % 2 * 255.0, 0.5).astype("u1"),
+        "coloured regions": rng.integers(256, size=(9, 3), dtype="u1")[regions],
+        "text": np.frombuffer(text, "u1"),
+        "words": np.array(text.decode().split()[:8000]),
+        "periodic sine": np.sin(2 * np.pi * steps / 1000),
+        "sine": np.sin(steps / 10),
+        "sine, float32": np.sin(steps, dtype="f4"),
+        "uniform noise": rng.random(2**15),
+        "normal noise, float32": normal.astype("f4"),
+        "skewed noise, float32": np.exp(2 * normal).astype("f4"),
+        "noise times a mask": normal * (rng.random(2**15) < 0.05),
+        "complex grid": x / 77 + 1j * y / 91,
+    }
+
+
+HARD = _hard_arrays()
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_a_general_compressor_does_hardly_better(name, each_path):
+    blosc2, values = pytest.importorskip("blosc2"), HARD[name]
+    [bits] = {bits_a_value(values) for _ in each_path()}
+    assert 0.95 * bits * values.size / 8 < blosc2.asarray(values).schunk.cbytes
+
+
+def test_columns_of_whole_numbers_are_kept_apart_from_decimals():
+    rng = np.random.default_rng(8)
+    columns = np.arange(2000.0), rng.integers(1, 400, 2000) / 100, rng.integers(5, size=2000) * 1.0
+    assert bits_a_value(np.column_stack(columns)) < sum(map(bits_a_value, columns)) / 3 + 0.1
+
+
+@pytest.mark.parametrize("divisor", [3, 7, 10, 255, 1000, 65_535, 100_000, 2**17 - 1, 10**6])
+def test_a_lattice_divides_as_numpy_does(divisor, each_path):
+    def number(n):
+        return bytes([n & 127 | 128 * (n > 127)]) + (number(n >> 7) if n > 127 else b"")
+
+    indices = np.random.default_rng(divisor).integers(-(2**30), 2**30, 2**16, "i4")
+    indices[:2048] = np.arange(-1024, 1024)
+    for dtype, shift in ("f8", 0), ("f8", 2**30 - 1), ("f4", -12345):
+        formula = [number(int(np.array(x, ">f8").view("<u8"))) for x in (shift, divisor)]
+        head = number(16 * indices.size + int(dtype[1])) + bytes([LAYERS.index("lattice"), 1, 0])
+        stream = b"".join([head, indices.tobytes(), b"\1", *formula])
+        expected = ((indices + float(shift)) / divisor).astype(dtype)
+        for _ in each_path():
+            assert decoded(stream, dtype, indices.shape).tobytes() == expected.tobytes()
 
 
 def test_a_block_of_more_lanes_than_the_layers_take():

@@ -20,13 +20,13 @@
 #define VECTOR_BYTES 64
 #include "vector.h"
 
-INLINE Vector running_sum(int size, Vector v) {
-    if (size == 1) v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 1));
-    if (size <= 2) v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 2));
-    if (size <= 4) v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 4));
+INLINE Vector running_sum(int size, int span, Vector v) {
+    if (span == 1) v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 1));
+    if (span <= 2) v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 2));
+    if (span <= 4) v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 4));
     v = add(size, v, (Vector)_mm512_bslli_epi128((__m512i)v, 8));
     __m512i zero = _mm512_setzero_si512();
-    __m512i totals = _mm512_shuffle_epi8((__m512i)v, _mm512_set1_epi64(last_lane_bytes(size)));
+    __m512i totals = _mm512_shuffle_epi8((__m512i)v, _mm512_set1_epi64(last_lane_bytes(span)));
     Vector one_back = (Vector)_mm512_alignr_epi64(totals, zero, 6);
     Vector pairs = add(size, (Vector)totals, one_back);
     return add(size, add(size, v, one_back), (Vector)_mm512_alignr_epi64((__m512i)pairs, zero, 4));
@@ -44,6 +44,34 @@ INLINE Vector sum_bytes(Vector v) {
 }
 
 INLINE int is_zero(Vector v) { return !_mm512_test_epi64_mask((__m512i)v, (__m512i)v); }
+
+INLINE Vector load_apart(const uint8_t *from, size_t gap) {
+    __m512i v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)from));
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + gap)), 1);
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + 2 * gap)), 2);
+    return (Vector)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + 3 * gap)), 3);
+}
+
+INLINE void store_apart(uint8_t *to, size_t gap, Vector v) {
+    _mm_storeu_si128((void *)to, _mm512_castsi512_si128((__m512i)v));
+    _mm_storeu_si128((void *)(to + gap), _mm512_extracti32x4_epi32((__m512i)v, 1));
+    _mm_storeu_si128((void *)(to + 2 * gap), _mm512_extracti32x4_epi32((__m512i)v, 2));
+    _mm_storeu_si128((void *)(to + 3 * gap), _mm512_extracti32x4_epi32((__m512i)v, 3));
+}
+
+INLINE Vector load_widened(int size, const uint8_t *from) {
+    return (Vector)(size == 4 ? _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from))
+                              : _mm512_cvtepu16_epi64(_mm_loadu_si128((const void *)from)));
+}
+
+#define UNPACK(half)                                                         \
+    (Vector)(size == 1   ? _mm512_unpack##half##_epi8((__m512i)a, (__m512i)b)  \
+             : size == 2 ? _mm512_unpack##half##_epi16((__m512i)a, (__m512i)b) \
+                         : _mm512_unpack##half##_epi32((__m512i)a, (__m512i)b))
+
+INLINE void zip(int size, Vector a, Vector b, Vector *out) {
+    out[0] = UNPACK(lo), out[1] = UNPACK(hi);
+}
 
 INLINE __m512i flip(__m512i groups) {
     return _mm512_gf2p8affine_epi64_epi8(_mm512_set1_epi64(0x0102040810204080), groups, 0);

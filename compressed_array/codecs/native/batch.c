@@ -168,36 +168,6 @@ size_t batch_pick(Workspace *work, size_t first, uintptr_t streams, size_t count
     return stop(work, STOP_FINISHED, length_of(streams));
 }
 
-static void summarize_constant(const uint8_t *element, int itemsize, double count,
-                               Statistic statistic, double *result) {
-    float single;
-    memcpy(itemsize == 4 ? (void *)&single : (void *)result, element, (size_t)itemsize);
-    if (itemsize == 4) *result = single;
-    if (statistic == SUM) *result = *result * count + 0.0;
-    if (statistic == MOMENTS) result[1] = *result - *result; /* NaN unless it is finite */
-}
-
-size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const int64_t *counts,
-                       int itemsize, int statistic, double *results) {
-    for (size_t i = first; i < length_of(streams); i++) {
-        double *result = results + (statistic == MOMENTS ? 2 * i : i);
-        size_t length, count = (size_t)counts[i];
-        const uint8_t *stream = contents(item(streams, i), &length);
-        if (!stream || !count) return stop(work, STOP_MALFORMED, i);
-        if (counts[i] < 0) {
-            if (length != (size_t)itemsize) return stop(work, STOP_MALFORMED, i);
-            summarize_constant(stream, itemsize, (double)-counts[i], statistic, result);
-            continue;
-        }
-        work->needed = scratch_bytes(count);
-        if (work->needed > work->size) return stop(work, STOP_NO_ROOM, i);
-        if (!current_path->summarize(stream, length, count, itemsize, statistic, result,
-                                     work->memory))
-            return stop(work, STOP_MALFORMED, i);
-    }
-    return stop(work, STOP_FINISHED, length_of(streams));
-}
-
 size_t batch_multiply(Workspace *work, size_t first, uintptr_t streams, const size_t *shape,
                       const size_t *sides, int itemsize, int axis, const double *vector,
                       double *sums) {

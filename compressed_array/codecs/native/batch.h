@@ -38,9 +38,6 @@ size_t batch_decode(Workspace *work, size_t first, uintptr_t streams, uintptr_t 
 /* Put the float at `place`, below `count`, of each stream into `elements`. */
 size_t batch_pick(Workspace *work, size_t first, uintptr_t streams, size_t count, int itemsize,
                   size_t place, uint8_t *elements);
-/* A negated count of elements marks a CONSTANT stream. */
-size_t batch_summarize(Workspace *work, size_t first, uintptr_t streams, const int64_t *counts,
-                       int itemsize, int statistic, double *results);
 /* The streams are the blocks of `sides` that tile a matrix of `shape`, in C order; None is
  * skipped. Add to `sums` their product with `vector`, which runs along `axis`. */
 size_t batch_multiply(Workspace *work, size_t first, uintptr_t streams, const size_t *shape,

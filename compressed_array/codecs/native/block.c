@@ -202,6 +202,7 @@ static Outcome encode_exactly(const Block *block, unsigned barred, int *tag, uin
     ptrdiff_t result;
     while ((result = encode_layered(current_path->kernels, &lanes, stream, rest))) {
         if (result > 0) return *tag = LAYERED_TAG, *length = (size_t)result, BLOCK_DONE;
+        if (-result == TRY_BLOSC) return BLOCK_DECLINED;
         Rounding rounding = {-result == TRY_QUANTIZE ? ON_STEP : EXACT};
         if (pack_floats(block, rounding, tag, stream, length, rest)) return BLOCK_DONE;
         lanes.barred |= (unsigned)-result;
@@ -209,9 +210,8 @@ static Outcome encode_exactly(const Block *block, unsigned barred, int *tag, uin
     return encode_plainly(block, tag, stream, length);
 }
 
-static Outcome encode_rounded(const Block *block, Rounding rounding, int *tag, uint8_t *stream,
-                              size_t *length, uint8_t *scratch) {
-    if (pack_floats(block, rounding, tag, stream, length, scratch)) return BLOCK_DONE;
+static Outcome round_then_encode(const Block *block, Rounding rounding, int *tag, uint8_t *stream,
+                                 size_t *length, uint8_t *scratch) {
     Block rounded = flattened(block, scratch);
     Window window;
     describe(&rounded, &window);
@@ -223,14 +223,19 @@ static Outcome encode_bounded(const Block *block, Encoding encoding, int *tag, u
                               size_t *length, uint8_t *scratch) {
     if (is_constant(block)) return encode_plainly(block, tag, stream, length);
     if (!has_native_floats(block)) return BLOCK_DECLINED;
-    /* Rounding to a grid would move fill values, and otherwise may do better. */
-    Rounding rounding = {TO_STEP};
-    frexp(encoding.tolerance * (block->kind == 'c' ? PART_OF_TOLERANCE : 1), &rounding.amount);
-    int is_rival = !encoding.amount && has_many_repeats(block) &&
-                   pack_floats(block, rounding, tag, stream, length, scratch);
-    size_t own = multilevel_encode(block, encoding, stream, scratch);
-    if (is_rival && (!own || *length < own))
-        return encode_rounded(block, rounding, tag, stream, length, scratch);
+    /* Rounding to a grid would move fill values, and otherwise may do better. Its stream waits
+     * beyond the reach of the other. */
+    size_t bytes = count_of(block) * block->itemsize;
+    uint8_t *rival = stream + bytes + 64;
+    int is_rival = !encoding.amount && has_many_repeats(block);
+    if (is_rival) {
+        Rounding rounding = {TO_STEP};
+        frexp(encoding.tolerance * (block->kind == 'c' ? PART_OF_TOLERANCE : 1), &rounding.amount);
+        is_rival = round_then_encode(block, rounding, tag, stream, length, scratch) == BLOCK_DONE;
+        if (is_rival) memcpy(rival, stream, *length);
+    }
+    size_t own = multilevel_encode(block, encoding, stream, is_rival ? *length : bytes, scratch);
+    if (is_rival && !own) return memcpy(stream, rival, *length), BLOCK_DONE;
     *tag = MULTILEVEL_TAG, *length = own;
     return own ? BLOCK_DONE : BLOCK_DECLINED;
 }
@@ -248,7 +253,10 @@ static Outcome encode(const Block *block, Encoding encoding, int *tag, uint8_t *
                    : encode_exactly(block, TRY_QUANTIZE | ANY_ORIGIN, tag, stream, length, scratch);
     if (method == AS_STEPS || method == AS_MANTISSAS) {
         Rounding rounding = {method == AS_STEPS ? TO_STEP : TO_MANTISSA, encoding.amount};
-        if (is_native) return encode_rounded(block, rounding, tag, stream, length, scratch);
+        if (is_native)
+            return pack_floats(block, rounding, tag, stream, length, scratch)
+                       ? BLOCK_DONE
+                       : round_then_encode(block, rounding, tag, stream, length, scratch);
         if (!block->kind || block->kind == 'f' || block->kind == 'c') return BLOCK_DECLINED;
     }
     return encode_exactly(block, 0, tag, stream, length, scratch);

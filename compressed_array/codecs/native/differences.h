@@ -12,17 +12,19 @@ INLINE void combine_lagged(int size, uint8_t *lanes, size_t count, size_t lag, i
     }
 }
 
+INLINE void sum_along(int size, int span, uint8_t *lanes, size_t count) {
+    Vector carry = {0};
+    for (size_t at = 0; at < count * size; at += VECTOR_BYTES) {
+        Vector sums = running_sum(size, span, load(lanes + at));
+        store(lanes + at, add(size, sums, carry));
+        carry = add(size, carry, spread_last(span, sums));
+    }
+}
+
 /* Undo a difference: add to each lane the finished one `lag` before it. */
 INLINE void accumulate(int size, uint8_t *lanes, size_t count, size_t lag) {
-    if (lag == 1) {
-        Vector carry = {0};
-        for (size_t at = 0; at < count * size; at += VECTOR_BYTES) {
-            Vector sums = running_sum(size, load(lanes + at));
-            store(lanes + at, add(size, sums, carry));
-            carry = add(size, carry, spread_last(size, sums));
-        }
-        return;
-    }
+    if (lag == 1) return sum_along(size, size, lanes, count);
+    if (lag == 2 && size < 8) return sum_along(size, 2 * size, lanes, count);
     /* Adding at a lag turns a difference at that lag into one at twice the lag. */
     for (; lag * size < VECTOR_BYTES; lag *= 2) combine_lagged(size, lanes, count, lag, 1);
     size_t back = lag * size, total = count * size;

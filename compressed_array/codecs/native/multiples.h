@@ -10,6 +10,9 @@
      : (header)->lane_size == 4 ? BY_FLOAT((header)->itemsize, function, 4, __VA_ARGS__) \
                                 : BY_FLOAT((header)->itemsize, function, 8, __VA_ARGS__))
 
+typedef float Singles __attribute__((vector_size(VECTOR_BYTES)));
+typedef double Doubles __attribute__((vector_size(VECTOR_BYTES)));
+
 typedef struct {
     double offset;
     uint64_t zero; /* the bits of the sum whose lane is 0 */
@@ -23,6 +26,24 @@ static Scale scale_of(const Header *header) {
 }
 
 typedef enum { FOR_NOTHING, FOR_FILL, FOR_ROUNDING } Watch;
+
+/* Doubles to 16-bit lanes, a vector of lanes at a time. Return how many that was. */
+INLINE size_t narrow_doubles(const uint8_t *floats, size_t count, Scale scale, uint8_t *lanes,
+                             uint64_t *strays) {
+    Vector v[4], any = {0};
+    size_t i = 0;
+    for (; i + VECTOR_BYTES / 2 <= count; i += VECTOR_BYTES / 2) {
+        load_run(4, floats + 8 * i, v);
+        UNROLLED for (int k = 0; k < 4; k++) {
+            v[k] = (Vector)((Doubles)v[k] + scale.offset);
+            any |= v[k] ^ (scale.zero - (uint64_t)reach(2));
+        }
+        take_apart(2, 4, v);
+        store(lanes + 2 * i, v[0] ^ 0x8000800080008000);
+    }
+    *strays = is_zero(any >> 16) ? 0 : UINT64_MAX;
+    return i;
+}
 
 /* Convert `count` floats; return whether all fit, and what is watched for doesn't occur. */
 INLINE int to_lanes(int itemsize, int size, const uint8_t *restrict floats, size_t count,
@@ -42,7 +63,9 @@ INLINE int to_lanes(int itemsize, int size, const uint8_t *restrict floats, size
         return !changed && strays < 2 * (uint64_t)reach(size);
     }
     uint64_t strays = 0, changed = 0;
-    for (size_t i = 0; i < count; i++) {
+    int is_usual = size == 2 && watch == FOR_NOTHING;
+    size_t done = is_usual ? narrow_doubles(floats, count, scale, lanes, &strays) : 0;
+    for (size_t i = done; i < count; i++) {
         uint64_t bits = get(itemsize, floats, i);
         uint64_t sum = bits_of(8, value_of(itemsize, bits) + scale.offset);
         strays |= sum ^ least;
@@ -56,7 +79,17 @@ INLINE int to_lanes(int itemsize, int size, const uint8_t *restrict floats, size
 
 INLINE void from_lanes(int itemsize, int size, const uint8_t *restrict lanes, size_t count,
                        Scale scale, uint8_t *restrict floats) {
-    for (size_t i = 0; i < count; i++) {
+    size_t i = 0, at_once = VECTOR_BYTES / itemsize;
+    /* The last 16 bits of `zero` are a lane's sign bit, so adding a lane is flipping bits. */
+    for (; size == 2 && i + SHORTEST_ROW <= count; i += SHORTEST_ROW)
+        UNROLLED for (size_t k = 0; k < SHORTEST_ROW; k += at_once) {
+            Vector v = load_widened(itemsize, lanes + 2 * (i + k));
+            v = itemsize == 8 ? (Vector)((Doubles)(v ^ scale.zero) - scale.offset)
+                              : (Vector)((Singles)((Vector32)v ^ (uint32_t)scale.zero) -
+                                         (float)scale.offset);
+            store(floats + (i + k) * itemsize, v);
+        }
+    for (; i < count; i++) {
         uint64_t sum = scale.zero + (uint64_t)get_signed(size, lanes, i);
         if (in_single(itemsize, size))
             ((any_f32 *)floats)[i] = (Single){.bits = (uint32_t)sum}.value - (float)scale.offset;

@@ -62,17 +62,21 @@ static const uint8_t *unpack_widths(Unread *unread, uint8_t *widths, size_t coun
 /* Pack a chunk of zigzag codes. The widths of successive bytes lie `spacing` apart. */
 INLINE uint8_t *pack_codes(int size, const uint8_t *codes, uint8_t *widths, size_t spacing,
                            uint8_t *out) {
-    Vector any = {0};
-    UNROLLED for (int at = 0; at < CHUNK * size; at += VECTOR_BYTES) any |= load(codes + at);
+    ALIGNED uint8_t bytes[8][CHUNK];
+    Vector any = {0}, v[8];
+    UNROLLED for (int at = 0; at < CHUNK; at += VECTOR_BYTES) {
+        load_run(size, codes + at * size, v);
+        UNROLLED for (int k = 0; k < size; k++) any |= v[k];
+        take_apart(1, size, v);
+        UNROLLED for (int byte = 0; byte < size; byte++) store(bytes[byte] + at, v[byte]);
+    }
     UNROLLED for (int byte = 0; byte < size; byte++, widths += spacing) {
         uint64_t in_each_lane = UINT64_MAX / (UINT64_MAX >> (64 - 8 * size)) * 255 << 8 * byte;
         if (byte && is_zero(any & in_each_lane)) {
             set(8, widths, 0, 0);
             continue;
         }
-        ALIGNED uint8_t bytes[CHUNK];
-        for (int i = 0; i < CHUNK; i++) bytes[i] = (uint8_t)(get(size, codes, i) >> 8 * byte);
-        out = pack_chunk(bytes, widths, out);
+        out = pack_chunk(bytes[byte], widths, out);
     }
     return out;
 }
@@ -102,26 +106,30 @@ INLINE int unpack_lanes(int size, Unread *unread, uint8_t *lanes, size_t count, 
     const uint8_t *in = unpack_widths(unread, widths, chunks * GROUP * size);
     if (!in) return 0;
     for (size_t chunk = 0; chunk < chunks; chunk++, lanes += CHUNK * size) {
-        ALIGNED uint8_t bytes[CHUNK], codes[CHUNK * 8];
+        ALIGNED uint8_t bytes[8][CHUNK];
         uint64_t upper_widths = 0;
+        Vector v[8];
         UNROLLED for (int byte = 1; byte < size; byte++) upper_widths |=
             get(8, widths, byte * chunks + chunk);
-        in = unpack_chunk(in, get(8, widths, chunk), bytes);
+        in = unpack_chunk(in, get(8, widths, chunk), *bytes);
         if (!upper_widths) {
-            for (int i = 0; i < CHUNK; i++)
-                set(size, lanes, i, (uint64_t)(int8_t)(bytes[i] >> 1 ^ -(bytes[i] & 1)));
+            UNROLLED for (int at = 0; at < CHUNK; at += VECTOR_BYTES) {
+                unzigzag_bytes(size, load(*bytes + at), v);
+                store_run(size, lanes + at * size, v);
+            }
             continue;
         }
-        for (int i = 0; i < CHUNK; i++) set(size, codes, i, bytes[i]);
-        UNROLLED for (int byte = 1; byte < size; byte++) {
+        for (int byte = 1; byte < size; byte++) {
             uint64_t eight_widths = get(8, widths, byte * chunks + chunk);
-            if (!eight_widths) continue;
-            in = unpack_chunk(in, eight_widths, bytes);
-            for (int i = 0; i < CHUNK; i++)
-                set(size, codes, i, get(size, codes, i) | (uint64_t)bytes[i] << 8 * byte);
+            if (eight_widths) in = unpack_chunk(in, eight_widths, bytes[byte]);
+            else memset(bytes[byte], 0, CHUNK);
         }
-        UNROLLED for (int at = 0; at < CHUNK * size; at += VECTOR_BYTES)
-            store(lanes + at, unzigzag(size, load(codes + at)));
+        UNROLLED for (int at = 0; at < CHUNK; at += VECTOR_BYTES) {
+            UNROLLED for (int byte = 0; byte < size; byte++) v[byte] = load(bytes[byte] + at);
+            put_together(1, size, v);
+            UNROLLED for (int k = 0; k < size; k++) v[k] = unzigzag(size, v[k]);
+            store_run(size, lanes + at * size, v);
+        }
     }
     return 1;
 }

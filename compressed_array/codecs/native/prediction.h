@@ -4,7 +4,7 @@
  * ends of rows, which costs little and makes every shape as quick as a round one. All arithmetic
  * wraps, and the lanes before the first count as zero. */
 
-enum { MAX_LAGS = 4, MAX_TRIALS = 12 };
+enum { MAX_LAGS = 4, MAX_TRIALS = 10 };
 
 typedef struct {
     int count;
@@ -12,14 +12,15 @@ typedef struct {
     size_t chunk_bytes;  /* what a chunk packed to in the encoder's trials */
 } Lags;
 
-/* The lags of the last axes. With few axes, lag 1 is offered twice: it helps smooth data. */
+/* The lags of the last axes. With few axes, the first is offered twice: it helps smooth data.
+ * One part of a complex number says nothing of the other. */
 static Lags candidate_lags(const Window *block) {
     Lags lags = {0};
-    size_t lag = 1;
-    int axes = 0;
-    for (int axis = 0; axis < block->rank; axis++) axes += block->shape[axis] > 1;
-    if (axes == 1 || axes == 2) lags.at[lags.count++] = 1;
-    for (int axis = block->rank - 1; axis >= 0 && lags.count < MAX_LAGS; axis--) {
+    size_t lag = (size_t)block->parts;
+    int axes = 0, rank = block->rank - (block->parts - 1);
+    for (int axis = 0; axis < rank; axis++) axes += block->shape[axis] > 1;
+    if (axes == 1 || axes == 2) lags.at[lags.count++] = lag;
+    for (int axis = rank - 1; axis >= 0 && lags.count < MAX_LAGS; axis--) {
         if (block->shape[axis] > 1) lags.at[lags.count++] = lag;
         lag *= block->shape[axis];
     }
@@ -51,14 +52,14 @@ INLINE void try_chunk(int size, const uint8_t *lanes, size_t first, const Lags *
 
 INLINE Lags choose_lags(int size, const uint8_t *lanes, size_t count, const Lags *candidates) {
     size_t costs[1 << MAX_LAGS] = {0}, whole_chunks = count / CHUNK;
-    size_t trials = smaller(1 + whole_chunks / 8, MAX_TRIALS);
+    size_t trials = smaller(1 + whole_chunks / 16, MAX_TRIALS);
     for (size_t trial = 1; trial <= trials; trial++)
         try_chunk(size, lanes, scattered(trial, whole_chunks) * CHUNK, candidates, costs);
-    /* Lag 1 is much the slowest to undo, so it has to save a twentieth. */
+    /* Lags 1 and 2 are much the slowest to undo, so each has to save a twentieth. */
     for (int subset = 0; subset < 1 << candidates->count; subset++) {
         size_t weight = 20;
         for (int k = 0; k < candidates->count; k++)
-            weight += subset >> k & (candidates->at[k] == 1);
+            weight += subset >> k & (candidates->at[k] <= 2);
         costs[subset] *= weight;
     }
     /* Ties go to fewer lags, but not to none: the trials may have missed a slope. */
@@ -77,7 +78,11 @@ INLINE Lags plan_sized(int size, uint8_t *lanes, size_t count, const Lags *candi
 }
 
 OUTLINE Lags plan_integers(int size, uint8_t *lanes, size_t count, const Lags *candidates) {
-    return BY_LANE(size, plan_sized, lanes, count, candidates);
+    Lags lags = BY_LANE(size, plan_sized, lanes, count, candidates);
+    if (candidates->count != 2 || lags.count != 2 || lags.chunk_bytes < CHUNK / 2) return lags;
+    /* A series that gains from two differences may gain from more. */
+    size_t lag = lags.at[0];
+    return plan_integers(size, lanes, count, &(Lags){MAX_LAGS, {lag, lag, lag, lag}});
 }
 
 INLINE uint8_t *write_sized(int size, uint8_t *lanes, size_t count, const Lags *lags,

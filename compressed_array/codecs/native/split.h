@@ -58,11 +58,46 @@ INLINE void join(int itemsize, int size, const uint8_t *restrict lanes,
 
 typedef enum { CUT_LANES, CUT_TAILS, JOIN } SplitPass;
 
+enum { DOUBLES_AT_ONCE = VECTOR_BYTES / 2 };
+
+/* The same three for doubles with lanes of 2 or 4 bytes, which are most blocks. */
+INLINE void split_doubles(int size, SplitPass pass, uint8_t *floats, uint8_t *lanes, uint8_t *fours,
+                          uint8_t *twos) {
+    Vector v[4], lows[2], highs[2];
+    if (pass == JOIN) {
+        load_run(2, fours, lows);
+        if (size == 2) zip(2, load(twos), load(lanes), highs);
+        else load_run(2, lanes, highs);
+        UNROLLED for (int k = 0; k < 2; k++) zip(4, lows[k], highs[k], v + 2 * k);
+        UNROLLED for (int k = 0; k < 4; k++) v[k] = v[k] >> 1 | v[k] << 63;
+        return store_run(4, floats, v);
+    }
+    load_run(4, floats, v);
+    UNROLLED for (int k = 0; k < 2; k++) {
+        take_apart(4, 2, v + 2 * k);
+        Vector32 low = (Vector32)v[2 * k], high = (Vector32)v[2 * k + 1];
+        lows[k] = (Vector)((low + low) | high >> 31);
+        highs[k] = (Vector)((high + high) | low >> 31);
+        if (size == 2 && pass == CUT_LANES) highs[k] = (Vector)(high + high);
+    }
+    if (pass == CUT_TAILS) store_run(2, fours, lows);
+    if (size == 4 && pass == CUT_LANES) store_run(2, lanes, highs);
+    if (size == 4) return;
+    take_apart(2, 2, highs);
+    store(pass == CUT_LANES ? lanes : twos, highs[pass == CUT_LANES]);
+}
+
 /* Make one pass over `count` floats, which are those from `first` on among `total`. */
 INLINE void split_run(int itemsize, int size, SplitPass pass, uint8_t *floats, size_t first,
                       size_t count, size_t total, uint8_t *lanes, uint8_t *tails) {
     size_t four = (size_t)(itemsize - size) & 4, two = (size_t)(itemsize - size) & 2;
     uint8_t *fours = tails + first * four, *twos = tails + total * four + first * two;
+    if (itemsize == 8 && size < 8 && count == SHORTEST_ROW) {
+        UNROLLED for (size_t i = 0; i < SHORTEST_ROW; i += DOUBLES_AT_ONCE)
+            split_doubles(size, pass, floats + 8 * i, lanes + (first + i) * size, fours + 4 * i,
+                          twos + two * i);
+        return;
+    }
     if (pass == CUT_LANES) cut_lanes(itemsize, size, floats, count, lanes + first * size);
     if (pass == CUT_TAILS) cut_tails(itemsize, size, floats, count, fours, twos);
     if (pass == JOIN) join(itemsize, size, lanes + first * size, fours, twos, count, floats);

@@ -107,6 +107,11 @@ INLINE int mantissa_bits(int size) { return size == 4 ? 23 : 52; }
 INLINE uint64_t sign_bit(int size) { return (uint64_t)1 << (8 * size - 1); }
 INLINE double power_of_two(int exponent) { return value_of(8, (uint64_t)(1023 + exponent) << 52); }
 
+INLINE double last_place(int size, double value) {
+    return value_of(8, bits_of(8, value) & (uint64_t)2047 << 52) *
+           power_of_two(-mantissa_bits(size));
+}
+
 INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 INLINE size_t round_up(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
 

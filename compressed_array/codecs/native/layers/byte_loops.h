@@ -6,6 +6,22 @@ INLINE int is_empty_chunk(const uint8_t *bytes) {
     return is_zero(any);
 }
 
+/* In 256ths, within 0.01, and the same on every machine, which the C library's is not. */
+INLINE int32_t binary_logarithm(int32_t number) {
+    int32_t rough = (int32_t)((Single){(float)number}.bits >> 15) - (127 << 8), rest = rough & 255;
+    return rough + (rest * (256 - rest) * 89 >> 16);
+}
+
+static float entropy_of(const uint16_t *tallies, uint32_t total) {
+    enum { BIAS = 184 }; /* of a small sample, for each byte that it has */
+    int32_t sum = 0;
+    for (int byte = 0; byte < 256; byte++) {
+        int32_t tally = tallies[byte];
+        sum += (tally ? BIAS : 0) - tally * binary_logarithm(tally);
+    }
+    return ((float)binary_logarithm((int32_t)total) + (float)sum / (float)total) / 256;
+}
+
 static uint8_t *pack_planes(const uint8_t *bytes, size_t count, uint8_t *widths, uint8_t *out) {
     ALIGNED uint8_t last[CHUNK] = {0};
     size_t whole = count / CHUNK * CHUNK;
@@ -145,6 +161,10 @@ static void find_marks(const uint8_t *marks, size_t count, uint32_t *places) {
         uint64_t bits = 0;
         UNROLLED for (int k = 0; k < CHUNK / 8; k++)
             bits |= get(8, marks + at, k) * 0x0102040810204080 >> 56 << 8 * k;
+        if (bits == UINT64_MAX) {
+            for (uint32_t k = 0; k < CHUNK; k++) *places++ = (uint32_t)at + k;
+            continue;
+        }
         /* Eight at a time, wanted or not, so that few branches are mispredicted. */
         uint32_t *next = places;
         for (places += __builtin_popcountll(bits); next < places; next += 8)

@@ -5,37 +5,41 @@ enum { SHORTEST_CODED = 512, SAMPLED_RUNS = 128, SAMPLED_RUN = 8 };
 
 typedef struct {
     float entropy; /* in bits a byte */
+    float width;   /* the mean of groups' widths, as planes would have them */
     int bits;      /* the fewest of 1, 2, 4 and 8 that hold most bytes */
 } Guess;
 
-/* Within 0.01, and the same on every machine, which the C library's is not. */
-static float binary_logarithm(uint32_t number) {
-    uint32_t bits = (Single){(float)number}.bits;
-    float fraction = (float)(bits & 0x7FFFFF) * 0x1p-23f;
-    return (float)((int)(bits >> 23) - 127) + fraction + 0.346f * fraction * (1 - fraction);
+/* Of so many bytes of noise, 101 differ on average; with 7.5 bits each, 92 do. */
+static int is_plainly_noise(const uint8_t *bytes, size_t count) {
+    enum { SAMPLES = 128, DISTINCT = 97 };
+    uint8_t seen[256] = {0}, distinct = 0;
+    for (size_t run = 1; run <= SAMPLES / 2; run++) {
+        const uint8_t *pair = bytes + scattered(run, count - 1);
+        seen[pair[0]] = seen[pair[1]] = 1;
+    }
+    for (int byte = 0; byte < 256; byte++) distinct += seen[byte];
+    return distinct >= DISTINCT;
 }
 
-static Guess guess_from_samples(const uint8_t *bytes, size_t count) {
-    uint16_t tallies[2][256] = {0};
-    uint32_t runs = (uint32_t)smaller(SAMPLED_RUNS, count / 16), total = runs * SAMPLED_RUN;
+static Guess guess_from_samples(const Kernels *kernels, const uint8_t *bytes, size_t count) {
+    if (is_plainly_noise(bytes, count)) return (Guess){8, 8, 8};
+    uint16_t parts[4][256] = {0}, *tallies = *parts;
+    uint32_t runs = (uint32_t)smaller(SAMPLED_RUNS, 24 + count / 128), total = runs * SAMPLED_RUN;
+    int widths = 0;
     for (size_t run = 1; run <= runs; run++) {
         const uint8_t *start = bytes + scattered(run, count - SAMPLED_RUN);
-        UNROLLED for (int i = 0; i < SAMPLED_RUN; i++)
-            tallies[i & 1][start[i]]++;
+        uint32_t any = 0;
+        UNROLLED for (int i = 0; i < SAMPLED_RUN; i++) any |= start[i], parts[i & 3][start[i]]++;
+        widths += 31 - __builtin_clz(2 * any + 1);
     }
-    Guess guess = {0, 8};
-    uint32_t lower = 0;
-    for (int byte = 0; byte < 256; byte++) {
-        uint32_t tally = tallies[0][byte] + tallies[1][byte];
-        /* The last term makes up for the bias of a small sample. */
-        if (tally) guess.entropy += 0.72f - (float)tally * binary_logarithm(tally);
-        /* The largest value that the bits hold is either the last one, or calls for an escape. */
-        int bits = byte == 1 ? 1 : byte == 3 ? 2 : byte == 15 ? 4 : 8;
-        if (bits < guess.bits && (lower + tally == total || 24 * (total - lower) < total))
-            guess.bits = bits;
-        lower += tally;
+    for (int byte = 0; byte < 256; byte++)
+        tallies[byte] += parts[1][byte] + parts[2][byte] + parts[3][byte];
+    Guess guess = {kernels->entropy(tallies, total), (float)widths / (float)runs, 1};
+    /* The largest value that the bits hold is either the last one, or calls for an escape. */
+    for (uint32_t byte = 0, lower = 0; guess.bits < 8; guess.bits *= 2) {
+        for (; byte < (1u << guess.bits) - 1; byte++) lower += tallies[byte];
+        if (lower + tallies[byte] == total || 24 * (total - lower) < total) break;
     }
-    guess.entropy = binary_logarithm(total) + guess.entropy / (float)total;
     return guess;
 }
 
@@ -44,7 +48,7 @@ static void write_planes(Coder *coder, const uint8_t *bytes, size_t count, float
     uint8_t *widths = reserve(coder, groups), *planes = reserve(coder, count);
     size_t length = (size_t)(coder->kernels->pack_planes(bytes, count, widths, planes) - planes);
     put_byte(coder, PLANES);
-    write_bytes(coder, widths, groups, price / 4, 0);
+    write_bytes(coder, widths, groups, 1.5f * price, 0); /* fewer codes must pay for a table */
     memcpy(advance(coder, length), planes, length);
 }
 
@@ -94,10 +98,14 @@ static void choose_bytes(Coder *coder, const uint8_t *bytes, size_t count, float
                          unsigned barred) {
     uint8_t *start = coder->at, *free = coder->free;
     int may_group = !(barred >> GROUPED & 1);
-    Guess guess = count < SHORTEST_CODED ? (Guess){0, 8} : guess_from_samples(bytes, count);
+    Guess guess = {.bits = 8};
+    if (count >= SHORTEST_CODED) guess = guess_from_samples(coder->kernels, bytes, count);
     if (guess.entropy > 7.75f) return write_stored(coder, bytes, count);
     if (guess.bits == 1 && may_group && guess.entropy > 0.2f)
         return write_grouped(coder, bytes, count, 1, price);
+    float table = 12 + 7 * guess.entropy, gain = guess.width - fmaxf(guess.entropy, 1) - price;
+    if (guess.bits == 8 && (gain - 0.5f) * (float)count > 8 * table)
+        return write_huffman(coder, bytes, count);
     write_planes(coder, bytes, count, price);
     if ((size_t)(coder->at - start) > count - count / 32)
         coder->at = start, write_stored(coder, bytes, count);
@@ -105,7 +113,7 @@ static void choose_bytes(Coder *coder, const uint8_t *bytes, size_t count, float
     if (count < SHORTEST_CODED) return;
 
     int bits = may_group ? guess.bits : 8;
-    float codes = (float)count * (float)bits / 8, table = 12 + 7 * guess.entropy;
+    float codes = (float)count * (float)bits / 8;
     size_t plain = (size_t)(coder->at - start);
     float coded = fmaxf(guess.entropy * (float)count, codes);
     if ((coded + price * codes) / 8 + table >= (float)plain) return;

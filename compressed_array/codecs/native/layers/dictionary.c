@@ -19,9 +19,13 @@ int has_few_values(const Lanes *lanes, const Survey *survey) {
            survey->variety <= entry_limit(lanes);
 }
 
+INLINE size_t home_of(Table table, uint64_t value) {
+    return (size_t)(value * 0x9E3779B97F4A7C15 >> table.shift);
+}
+
 /* Return the value's slot, or an empty one for it; NULL if too many collide. */
 INLINE uint16_t *slot_of(Table table, uint64_t value) {
-    size_t at = (size_t)((value ^ value >> 29) * 0x9E3779B97F4A7C15 >> table.shift);
+    size_t at = home_of(table, value);
     for (int tries = 0; tries < LONGEST_SEARCH; tries++, at = (at + 1) & table.mask)
         if (!table.slots[at] | (table.values[table.slots[at]] == value)) return table.slots + at;
     return NULL;
@@ -31,9 +35,14 @@ INLINE uint16_t *slot_of(Table table, uint64_t value) {
 INLINE size_t number_values(int size, const Lanes *lanes, Table table, size_t limit,
                             uint16_t *numbers) {
     const uint8_t *data = lanes->data;
-    size_t entries = 0;
+    size_t entries = 1;
+    /* Empty slots lead to the first value, which never meets one. */
+    table.values[0] = table.values[1] = get(size, data, 0);
+    table.slots[home_of(table, *table.values)] = 1;
     for (size_t i = 0, count = lanes->count; i < count; i++) {
         uint64_t value = get(size, data, i);
+        uint16_t number = numbers[i] = table.slots[home_of(table, value)];
+        if (__builtin_expect(table.values[number] == value, 1)) continue;
         uint16_t *slot = slot_of(table, value);
         if (!slot) return 0;
         if (!*slot) {
@@ -53,7 +62,6 @@ int write_dictionary(Coder *coder, const Lanes *lanes) {
     uint8_t *sorted = reserve(coder, limit * size), *kept = coder->free;
     Table table = {memset(reserve(coder, 2 << bits), 0, 2 << bits), reserve(coder, 8 * limit + 8),
                    64 - bits, ((size_t)1 << bits) - 1};
-    table.values[0] = 0;
     size_t entries = BY_SIZE(size, number_values, lanes, table, limit, ranks);
     if (!entries) return coder->free = free, 0;
 
@@ -65,7 +73,8 @@ int write_dictionary(Coder *coder, const Lanes *lanes) {
         set(size, sorted, k, bits_of_key(lanes, keys[k]));
         rank_of[*slot_of(table, get(size, sorted, k))] = (uint16_t)k;
     }
-    for (size_t i = 0; i < count; i++) ranks[i] = rank_of[ranks[i]];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < count; i++) set(2, (uint8_t *)ranks, i, rank_of[ranks[i]]);
     coder->free = kept;
 
     Lanes inner = below(DICTIONARY, lanes, ranks, 2, UNSIGNED);

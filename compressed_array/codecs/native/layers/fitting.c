@@ -18,17 +18,6 @@ static double nearest_whole(double value) {
     return fabs(value) < 0x1p51 ? value + 0x1.8p52 - 0x1.8p52 : value;
 }
 
-double lowest_bit(double value) {
-    uint64_t bits = bits_of(8, fabs(value));
-    if (!(bits << 12)) return value ? fabs(value) : INFINITY;
-    return fabs(value) - value_of(8, bits & (bits - 1));
-}
-
-double last_place(int size, double value) {
-    return value_of(8, bits_of(8, value) & (uint64_t)2047 << 52) *
-           power_of_two(-mantissa_bits(size));
-}
-
 double nearest_on(const Lattice *lattice, double value) {
     double place = lattice->divides ? value * lattice->step
                                     : (value - (lattice->origin - lattice->snap)) / lattice->step;

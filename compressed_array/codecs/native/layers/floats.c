@@ -1,6 +1,8 @@
 /* Floats: the choice among their layers, and ORDERED and WIDENED. */
 #include "layers.h"
 
+enum { SHORTEST_NOISE = 512 };
+
 static void write_ordered(Coder *coder, const Lanes *lanes) {
     int size = lanes->size;
     uint64_t any = coder->kernels->range(size, lanes->data, lanes->count, 0).varying;
@@ -93,8 +95,46 @@ static int leaps(const Lanes *lanes, const Survey *survey, int bits) {
     return 2 * far > pairs;
 }
 
-static void refer(Coder *coder, const Lanes *lanes, unsigned choice) {
-    if (!(lanes->barred & choice)) siglongjmp(coder->exit, (int)choice);
+INLINE double change_over(int size, const uint8_t *floats, size_t first, size_t lag) {
+    return fabs(value_of(size, get(size, floats, first + lag)) -
+                value_of(size, get(size, floats, first)));
+}
+
+/* Write a series that nearly recurs, as a tone does, in rows of one period. */
+INLINE int write_periodic(int size, Coder *coder, const Lanes *lanes, const Survey *survey) {
+    enum { THIRD_PLACE = 17, LEAST_GAIN = 4 };
+    if (lanes->rank != 1 || lanes->count < SHORTEST_NOISE || survey->first == survey->end) return 0;
+    const uint8_t *start = lanes->data + lanes->count / 7 * size;
+    double near = (survey->values[survey->end - 1] - survey->values[survey->first]) * 0x1p-8;
+    size_t lag = 1, longest = lanes->count / 8, period = 0;
+    while (lag < longest && change_over(size, start, 0, lag) < near) lag++;
+    /* A longer period leaves more unpredicted, so it must fit far better. */
+    for (; lag < longest; lag++) {
+        double misfit = change_over(size, start, 0, lag);
+        if (!(misfit < near)) continue;
+        misfit += change_over(size, start, 1, lag) + change_over(size, start, THIRD_PLACE, lag);
+        if (misfit < near) period = lag, near = misfit < near * 0x1p-12 ? 0 : misfit / 16;
+    }
+    if (!period) return 0;
+    Lanes folded = *lanes;
+    folded.rank = 2, folded.shape[0] = lanes->count / period, folded.shape[1] = period;
+    float gain = measure_distances(lanes, survey).near - measure_distances(&folded, survey).near;
+    return gain > LEAST_GAIN ? write_ordered(coder, &folded), 1 : 0;
+}
+
+/* SPLIT would spend bits on a sign that never changes, and on differences that don't help.
+ * Doubles of both signs lose too small a share by it to be worth a Huffman code. */
+static int write_noise(Coder *coder, const Lanes *lanes, const Survey *survey) {
+    int has_one_sign = !((survey->bits[0] ^ survey->bits[survey->distinct - 1]) &
+                         sign_bit(lanes->size));
+    uint64_t any = 0;
+    for (size_t k = 0; k < survey->distinct; k++) any |= survey->bits[k];
+    if (!(any & 1) || (lanes->size == 8 && !has_one_sign) || lanes->count < SHORTEST_NOISE)
+        return 0;
+    Distances distances = measure_distances(lanes, survey);
+    if (distances.far - distances.near > 0.9f) return 0;
+    Coding centred = {survey->bits[survey->distinct / 2], 1};
+    return write_unpredicted(coder, lanes, has_one_sign ? centred : (Coding){0}), 1;
 }
 
 /* Write floats whose last bits are noise. Any that can be left out are worth leaving out. */
@@ -107,6 +147,9 @@ static void write_measurements(Coder *coder, const Lanes *lanes, const Survey *s
     if (64 * count_holes(survey, 1) > survey->count && write_around_holes(coder, lanes, survey, 1))
         return;
     if (may_try(lanes, PATCHED) && write_runs(coder, lanes, survey, 85)) return;
+    if (BY_FLOAT(lanes->size, write_periodic, coder, lanes, survey) ||
+        write_noise(coder, lanes, survey))
+        return;
     if (lanes->size == 8 || leaps(lanes, survey, 12)) refer(coder, lanes, TRY_SPLIT);
     write_ordered(coder, lanes);
 }

@@ -81,6 +81,21 @@ void write_huffman(Coder *coder, const uint8_t *bytes, size_t count) {
     memcpy(advance(coder, (size_t)(end - codes)), codes, (size_t)(end - codes));
 }
 
+/* The table for codes of up to some length is that for a bit fewer, twice, with the new codes. */
+static void fill_table(const uint8_t *lengths, const uint32_t *entries, size_t alphabet,
+                       int longest, uint16_t *table) {
+    uint8_t bytes[LONGEST_CODE + 1][256];
+    size_t counts[LONGEST_CODE + 1] = {0};
+    for (size_t byte = 0; byte < alphabet; byte++)
+        bytes[lengths[byte]][counts[lengths[byte]]++] = (uint8_t)byte;
+    *table = 0;
+    for (int length = 1; length <= longest; length++) {
+        memcpy(table + (1 << (length - 1)), table, sizeof *table << (length - 1));
+        for (const uint8_t *byte = bytes[length]; counts[length]--; byte++)
+            table[entries[*byte] >> 8] = (uint16_t)(*byte << 8 | length);
+    }
+}
+
 void read_huffman(Coder *coder, int size, size_t count, uint8_t *out) {
     uint8_t lengths[256];
     uint32_t entries[256];
@@ -90,11 +105,7 @@ void read_huffman(Coder *coder, int size, size_t count, uint8_t *out) {
     uint64_t longest = coder->kernels->range(1, lengths, alphabet, 0).most;
     require(coder,
             size == 1 && longest <= LONGEST_CODE && assign_codes(lengths, alphabet, entries));
-    for (size_t byte = 0; byte < alphabet; byte++) {
-        uint32_t length = lengths[byte];
-        for (uint32_t at = entries[byte] >> 8; length && at >> longest == 0; at += 1u << length)
-            table[at] = (uint16_t)(byte << 8 | length);
-    }
+    fill_table(lengths, entries, alphabet, (int)longest, table);
     size_t total = 0;
     for (int s = 0; s < HUFFMAN_STREAMS; s++)
         places[s] = 8 * total, ends[s] = total += take_number(coder, 0, 2 * count);

@@ -20,16 +20,26 @@ static uint32_t cost_of(const Trials *trials, Difference difference, Coding codi
                                         trials->trials, difference, coding);
 }
 
+INLINE uint64_t middle_of(uint64_t a, uint64_t b, uint64_t c) {
+    uint64_t low = a < b ? a : b, high = a < b ? b : a, capped = c < high ? c : high;
+    return capped > low ? capped : low;
+}
+
 /* Return the cost of the residuals as they are, in the best `coding`. */
 static uint32_t choose_coding(const Trials *trials, int are_signed, Coding *coding) {
-    enum { SAMPLES = 32 };
     int size = trials->lanes->size;
-    uint64_t keys[SAMPLES], spare[SAMPLES], flip = are_signed ? sign_bit(size) : 0;
-    for (size_t k = 0; k < SAMPLES; k++)
+    size_t samples = trials->lanes->count < 8192 ? 27 : 81, negative = 0;
+    uint64_t keys[81], flip = are_signed ? sign_bit(size) : 0;
+    for (size_t k = 0; k < samples; k++) {
         keys[k] = get(size, trials->residuals, scattered(k + 1, trials->lanes->count)) ^ flip;
-    sort_keys(keys, spare, SAMPLES);
-    Coding options[] = {{0, are_signed}, {0, 0}, {keys[SAMPLES / 2] ^ flip, 1}};
-    int wanted[] = {1, are_signed && keys[1] >= flip, options[2].base != 0};
+        negative += keys[k] < flip;
+    }
+    /* Medians of medians come near enough, with no sorting. */
+    for (size_t left = samples / 3; left; left /= 3)
+        for (size_t k = 0; k < left; k++)
+            keys[k] = middle_of(keys[k], keys[k + left], keys[k + 2 * left]);
+    Coding options[] = {{0, are_signed}, {0, 0}, {*keys ^ flip, 1}};
+    int wanted[] = {1, are_signed && 24 * negative < samples, options[2].base != 0};
     uint32_t best = UINT32_MAX;
     for (int k = 0; k < 3; k++) {
         uint32_t cost = wanted[k] ? cost_of(trials, (Difference){0}, options[k]) : UINT32_MAX;
@@ -53,13 +63,31 @@ static uint32_t choose_difference(const Trials *trials, int are_signed, Differen
     return best;
 }
 
+/* Write what follows the differences. */
+static void write_residuals(Coder *coder, const Lanes *lanes, const uint8_t *residuals,
+                            Coding coding, float price) {
+    /* Lists a multiple of 4 KiB apart would evict each other. */
+    size_t count = lanes->count, spacing = round_up(count, CHUNK) | CHUNK;
+    uint8_t *bytes = reserve(coder, lanes->size * spacing);
+    int levels = coder->kernels->split_bytes(lanes->size, residuals, count, coding, bytes, spacing);
+    put_byte(coder, 0), put_byte(coder, (unsigned)(2 * levels + coding.centred));
+    put_number(coder, coding.base);
+    for (int level = 0; level < levels; level++)
+        write_bytes(coder, bytes + level * spacing, count, price, 0);
+}
+
+void write_unpredicted(Coder *coder, const Lanes *lanes, Coding coding) {
+    put_byte(coder, PREDICTED), put_number(coder, 0);
+    write_residuals(coder, lanes, lanes->data, coding, HIGHEST_PRICE);
+}
+
 /* Take the best difference for as long as one helps. No lane is less than `least`. */
 static void write_predicted(Coder *coder, const Lanes *lanes, uint64_t least) {
     const Kernels *kernels = coder->kernels;
     int size = lanes->size;
     size_t count = lanes->count;
     Trials trials = {coder, lanes, reserve_padded(coder, count * size),
-                     .trials = smaller(smaller(2 + count / 256, 12 + count / 8192), MAX_TRIALS)};
+                     .trials = smaller(smaller(2 + count / 512, 12 + count / 8192), MAX_TRIALS)};
     kernels->narrow(size, size, lanes->data, count, least, 0, 1, trials.residuals);
     for (size_t k = 0; k < trials.trials; k++)
         trials.starts[k] = (uint32_t)scattered(k + 1, count - smaller(count, TRIAL_LANES));
@@ -77,27 +105,22 @@ static void write_predicted(Coder *coder, const Lanes *lanes, uint64_t least) {
         kernels->subtract(size, trials.residuals, count, difference);
         put_number(coder, 2 * difference.lag + difference.halved);
     }
-    uint64_t any = kernels->code(size, trials.residuals, count, coding);
-    int levels = (71 - __builtin_clzll(any | 1)) / 8;
-    put_byte(coder, 0), put_byte(coder, (unsigned)(2 * levels + coding.centred));
-    put_number(coder, coding.base);
-
     float bit = (float)(trials.trials * TRIAL_LANES * COST_OF_A_BIT);
     float saved = fminf(2 * ((float)first_cost - (float)cost) / bit, 3);
     float price = PRICE * (1 + saved) * (1 + (float)cost / bit);
     price = fminf(fmaxf(price, lanes->price), HIGHEST_PRICE);
-    uint8_t *bytes = reserve(coder, levels * round_up(count, CHUNK));
-    for (int level = 0; level < levels; level++) {
-        if (size > 1) kernels->take_byte(size, trials.residuals, count, level, bytes);
-        write_bytes(coder, size > 1 ? bytes : trials.residuals, count, price, 0);
-    }
+    write_residuals(coder, lanes, trials.residuals, coding, price);
+}
+
+INLINE void add_to(int size, uint8_t *lanes, size_t count, uint64_t amount) {
+    for (size_t i = 0; i < count; i++) set(size, lanes, i, get(size, lanes, i) + amount);
 }
 
 void read_predicted(Coder *coder, int size, size_t count, uint8_t *out) {
     const Kernels *kernels = coder->kernels;
     Difference differences[MAX_DIFFERENCES];
     uint64_t least = take_number(coder, 0, all_bits(size));
-    int taken = 0;
+    int taken = 0, is_padded = out && out == coder->padded;
     for (uint64_t number; (number = take_number(coder, 0, 2 * count - 1));) {
         size_t lag = number / 2;
         require(coder, taken < MAX_DIFFERENCES && lag);
@@ -106,16 +129,25 @@ void read_predicted(Coder *coder, int size, size_t count, uint8_t *out) {
     }
     int form = (int)take_number(coder, 2, 2 * (uint64_t)size + 1), levels = form / 2;
     Coding coding = {take_number(coder, 0, all_bits(size)), form & 1};
-    uint8_t *lanes =
-        out && out == coder->padded && !least ? out : reserve_padded(coder, count * size);
     uint8_t *room = reserve(coder, levels * round_up(count, CHUNK));
     const uint8_t *bytes[8] = {0};
     for (int level = 0; level < levels; level++, room += round_up(count, CHUNK))
         if (meets(coder, STORED)) bytes[level] = take_padded(coder, count);
         else read_lanes(coder, 1, count, room), bytes[level] = room;
-    kernels->join_bytes(size, bytes, levels, count, coding, lanes);
-    while (taken--) kernels->accumulate(size, lanes, count, differences[taken]);
-    if (lanes == out) return;
+    if (!taken) {
+        coding.base = (coding.base + least) & all_bits(size);
+        EACH_PART (part, 0, count)
+            kernels->join_bytes(size, bytes, levels, part.first, part.count, coding, part.data);
+        return;
+    }
+    int is_direct = is_padded && !(least && differences->halved);
+    uint8_t *lanes = is_direct ? out : reserve_padded(coder, count * size);
+    kernels->join_bytes(size, bytes, levels, 0, count, coding, lanes);
+    while (--taken) kernels->accumulate(size, lanes, count, differences[taken]);
+    /* The last sum carries what is added to its first lanes on to all the others. */
+    if (is_direct && least) BY_SIZE(size, add_to, lanes, differences->lag, least);
+    kernels->accumulate(size, lanes, count, *differences);
+    if (is_direct) return;
     EACH_PART (part, 0, count)
         kernels->widen(size, size, lanes + part.first * size, part.count, least, 1, part.data);
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 enum { TRIAL_LANES = 32, COST_OF_A_BIT = 256, HUFFMAN_STREAMS = 4, LONGEST_CODE = 11 };
+enum { NO_NUDGE = -(1 << 30) };
 
 typedef struct {
     uint64_t least, most; /* of the lanes with their `flip` bits inverted */
@@ -54,13 +55,16 @@ typedef struct Kernels {
                      Difference difference, Coding coding);
     void (*subtract)(int size, uint8_t *padded, size_t count, Difference difference);
     void (*accumulate)(int size, uint8_t *padded, size_t count, Difference difference);
-    /* Code in place, and return all bits that are set. */
-    uint64_t (*code)(int size, uint8_t *lanes, size_t count, Coding coding);
-    void (*take_byte)(int size, const uint8_t *lanes, size_t count, int byte, uint8_t *out);
-    /* Undo those two, from `levels` lists of bytes that can be read to the end of a chunk. */
-    void (*join_bytes)(int size, const uint8_t *const *bytes, int levels, size_t count,
-                       Coding coding, uint8_t *padded);
+    /* Write a list for each byte of the codes, `spacing` apart, in whole chunks. Return how many
+     * lists aren't all zeros, or 1. */
+    int (*split_bytes)(int size, const uint8_t *lanes, size_t count, Coding coding, uint8_t *bytes,
+                       size_t spacing);
+    /* Undo that for the lanes from `first` on. The lists can be read for a chunk past their end. */
+    void (*join_bytes)(int size, const uint8_t *const *bytes, int levels, size_t first,
+                       size_t count, Coding coding, uint8_t *out);
 
+    /* Return the bits a byte that a sample with these 256 tallies suggests. */
+    float (*entropy)(const uint16_t *tallies, uint32_t total);
     /* Widths are padded. Return the end of the planes, after which 64 bytes may be touched. */
     uint8_t *(*pack_planes)(const uint8_t *bytes, size_t count, uint8_t *widths, uint8_t *out);
     void (*unpack_planes)(const uint8_t *in, const uint8_t *widths, size_t count, uint8_t *bytes);
@@ -96,6 +100,11 @@ typedef struct Kernels {
                        uint8_t *indices, uint8_t *marks);
     void (*from_lattice)(int size, const uint8_t *indices, size_t count, const Lattice *lattice,
                          uint8_t *floats);
+    /* Find the nudges that take the `nearest` floats to the others, or else NO_NUDGE. */
+    void (*to_nudges)(int size, const uint8_t *floats, const uint8_t *nearest, size_t count,
+                      double grid, int32_t *nudges);
+    /* Nudge in place. Return whether all the floats were finite. */
+    int (*from_nudges)(int size, uint8_t *floats, size_t count, double grid, const int32_t *nudges);
     /* Between floats and signed integers that rise with them. These two may work in place. */
     void (*order)(int size, const uint8_t *lanes, size_t count, int dropped, int undoing,
                   uint8_t *out);

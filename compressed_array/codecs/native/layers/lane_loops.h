@@ -22,15 +22,25 @@
 /* Return the number that, as a factor, copies a lane into all those of a word. */
 INLINE uint64_t each_lane(int size) { return UINT64_MAX / (UINT64_MAX >> (64 - 8 * size)); }
 
-static Range range_of(int size, const uint8_t *lanes, size_t count, uint64_t flip) {
-    /* Signed comparisons are the ones that every instruction set has. */
+static Range range_of(int size, const uint8_t *lanes, size_t total, uint64_t flip) {
+    /* Signed comparisons are the ones that every instruction set has. Those of wide lanes are
+     * slow, so those lanes are taken from four places at once. */
     WITH_LANES({
+        enum { PARTS = size == 8 ? 4 : 1 };
         Lane first = *(const Lane *)lanes, varying = 0, sign = (Lane)sign_bit(size);
         Signed least = (Signed)(first ^ flip ^ sign), most = least;
+        size_t count = (total + PARTS - 1) / PARTS;
+        const uint8_t *last = lanes + (total - count) * size;
+        size_t gap = smaller(count, total - count) * size;
         EACH_LANE {
-            Signed key = (Signed)(AT(lanes) ^ (Lane)(flip ^ sign));
-            least = key < least ? key : least, most = key > most ? key : most;
-            varying |= AT(lanes) ^ first;
+            Lane values[] = {AT(lanes), AT(last), AT(lanes + gap), AT(last - gap)};
+            Signed low = 0, high = 0;
+            UNROLLED for (int k = 0; k < PARTS; k++) {
+                Signed key = (Signed)(values[k] ^ (Lane)(flip ^ sign));
+                low = !k || key < low ? key : low, high = !k || key > high ? key : high;
+                varying |= values[k] ^ first;
+            }
+            least = low < least ? low : least, most = high > most ? high : most;
         }
         return (Range){(Lane)((Lane)least ^ sign), (Lane)((Lane)most ^ sign), varying};
     })
@@ -143,63 +153,60 @@ static void accumulate_lagged(int size, uint8_t *lanes, size_t count, Difference
     BY_SIZE(size, accumulate_sized, lanes, count, difference);
 }
 
-static uint64_t code_lanes(int size, uint8_t *lanes, size_t count, Coding coding) {
-    WITH_LANES({
-        Lane any = 0, base = (Lane)coding.base;
-        if (coding.centred)
-            EACH_LANE any |= AT(lanes) = ZIGZAG_LANE((Lane)(AT(lanes) - base));
-        else
-            EACH_LANE any |= AT(lanes) -= base;
-        return any;
-    })
-}
-
-static void take_byte(int size, const uint8_t *restrict lanes, size_t count, int byte,
-                      uint8_t *restrict out) {
-    WITH_LANES(EACH_LANE out[i] = (uint8_t)(AT(lanes) >> (8 * byte & top)))
-}
-
-/* Join a chunk of `low` and of `high` halves into lanes of `size`. */
-INLINE void join_halves(int size, const uint8_t *restrict low, const uint8_t *restrict high,
-                        uint8_t *restrict out) {
-    for (int i = 0; i < CHUNK; i++) {
-        set(size / 2, out, 2 * i, get(size / 2, low, i));
-        set(size / 2, out, 2 * i + 1, get(size / 2, high, i));
+INLINE int split_sized(int size, const uint8_t *lanes, size_t count, Coding coding, uint8_t *bytes,
+                       size_t spacing) {
+    ALIGNED uint8_t last[VECTOR_BYTES * 8];
+    size_t whole = count / VECTOR_BYTES * VECTOR_BYTES;
+    Vector base = (Vector){0} + each_lane(size) * coding.base, any = {0}, v[8];
+    for (int k = 0; k < size; k++) store(last + k * VECTOR_BYTES, base);
+    memcpy(last, lanes + whole * size, (count - whole) * size);
+    for (size_t at = 0; at < count; at += VECTOR_BYTES) {
+        load_run(size, at < whole ? lanes + at * size : last, v);
+        UNROLLED for (int k = 0; k < size; k++) {
+            v[k] = subtract(size, v[k], base);
+            any |= v[k] = coding.centred ? zigzag(size, v[k]) : v[k];
+        }
+        take_apart(1, size, v);
+        UNROLLED for (int byte = 0; byte < size; byte++)
+            store(bytes + byte * spacing + at, v[byte]);
     }
+    int levels = size;
+    while (levels > 1 && is_zero(any & each_lane(size) * 255 << 8 * (levels - 1))) levels--;
+    return levels;
+}
+
+static int split_bytes(int size, const uint8_t *lanes, size_t count, Coding coding, uint8_t *bytes,
+                       size_t spacing) {
+    return BY_SIZE(size, split_sized, lanes, count, coding, bytes, spacing);
 }
 
 /* Codes have `width` bytes, of which only `levels` are given. */
-INLINE void join_sized(int size, int width, const uint8_t *const *restrict bytes,
-                       int levels, size_t count, Coding coding, uint8_t *restrict lanes) {
-    static const ALIGNED uint8_t zeros[CHUNK];
-    Vector base = (Vector){0} + each_lane(size) * coding.base;
-    for (size_t first = 0; first < count; first += CHUNK, lanes += CHUNK * size) {
-        ALIGNED uint8_t twos[4][2 * CHUNK], fours[2][4 * CHUNK], codes[8 * CHUNK];
-#define LEVEL(k) ((k) < levels ? bytes[k] + first : zeros)
-        UNROLLED for (int k = 0; k < width / 2; k++)
-            join_halves(2, LEVEL(2 * k), LEVEL(2 * k + 1), twos[k]);
-        UNROLLED for (int k = 0; k < width / 4; k++)
-            join_halves(4, twos[2 * k], twos[2 * k + 1], fours[k]);
-        if (width == 8) join_halves(8, fours[0], fours[1], codes);
-        const uint8_t *joined = width == 1   ? *bytes + first
-                                : width == 2 ? *twos
-                                : width == 4 ? *fours
-                                             : codes;
-        if (width < size) {
-            for (int i = 0; i < CHUNK; i++) set(size, codes, i, get(width, joined, i));
-            joined = codes;
+INLINE void join_sized(int size, int width, const uint8_t *const *restrict bytes, int levels,
+                       size_t first, size_t count, Coding coding, uint8_t *restrict lanes) {
+    ALIGNED uint8_t last[VECTOR_BYTES * 8];
+    size_t whole = count / VECTOR_BYTES * VECTOR_BYTES;
+    Vector base = (Vector){0} + each_lane(size) * coding.base, v[8];
+    for (size_t at = 0; at < count; at += VECTOR_BYTES) {
+        UNROLLED for (int k = 0; k < size; k++) {
+            int is_given = k <= width / 2 ? k < width : k < width && k < levels;
+            v[k] = is_given ? load(bytes[k] + first + at) : (Vector){0};
         }
-        UNROLLED for (int at = 0; at < CHUNK * size; at += VECTOR_BYTES) {
-            Vector v = load(joined + at);
-            store(lanes + at, add(size, coding.centred ? unzigzag(size, v) : v, base));
+        if (coding.centred && width == 1) {
+            unzigzag_bytes(size, v[0], v);
+        } else {
+            put_together(1, size, v);
+            if (coding.centred) UNROLLED for (int k = 0; k < size; k++) v[k] = unzigzag(size, v[k]);
         }
+        UNROLLED for (int k = 0; k < size; k++) v[k] = add(size, v[k], base);
+        store_run(size, at < whole ? lanes + at * size : last, v);
     }
+    if (whole < count) memcpy(lanes + whole * size, last, (count - whole) * size);
 }
 
-static void join_bytes(int size, const uint8_t *const *bytes, int levels, size_t count,
-                       Coding coding, uint8_t *lanes) {
+static void join_bytes(int size, const uint8_t *const *bytes, int levels, size_t first,
+                       size_t count, Coding coding, uint8_t *lanes) {
     int narrow_size = levels > 4 ? 8 : levels > 2 ? 4 : levels;
-    WITH_BOTH_SIZES(join_sized(size, narrow_size, bytes, levels, count, coding, lanes))
+    WITH_BOTH_SIZES(join_sized(size, narrow_size, bytes, levels, first, count, coding, lanes))
 }
 
 static void mark_outside(int size, const uint8_t *restrict lanes, size_t count, uint64_t least,
@@ -248,91 +255,4 @@ INLINE void fill_sized(int size, const uint32_t *starts, const uint8_t *values, 
 static void fill_runs(int size, const uint32_t *starts, const uint8_t *values, size_t runs,
                       uint8_t *out) {
     BY_SIZE(size, fill_sized, starts, values, runs, out);
-}
-
-INLINE void evaluate(int size, int divides, const uint8_t *restrict indices, size_t count,
-                     Lattice lattice, uint8_t *restrict floats) {
-    EACH_LANE {
-        double index = (int32_t)get(4, indices, i);
-        set(size, floats, i, bits_of(size, lattice_value(lattice, divides, index)));
-    }
-}
-
-/* The multiples of a power of two take fewer operations, for the same values. */
-static int is_binary(const Lattice *lattice) {
-    return !lattice->divides && !lattice->origin && !lattice->snap &&
-           fabs(lattice->shift) < 0x1p30 && lattice->shift == (int32_t)lattice->shift &&
-           !(bits_of(8, lattice->step) << 12) && lattice->step > 0x1p-90 && lattice->step < 0x1p90;
-}
-
-static void from_lattice(int size, const uint8_t *restrict indices, size_t count,
-                         const Lattice *lattice, uint8_t *restrict floats) {
-    if (lattice->divides) return BY_FLOAT(size, evaluate, 1, indices, count, *lattice, floats);
-    Lattice unsnapped = {lattice->shift, lattice->step, lattice->origin};
-    if (!bits_of(8, lattice->snap) && !is_binary(lattice))
-        return BY_FLOAT(size, evaluate, 0, indices, count, unsnapped, floats);
-    if (!is_binary(lattice)) return BY_FLOAT(size, evaluate, 0, indices, count, *lattice, floats);
-    uint32_t shift = (uint32_t)(int32_t)lattice->shift;
-    double step = lattice->step;
-#define MULTIPLE (int32_t)(((const any_u32 *)indices)[i] + shift)
-    if (size == 4) EACH_LANE((any_f32 *)floats)[i] = (float)MULTIPLE * (float)step;
-    else EACH_LANE((any_f64 *)floats)[i] = MULTIPLE * step;
-}
-
-INLINE void index_floats(int size, const uint8_t *restrict floats, size_t count, Lattice lattice,
-                         uint8_t *restrict indices) {
-    double start = lattice.origin - lattice.snap, density = lattice_density(lattice);
-    EACH_LANE {
-        double place = (value_of(size, get(size, floats, i)) - start) * density - lattice.shift;
-        uint32_t low = (uint32_t)bits_of(8, place + 0x1.8p52);
-        set(4, indices, i, (uint32_t)((int32_t)(low << 1) >> 1));
-    }
-}
-
-static void to_lattice(int size, const uint8_t *restrict floats, size_t total,
-                       const Lattice *lattice, uint8_t *indices, uint8_t *restrict marks) {
-    for (size_t at = 0; at < total; at += STRIP, floats += STRIP * size, marks += STRIP) {
-        ALIGNED uint8_t values[STRIP * 8];
-        size_t count = smaller(STRIP, total - at);
-        BY_FLOAT(size, index_floats, floats, count, *lattice, indices + 4 * at);
-        from_lattice(size, indices + 4 * at, count, lattice, values);
-        if (!memcmp(values, floats, count * size)) memset(marks, 0, count);
-        else if (size == 4) EACH_LANE marks[i] = get(4, values, i) != get(4, floats, i);
-        else EACH_LANE marks[i] = get(8, values, i) != get(8, floats, i);
-    }
-}
-
-static void order_floats(int size, const uint8_t *lanes, size_t count, int dropped, int undoing,
-                         uint8_t *out) {
-    WITH_WIDE_LANES({
-        Lane sign = (Lane)sign_bit(size);
-        dropped &= top;
-        if (undoing)
-            _Pragma("GCC ivdep") EACH_LANE {
-                Lane negative = (Lane)((Signed)AT(lanes) >> top);
-                AT(out) = (Lane)((Lane)(AT(lanes) ^ negative) << dropped | (negative & sign));
-            }
-        else
-            EACH_LANE AT(out) = (Lane)((AT(lanes) & ~sign) >> dropped ^ (Signed)AT(lanes) >> top);
-    })
-}
-
-static void swap_bytes(int size, const uint8_t *lanes, size_t count, uint8_t *out) {
-    WITH_WIDE_LANES(_Pragma("GCC ivdep") EACH_LANE AT(out) =
-                        size == 2   ? __builtin_bswap16((uint16_t)AT(lanes))
-                        : size == 4 ? __builtin_bswap32((uint32_t)AT(lanes))
-                                    : (Lane)__builtin_bswap64(AT(lanes)))
-}
-
-static int to_singles(const uint8_t *restrict doubles, size_t count, uint8_t *restrict singles) {
-    uint64_t changed = 0;
-    EACH_LANE {
-        float value = ((any_f32 *)singles)[i] = (float)((const any_f64 *)doubles)[i];
-        changed |= get(8, doubles, i) ^ bits_of(8, value);
-    }
-    return !changed;
-}
-
-static void to_doubles(const uint8_t *restrict singles, size_t count, uint8_t *restrict doubles) {
-    EACH_LANE((any_f64 *)doubles)[i] = ((const any_f32 *)singles)[i];
 }

@@ -1,7 +1,8 @@
 /* Floats that were once integers: the LATTICE and NUDGED layers. */
 #include "layers.h"
 
-enum { MAX_FILLS = 8, LEAST_GRID = -900, MOST_GRID = 900 };
+enum { MAX_FILLS = 8, LEAST_GRID = -900, MOST_GRID = 900, STRAYS_AT_ONCE = 256 };
+enum { SHORTEST_RESURVEYED = 8192 };
 
 static void put_double(Coder *coder, double value) {
     put_number(coder, __builtin_bswap64(bits_of(8, value))); /* round numbers are then short */
@@ -13,12 +14,13 @@ static double take_double(Coder *coder) {
     return value;
 }
 
-static void write_lattice(Coder *coder, const Lanes *lanes, Pieces pieces, const uint8_t *indices) {
+static void write_lattice(Coder *coder, const Lanes *lanes, Pieces pieces, const uint8_t *indices,
+                          int is_dense) {
     put_byte(coder, LATTICE), put_number(coder, pieces.count);
     Lanes inner = below(LATTICE, lanes, indices, 4, SIGNED);
     inner.price = PRICE_IN_FLOATS;
     inner.barred = (inner.barred | 1 << COLUMNS) & ~(1u << PATCHED);
-    write_lanes(coder, &inner);
+    is_dense ? write_dense(coder, &inner) : write_lanes(coder, &inner);
     for (size_t piece = 0; piece < pieces.count; piece++) {
         const Lattice *lattice = &pieces.fits[piece].lattice;
         put_byte(coder, (unsigned)lattice->divides);
@@ -43,31 +45,18 @@ void read_lattice(Coder *coder, int size, size_t count, uint8_t *out) {
     }
 }
 
-/* A nudge counts a value's last places, or steps of the `grid` if those are larger. */
-INLINE double nudge_unit(int size, double value, double grid) {
-    double unit = last_place(size, value);
-    return unit > grid ? unit : grid;
-}
-
-INLINE double on_grid(double value, double grid) {
-    double offset = copysign(0x1p52 * grid, value);
-    return fabs(value) < 0x1p52 * grid ? value + offset - offset : value;
-}
-
-INLINE uint64_t nudged(int size, double value, int32_t nudge, double grid) {
-    return bits_of(size, on_grid(value, grid) + nudge * nudge_unit(size, value, grid));
-}
-
 INLINE void apply_nudges(int size, Coder *coder, size_t count, Marked marked, const int32_t *nudges,
                          double grid, uint8_t *out) {
-    for (size_t k = 0; k < marked.count;) {
-        Part part = part_from(coder, out, size, marked.places[k], count);
-        for (size_t at; k < marked.count && (at = marked.places[k] - part.first) < part.count;
-             k++) {
-            double value = value_of(size, get(size, part.data, at));
-            require(coder, isfinite(value));
-            set(size, part.data, at, nudged(size, value, nudges[k], grid));
-        }
+    uint8_t floats[STRAYS_AT_ONCE * 8];
+    for (size_t k = 0, taken; k < marked.count; k += taken) {
+        const uint32_t *places = marked.places + k;
+        Part part = part_from(coder, out, size, *places, count);
+        size_t most = smaller(marked.count - k, STRAYS_AT_ONCE);
+        for (taken = 0; taken < most && places[taken] - part.first < part.count; taken++)
+            set(size, floats, taken, get(size, part.data, places[taken] - part.first));
+        require(coder, coder->kernels->from_nudges(size, floats, taken, grid, nudges + k));
+        for (size_t i = 0; i < taken; i++)
+            set(size, part.data, places[i] - part.first, get(size, floats, i));
     }
 }
 
@@ -100,48 +89,57 @@ static void find_fills(const Survey *survey, const Fit *fit, Strays *strays) {
     }
 }
 
-INLINE void add_place(Marked *marked, uint32_t place) { marked->places[marked->count++] = place; }
-
-INLINE void sort_strays(int size, const uint8_t *floats, const int32_t *indices, Pieces pieces,
-                        Marked all, Strays *strays) {
-    /* The holes are set apart first, so that they have no say in the grid. */
-    size_t candidates = 0;
+/* Set the holes apart, and choose the grid for the others. Return how many of those `all` keeps. */
+INLINE size_t find_holes(int size, const uint8_t *floats, Pieces pieces, Marked all,
+                         Strays *strays) {
+    size_t kept = 0, holes = 0, fill_count = strays->fill_count, k = 0;
     double grid = INFINITY, finest = INFINITY;
     for (size_t piece = 0; piece < pieces.count; piece++)
         finest = fmin(finest, pieces.fits[piece].grid);
-    const Fit *fit = pieces.fits;
-    for (size_t k = 0, end = pieces.length; k < all.count; k++) {
-        uint32_t place = all.places[k];
-        for (; place >= end; end += pieces.length) fit++;
-        uint64_t bits = get(size, floats, place);
-        int is_hole = !(fabs(value_of(size, bits) - fit->middle) < 0x1p29 * fit->spacing);
-        for (size_t j = 0; j < strays->fill_count; j++) is_hole |= bits == strays->fills[j];
-        if (is_hole) {
-            add_place(&strays->holes, place);
-            continue;
-        }
-        double bit = lowest_bit(value_of(size, bits));
-        grid = bit >= finest && bit < grid ? bit : grid;
-        all.places[candidates++] = place;
-    }
-    strays->grid = grid = fmin(fmax(grid, power_of_two(LEAST_GRID)), power_of_two(MOST_GRID));
-    strays->others.count = strays->holes.count;
-    fit = pieces.fits;
-    for (size_t k = 0, end = pieces.length; k < candidates; k++) {
-        uint32_t place = all.places[k];
-        for (; place >= end; end += pieces.length) fit++;
-        uint64_t bits = get(size, floats, place);
-        double exact = lattice_value(fit->lattice, fit->lattice.divides, indices[place]);
-        double value = value_of(size, bits_of(size, exact));
-        double units =
-            (value_of(size, bits) - on_grid(value, grid)) / nudge_unit(size, value, grid);
-        if (fabs(units) < 0x1p30 && nudged(size, value, (int32_t)units, grid) == bits) {
-            strays->nudges[strays->near.count++] = (int32_t)units;
-            strays->near.marks[place] = 1, strays->others.marks[place] = 0;
-        } else {
-            strays->others.count++;
+    for (size_t piece = 0; piece < pieces.count; piece++) {
+        double middle = pieces.fits[piece].middle, reach = 0x1p29 * pieces.fits[piece].spacing;
+        for (size_t end = (piece + 1) * pieces.length; k < all.count && all.places[k] < end; k++) {
+            uint32_t place = all.places[k];
+            uint64_t bits = get(size, floats, place);
+            int is_hole = !(fabs(value_of(size, bits) - middle) < reach);
+            for (size_t j = 0; j < fill_count; j++) is_hole |= bits == strays->fills[j];
+            if (is_hole) {
+                strays->holes.places[holes++] = place;
+                continue;
+            }
+            double bit = lowest_bit(value_of(size, bits));
+            if (bit < grid && bit >= finest) grid = bit;
+            all.places[kept++] = place;
         }
     }
+    strays->grid = fmin(fmax(grid, power_of_two(LEAST_GRID)), power_of_two(MOST_GRID));
+    strays->holes.count = holes;
+    return kept;
+}
+
+INLINE void sort_strays(int size, const Kernels *kernels, const uint8_t *floats,
+                        const uint8_t *indices, Pieces pieces, Marked all, Strays *strays) {
+    uint8_t own[STRAYS_AT_ONCE * 8], own_indices[STRAYS_AT_ONCE * 4], nearest[STRAYS_AT_ONCE * 8];
+    uint8_t *near_marks = strays->near.marks, *other_marks = strays->others.marks;
+    int32_t found[STRAYS_AT_ONCE], *nudges = strays->nudges;
+    size_t count = find_holes(size, floats, pieces, all, strays), near = 0;
+    for (size_t k = 0, taken; k < count; k += taken) {
+        const uint32_t *places = all.places + k;
+        size_t piece = *places / pieces.length, end = (piece + 1) * pieces.length;
+        size_t most = smaller(count - k, STRAYS_AT_ONCE);
+        for (taken = 0; taken < most && places[taken] < end; taken++) {
+            set(size, own, taken, get(size, floats, places[taken]));
+            set(4, own_indices, taken, get(4, indices, places[taken]));
+        }
+        kernels->from_lattice(size, own_indices, taken, &pieces.fits[piece].lattice, nearest);
+        kernels->to_nudges(size, own, nearest, taken, strays->grid, found);
+        for (size_t i = 0; i < taken; i++) {
+            uint32_t place = places[i];
+            uint8_t is_near = (nudges[near] = found[i]) != NO_NUDGE;
+            near += is_near, near_marks[place] = is_near, other_marks[place] = !is_near;
+        }
+    }
+    strays->near.count = near, strays->others.count = all.count - near;
 }
 
 int write_on_lattice(Coder *coder, const Lanes *lanes, const Survey *survey, Pieces pieces) {
@@ -153,14 +151,20 @@ int write_on_lattice(Coder *coder, const Lanes *lanes, const Survey *survey, Pie
         coder->kernels->to_lattice(size, lanes->data + first * size, pieces.length,
                                    &pieces.fits[piece].lattice, indices + 4 * first, marks + first);
     Marked all = find_marked(coder, marks, count);
-    if (!all.count) return write_lattice(coder, lanes, pieces, indices), 1;
+    if (!all.count) {
+        /* A short list has few outliers if any, and a survey of its own would take too long. */
+        int is_dense = count < SHORTEST_RESURVEYED && pieces.count == 1 &&
+                       survey->end - survey->first == survey->distinct &&
+                       !skips_steps(survey, pieces.fits->spacing);
+        return write_lattice(coder, lanes, pieces, indices, is_dense), 1;
+    }
 
     Strays strays = {.near = {memset(new_marks(coder, count), 0, count)},
                      .others = {marks},
                      .holes = {NULL, reserve(coder, 4 * all.count)},
                      .nudges = reserve(coder, 4 * all.count)};
     if (pieces.count == 1) find_fills(survey, pieces.fits, &strays);
-    BY_FLOAT(size, sort_strays, lanes->data, (const int32_t *)indices, pieces, all, &strays);
+    BY_FLOAT(size, sort_strays, coder->kernels, lanes->data, indices, pieces, all, &strays);
     if (strays.holes.count == count || 2 * (strays.others.count - strays.holes.count) > count)
         return coder->free = free, 0;
     Lanes unfilled = below(LATTICE, lanes, indices, 4, SIGNED);
@@ -169,7 +173,7 @@ int write_on_lattice(Coder *coder, const Lanes *lanes, const Survey *survey, Pie
     if (strays.others.count) put_byte(coder, PATCHED);
     if (strays.near.count)
         put_byte(coder, NUDGED), put_number(coder, (uint64_t)(ilogb(strays.grid) - LEAST_GRID));
-    write_lattice(coder, lanes, pieces, indices);
+    write_lattice(coder, lanes, pieces, indices, 0);
     if (strays.near.count) {
         Lanes nudges = list_of(strays.nudges, strays.near.count, 4, SIGNED, 0);
         write_marks(coder, lanes, strays.near.marks), write_dense(coder, &nudges);

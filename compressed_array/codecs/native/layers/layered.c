@@ -73,14 +73,20 @@ static void choose_layer(Coder *coder, const Lanes *lanes) {
     }
     if (lanes->type == SWAPPED_BYTES) return write_swapped(coder, lanes);
     Survey *survey = reserve(coder, sizeof *survey);
-    take_survey(lanes, (size_t)(2 * sqrt((double)lanes->count)) + 8, survey);
+    take_survey(lanes, (size_t)(1.75 * sqrt((double)lanes->count)) + 8, survey);
+    int is_long = lanes->count >= SHORTEST_SURVEYED;
     /* Two values pack into a bit each, which is quicker than runs, and as small as short ones. */
-    if (lanes->count >= SHORTEST_SURVEYED &&
-        (write_repeated(coder, lanes, survey) || write_sparse(coder, lanes, survey) ||
-         write_runs(coder, lanes, survey, survey->distinct <= 2 ? 10 : 16) ||
-         write_copied(coder, lanes, survey) || write_columns(coder, lanes)))
+    if (is_long && (write_repeated(coder, lanes, survey) || write_equal_rows(coder, lanes) ||
+                    write_sparse(coder, lanes, survey) ||
+                    write_runs(coder, lanes, survey, survey->distinct <= 2 ? 10 : 16) ||
+                    write_channels(coder, lanes, survey)))
         return;
-    (lanes->type == FLOATS ? write_floats : write_integers)(coder, lanes, survey);
+    if (!(lanes->barred & TRY_BLOSC) && is_like_text(lanes, survey)) refer(coder, lanes, TRY_BLOSC);
+    if (is_long && (write_copied(coder, lanes, survey) || write_columns(coder, lanes))) return;
+    /* What these lanes are turned into will have no copies either. */
+    Lanes searched = *lanes;
+    searched.barred |= 1u << COPIED;
+    (lanes->type == FLOATS ? write_floats : write_integers)(coder, &searched, survey);
 }
 
 void write_lanes(Coder *coder, const Lanes *lanes) {
@@ -147,6 +153,7 @@ ptrdiff_t encode_layered(const Kernels *kernels, const Lanes *lanes, uint8_t *st
     case 0: break;
     case TRY_QUANTIZE: return -TRY_QUANTIZE;
     case TRY_SPLIT: return -TRY_SPLIT;
+    case TRY_BLOSC: return -TRY_BLOSC;
     default: return 0;
     }
     put_number(&coder, lanes->count * 16 + lanes->size);

@@ -24,9 +24,10 @@ typedef struct {
     float price;     /* the least that a Huffman code must save, in bits */
 } Lanes;
 
-/* Choices that aren't layers. The first two leave floats to the other formats. Barring the last
+/* Choices that aren't layers. Each TRY leaves the block to another format. Barring ANY_ORIGIN
  * spares the searches that floats rounded to a power of two don't need. */
-enum { TRY_QUANTIZE = 1 << 24, TRY_SPLIT = 1 << 25, ANY_ORIGIN = 1 << 26 };
+enum { TRY_QUANTIZE = 1 << 24, TRY_SPLIT = 1 << 25, TRY_BLOSC = 1 << 26, ANY_ORIGIN = 1 << 27 };
+enum { OTHER_FORMATS = TRY_QUANTIZE | TRY_SPLIT | TRY_BLOSC };
 
 /* Where lanes are decoded to: `flat`, or else rows of `length` lanes, with `flat` as scratch. */
 typedef struct {
@@ -40,8 +41,8 @@ static inline size_t layered_room(size_t count, size_t size) {
     return (count < MAX_LANES ? count : MAX_LANES) * (8 * size + 24) + (512 << 10);
 }
 
-/* Return the stream's length; 0 if it would be hardly shorter than the lanes; or TRY_QUANTIZE or
- * TRY_SPLIT, negated. `stream` has room for thrice the lanes and 2048 bytes. */
+/* Return the stream's length; 0 if it would be hardly shorter than the lanes; or one of the
+ * OTHER_FORMATS, negated. `stream` has room for thrice the lanes and 2048 bytes. */
 ptrdiff_t encode_layered(const Kernels *kernels, const Lanes *lanes, uint8_t *stream,
                          uint8_t *scratch);
 /* Return 0 if the stream is malformed. */

@@ -107,15 +107,20 @@ INLINE void put_byte(Coder *coder, unsigned byte) { *advance(coder, 1) = (uint8_
 INLINE uint64_t all_bits(int size) { return UINT64_MAX >> (64 - 8 * size); }
 INLINE int may_try(const Lanes *lanes, Layer layer) { return !(lanes->barred >> layer & 1); }
 
+/* Leave the block to one of the OTHER_FORMATS, unless that is barred. */
+INLINE void refer(Coder *coder, const Lanes *lanes, unsigned format) {
+    if (!(lanes->barred & format)) siglongjmp(coder->exit, (int)format);
+}
+
 INLINE Lanes list_of(const void *data, size_t count, int size, Type type, unsigned barred) {
-    return (Lanes){data, count, size, type, count > 1, {count}, barred | TRY_QUANTIZE | TRY_SPLIT};
+    return (Lanes){data, count, size, type, count > 1, {count}, barred | OTHER_FORMATS};
 }
 
 /* Return lanes in the shape of `lanes`, for the layer below `layer`. */
 INLINE Lanes below(Layer layer, const Lanes *lanes, const void *data, int size, Type type) {
     Lanes inner = *lanes;
     inner.data = data, inner.size = size, inner.type = type;
-    inner.barred |= 1u << layer | TRY_QUANTIZE | TRY_SPLIT;
+    inner.barred |= 1u << layer | OTHER_FORMATS;
     return inner;
 }
 
@@ -154,6 +159,13 @@ void take_survey(const Lanes *lanes, size_t samples, Survey *survey);
 size_t count_adjacent(const Survey *survey, double step);
 /* Return whether the values leave most multiples of `step` between them unused. */
 int skips_steps(const Survey *survey, double step);
+/* The mean logarithms of the distances from a lane to any other, and to its neighbour along the
+ * axis where that is least. Floats count as their bits, less the sign. */
+typedef struct {
+    float far, near;
+} Distances;
+
+Distances measure_distances(const Lanes *lanes, const Survey *survey);
 double number_of(const Lanes *lanes, uint64_t bits);
 /* Keys are unsigned, and rise with the lanes' values. */
 uint64_t key_of(const Lanes *lanes, uint64_t bits);
@@ -174,6 +186,8 @@ void write_huffman(Coder *coder, const uint8_t *bytes, size_t count);
 void write_integers(Coder *coder, const Lanes *lanes, const Survey *survey);
 /* For integers that need no survey, having no outliers and no unused values. */
 void write_dense(Coder *coder, const Lanes *lanes);
+/* For lanes that their neighbours don't predict. */
+void write_unpredicted(Coder *coder, const Lanes *lanes, Coding coding);
 
 /* floats.c */
 void write_floats(Coder *coder, const Lanes *lanes, const Survey *survey);
@@ -185,6 +199,9 @@ int write_dictionary(Coder *coder, const Lanes *lanes);
 int write_runs(Coder *coder, const Lanes *lanes, const Survey *survey, size_t percent);
 int write_repeated(Coder *coder, const Lanes *lanes, const Survey *survey);
 int write_copied(Coder *coder, const Lanes *lanes, const Survey *survey);
+int write_equal_rows(Coder *coder, const Lanes *lanes);
+int is_like_text(const Lanes *lanes, const Survey *survey);
+int write_channels(Coder *coder, const Lanes *lanes, const Survey *survey);
 int write_columns(Coder *coder, const Lanes *lanes);
 
 typedef struct {
@@ -234,9 +251,13 @@ typedef struct {
 
 Pieces fit_pieces(Coder *coder, const Lanes *lanes, double spacing, double middle);
 int fit_lattice(const Lanes *lanes, const Survey *survey, Fit *fit);
-double lowest_bit(double value);
-double last_place(int size, double value);
 double nearest_on(const Lattice *lattice, double value);
+
+INLINE double lowest_bit(double value) {
+    uint64_t bits = bits_of(8, fabs(value));
+    if (!(bits << 12)) return value ? fabs(value) : INFINITY;
+    return fabs(value) - value_of(8, bits & (bits - 1));
+}
 
 /* lattice.c */
 int write_on_lattice(Coder *coder, const Lanes *lanes, const Survey *survey, Pieces pieces);

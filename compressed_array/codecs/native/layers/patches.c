@@ -109,18 +109,17 @@ static int has_alike_rows(const Lanes *lanes, size_t row) {
 
 INLINE void extend_into_holes(int size, uint8_t *lanes, Marked holes, size_t row, Range range,
                               uint64_t flip) {
-    int64_t least = (int64_t)range.least, most = (int64_t)range.most;
-    for (size_t k = 0; k < holes.count; k++) {
+    int64_t least = (int64_t)range.least, most = (int64_t)range.most, before = 0;
+    for (size_t k = 0, last = 0; k < holes.count; k++) {
         size_t at = holes.places[k];
         if (at <= row) continue;
-        int64_t guess =
-            (int64_t)((get(size, lanes, at - 1) ^ flip) + (get(size, lanes, at - row) ^ flip) -
-                      (get(size, lanes, at - row - 1) ^ flip));
-        set(size, lanes, at,
-            (uint64_t)(guess < least  ? least
-                       : guess > most ? most
-                                      : guess) ^
-                flip);
+        /* In a run of holes, a load would wait for the last store. */
+        if (at != last + 1) before = (int64_t)(get(size, lanes, at - 1) ^ flip);
+        before += (int64_t)((get(size, lanes, at - row) ^ flip) -
+                            (get(size, lanes, at - row - 1) ^ flip));
+        if (__builtin_expect((uint64_t)(before - least) > (uint64_t)(most - least), 0))
+            before = before < least ? least : most;
+        set(size, lanes, last = at, (uint64_t)before ^ flip);
     }
 }
 
@@ -157,20 +156,41 @@ void write_on_background(Coder *coder, const Lanes *lanes, uint64_t background) 
     write_patches(coder, lanes, find_marked(coder, marks, lanes->count), lanes->barred);
 }
 
+/* Floats times a mask have zeros of both signs, so the background is a list of signs. */
+static void write_on_zeros(Coder *coder, const Lanes *lanes) {
+    int size = lanes->size;
+    size_t count = lanes->count;
+    uint8_t *marks = memset(new_marks(coder, count), 0, count), *free = coder->free;
+    uint8_t *signs = memset(reserve(coder, count), 0, count);
+    coder->kernels->mark_equal(size, lanes->data, count, sign_bit(size) - 1, 0, marks);
+    coder->kernels->mark_equal(size, lanes->data, count, UINT64_MAX, sign_bit(size), signs);
+    for (size_t i = 0; i < count; i++) marks[i] ^= 1;
+    put_byte(coder, PATCHED), put_byte(coder, SCALED), put_byte(coder, 1);
+    put_number(coder, 0), put_number(coder, sign_bit(size));
+    write_marks(coder, lanes, signs);
+    coder->free = free;
+    write_patches(coder, lanes, find_marked(coder, marks, count), lanes->barred);
+}
+
 /* Varied values that are scattered over a background become patches on it. */
 int write_sparse(Coder *coder, const Lanes *lanes, const Survey *survey) {
     int size = lanes->size;
     uint64_t background = survey->bits[survey->commonest];
-    size_t others = survey->count - survey->tallies[survey->commonest], edges = 0;
+    uint64_t mask = UINT64_MAX;
+    size_t others = survey->count, varied = survey->distinct, edges = 0;
+    if (lanes->type == FLOATS && !(background & (sign_bit(size) - 1))) mask = sign_bit(size) - 1;
+    for (size_t k = 0; k < survey->distinct; k++)
+        if (!((survey->bits[k] ^ background) & mask)) others -= survey->tallies[k], varied--;
     if (size == 1 || !may_try(lanes, PATCHED) || 4 * others > 3 * survey->count ||
-        2 * (survey->distinct - 1) <= others)
+        2 * varied <= others)
         return 0;
     for (size_t k = 0; k < survey->count; k++) {
         size_t place = survey->places[k];
-        edges += place && get(size, lanes->data, place) != background &&
-                 get(size, lanes->data, place - 1) == background;
+        edges += place && (get(size, lanes->data, place) ^ background) & mask &&
+                 !((get(size, lanes->data, place - 1) ^ background) & mask);
     }
     if (5 * edges <= others) return 0;
-    write_on_background(coder, lanes, background);
+    varied + 2 == survey->distinct ? write_on_zeros(coder, lanes)
+                                   : write_on_background(coder, lanes, background);
     return 1;
 }

@@ -19,8 +19,8 @@ double number_of(const Lanes *lanes, uint64_t bits) {
     return (double)(int64_t)(key_of(lanes, bits) - sign_bit(lanes->size));
 }
 
-/* A merge sort with no branch that depends on the keys. */
-void sort_keys(uint64_t *keys, uint64_t *spare, size_t count) {
+/* No branch depends on the keys. */
+static void merge_keys(uint64_t *keys, uint64_t *spare, size_t count) {
     uint64_t *from = keys, *to = spare, *emptied;
     for (size_t width = 1; width < count; width *= 2, emptied = from, from = to, to = emptied)
         for (size_t start = 0; start < count; start += 2 * width) {
@@ -45,6 +45,41 @@ void sort_keys(uint64_t *keys, uint64_t *spare, size_t count) {
             while (right < end) to[at++] = from[right++];
         }
     if (from != keys) memcpy(keys, from, count * sizeof *keys);
+}
+
+/* Deal the keys by their first three bytes that vary, and then sort any that those leave tied. */
+void sort_keys(uint64_t *keys, uint64_t *spare, size_t count) {
+    enum { FEWEST_DEALT = 48, DIGITS = 3 };
+    uint64_t least = UINT64_MAX, most = 0, *from = keys, *to = spare, *emptied;
+    if (count < FEWEST_DEALT) return merge_keys(keys, spare, count);
+    for (size_t k = 0; k < count; k++)
+        least = keys[k] < least ? keys[k] : least, most = keys[k] > most ? keys[k] : most;
+    int bits = 64 - __builtin_clzll((most - least) | 1), digits = (bits + 7) / 8;
+    int shift = digits > DIGITS ? bits - 8 * DIGITS : 0;
+    digits = (int)smaller((size_t)digits, DIGITS);
+    if (count < (size_t)digits * FEWEST_DEALT) return merge_keys(keys, spare, count);
+
+    uint32_t starts[DIGITS][256] = {0}, totals[DIGITS] = {0};
+    for (size_t k = 0; k < count; k++)
+        UNROLLED for (int digit = 0; digit < DIGITS; digit++)
+            starts[digit][(keys[k] - least) >> shift >> 8 * digit & 255]++;
+    for (int byte = 0; byte < 256; byte++)
+        UNROLLED for (int digit = 0; digit < DIGITS; digit++) {
+            uint32_t tally = starts[digit][byte];
+            starts[digit][byte] = totals[digit], totals[digit] += tally;
+        }
+    for (int digit = 0; digit < digits; digit++, emptied = from, from = to, to = emptied)
+        for (size_t k = 0; k < count; k++)
+            to[starts[digit][(from[k] - least) >> (shift + 8 * digit) & 255]++] = from[k];
+    if (from != keys) memcpy(keys, from, count * sizeof *keys);
+    for (size_t k = 1; k < count && shift; k++) {
+        if (keys[k] >= keys[k - 1]) continue;
+        uint64_t head = (keys[k] - least) >> shift;
+        size_t first = k;
+        while (first && (keys[first - 1] - least) >> shift == head) first--;
+        while (k + 1 < count && (keys[k + 1] - least) >> shift == head) k++;
+        sort_keys(keys + first, spare, k + 1 - first);
+    }
 }
 
 /* Leave out NaN, infinities and sentinels such as -999. */
@@ -88,6 +123,29 @@ void take_survey(const Lanes *lanes, size_t samples, Survey *survey) {
     survey->distinct = distinct;
     survey->variety = distinct + once * once / (2 * twice + 1); /* Chao's estimate */
     trim(survey);
+}
+
+INLINE int bits_between(const Lanes *lanes, size_t here, size_t there) {
+    int size = lanes->size;
+    uint64_t mask = lanes->type == FLOATS ? sign_bit(size) - 1 : all_bits(size);
+    uint64_t a = get(size, lanes->data, here) & mask, b = get(size, lanes->data, there) & mask;
+    return 63 - __builtin_clzll((a > b ? a - b : b - a) | 1);
+}
+
+Distances measure_distances(const Lanes *lanes, const Survey *survey) {
+    size_t pairs = survey->count / 2, lag = 1;
+    int strangers = 0, best = INT32_MAX;
+    for (size_t k = 0; k < pairs; k++)
+        strangers += bits_between(lanes, survey->places[k], survey->places[k + pairs]);
+    for (int axis = lanes->rank - 1; axis >= 0; lag *= lanes->shape[axis--]) {
+        int bits = 0;
+        for (size_t k = 0; k < pairs; k++) {
+            size_t place = survey->places[2 * k];
+            bits += bits_between(lanes, place, place < lag ? place + lag : place - lag);
+        }
+        best = bits < best ? bits : best;
+    }
+    return (Distances){(float)strangers / (float)pairs, (float)best / (float)pairs};
 }
 
 size_t count_adjacent(const Survey *survey, double step) {

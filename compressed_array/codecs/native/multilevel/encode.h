@@ -101,6 +101,7 @@ OUTLINE size_t fill_queues(const Piece *piece, Lane *const *residuals, Queues *q
         Sizes sizes = sizes_of(piece->passes + number);
         size_t count = piece->passes[number].level ? sizes.planes * sizes.rows * sizes.width : 0;
         const Lane *own = residuals[number];
+#pragma GCC unroll 4
         for (size_t i = 0; i < count; i += LANES) {
             Ticket note = *tickets++;
             Lane *end = ends[note.queue];
@@ -121,7 +122,7 @@ static void encode_piece(Piece *piece, const void *values, Bits *bits, void *dec
     for (int number = piece->pass_count - 1; number >= 0; number--) {
         Field fine = output_of(&pyramid, piece, number);
         int is_needed = number || decoded;
-        if (!is_needed) fine.stride = 0; /* spares the cache */
+        if (!is_needed) fine.stride = 0; /* then `refine` writes no rows */
         encode_pass(piece, number, &pyramid, fine, numbers[number], arena);
         if (is_needed) pass_on(&pyramid, piece, number, fine);
     }

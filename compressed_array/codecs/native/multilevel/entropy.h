@@ -156,7 +156,7 @@ OUTLINE int choose_model(const Lane *queue, size_t count) {
     size_t vectors = count / LANES, busy = 0, looks = vectors < 32 ? vectors : 32;
     for (size_t n = 0; n < looks; n++)
         busy += !is_zero(load(queue + LANES * scattered(n, 0, vectors)));
-    size_t stride = LANES * (1 + vectors * busy / 32 / 48);
+    size_t stride = LANES * (1 + vectors * busy / 32 / 40);
     for (size_t i = 0; i < count; i += stride) {
         size_t lanes = count - i < LANES ? count - i : LANES;
         Vector sizes = magnitude(load(queue + i)) & first_lanes(lanes);
@@ -164,8 +164,7 @@ OUTLINE int choose_model(const Lane *queue, size_t count) {
             counts[0] += (uint32_t)lanes;
             continue;
         }
-        Vector tokens =
-            __builtin_convertvector(((Integers)AS_FLOATS(sizes) >> 21) - 4 * 128, Vector);
+        Vector tokens = narrowed(((Integers)AS_FLOATS(sizes) >> 21) - 4 * 128);
         tokens = either((Vector)((Signed)sizes < 8), sizes, tokens);
         for (int k = 0; k < LANES; k++) counts[tokens[k] % TOKENS]++;
         counts[0] -= (uint32_t)(LANES - lanes);
@@ -186,7 +185,7 @@ INLINE void name_tuples(int arity, const Table *table, const Lane *queue, size_t
     if (arity == 2) places = (Digits){1, r, 1, r, 1, r, 1, r};
     Vector beyond = splat(reach_of(arity) + 1);
     for (size_t length; count; queue += length, count -= length) {
-        size_t escaped = 0;
+        uint8_t *end = symbols;
         length = count < STRETCH ? count : STRETCH;
         for (size_t i = 0; i < length; i += LANES) {
             Vector digits = greatest(least(load(queue + i), beyond), -beyond) + beyond;
@@ -195,14 +194,13 @@ INLINE void name_tuples(int arity, const Table *table, const Lane *queue, size_t
             if (arity == 4) sums += (Pairs)((Fours)sums >> 32);
             memcpy(indexes + i, &sums, sizeof sums);
         }
-        uint16_t escapes[STRETCH / 2];
-        for (size_t i = 0; i < length; i += (size_t)arity) {
-            uint8_t symbol = *symbols++ = table->symbols[indexes[i]];
-            if (__builtin_expect(symbol == ESCAPE, 0)) escapes[escaped++] = (uint16_t)i;
-        }
-        for (size_t n = 0; n < escaped; n++)
+#pragma GCC unroll 4
+        for (size_t i = 0; i < length; i += 4)
+            for (int k = 0; k < 4; k += arity) *end++ = table->symbols[indexes[i + k]];
+        for (uint8_t *at = symbols; (at = memchr(at, ESCAPE, (size_t)(end - at))); at++)
             for (int k = 0; k < arity; k++)
-                put_signed(plain, queue[escapes[n] + k], table->escape_order);
+                put_signed(plain, queue[(at - symbols) * arity + k], table->escape_order);
+        symbols = end;
     }
 }
 
@@ -228,7 +226,7 @@ INLINE uint32_t write_symbol(Backwards *out, const Table *table, uint32_t state,
     const Recipe *recipe = table->recipes + symbol;
     unsigned bits = (state + recipe->bit_bias) >> 16;
     prepend(out, LOW_BITS(state, bits), bits);
-    return table->slots[(int32_t)(state >> bits) + recipe->first_slot];
+    return table->slots[(state >> bits) + (uint32_t)recipe->first_slot];
 }
 
 OUTLINE void write_symbols(Backwards *shared, const Table *table, const uint8_t *symbols,

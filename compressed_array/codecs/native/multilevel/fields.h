@@ -128,9 +128,33 @@ typedef double SingleSum;
         }                                                                               \
     }
 
+#if LANE_BITS == 16 && defined(USE_INTRINSICS)
+/* Do the whole vectors, and return their values' count. NaN saturates to MISSING. */
+INLINE size_t normalize_vectors(const Piece *piece, const void *values, Lane *numbers,
+                                Lane bottom) {
+    size_t whole = piece->count / LANES * LANES;
+    double low = piece->low, inverse = 1 / piece->unit;
+    for (size_t i = 0; piece->size == 4 && i < whole; i += LANES) {
+        __m256 units = (_mm256_loadu_ps((const float *)values + i) - (float)low) * (float)inverse;
+        Vector v = narrowed((Integers)_mm256_cvttps_epi32(units + 0.5f));
+        store(numbers + i, BY(_mm_adds_epi16, v, splat(bottom)));
+    }
+    for (size_t i = 0; piece->size == 8 && i < whole; i += LANES) {
+        const double *x = (const double *)values + i;
+        __m128i first = _mm256_cvttpd_epi32((_mm256_loadu_pd(x) - low) * inverse + 0.5);
+        __m128i second = _mm256_cvttpd_epi32((_mm256_loadu_pd(x + 4) - low) * inverse + 0.5);
+        store(numbers + i, BY(_mm_adds_epi16, _mm_packs_epi32(first, second), splat(bottom)));
+    }
+    return whole;
+}
+#else
+#define normalize_vectors(...) 0
+#endif
+
 OUTLINE void normalize(const Piece *piece, const void *values, const Pyramid *pyramid) {
     Lane *numbers = pyramid->field.data, bottom = pyramid->bottom;
-    size_t count = piece->count;
+    size_t done = normalize_vectors(piece, values, numbers, bottom), count = piece->count - done;
+    values = (const uint8_t *)values + done * piece->size, numbers += done;
     if (piece->size == 4) NORMALIZE(float, SingleSum)
     else NORMALIZE(double, double)
 }

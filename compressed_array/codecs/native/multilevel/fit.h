@@ -180,7 +180,7 @@ INLINE void fit_with(int taps, Pass *pass, int on_lattice, Field coarse, const L
                      Arena arena) {
     Sizes sizes = sizes_of(pass);
     size_t values = sizes.planes * sizes.rows * sizes.fresh;
-    size_t count = (size_t)(0.7 * sqrt((double)values));
+    size_t count = (size_t)(0.6 * sqrt((double)values));
     Segment *segments = take_room(&arena, count * sizeof *segments);
     Equations *equations = take_room(&arena, count * sizeof *equations);
     int step = pass->step;

@@ -51,7 +51,6 @@ INLINE size_t padded(size_t count) { return (count + LANES - 1) & -(size_t)LANES
 INLINE Vector shift_down(Vector v, int bits) { return (Vector)((Signed)v >> bits); }
 INLINE Vector is_missing(Vector v) { return (Vector)((Signed)v == MISSING); }
 INLINE Vector either(Vector mask, Vector yes, Vector no) { return (mask & yes) | (~mask & no); }
-#define AS_FLOATS(v) __builtin_convertvector(__builtin_convertvector((Signed)(v), Integers), Floats)
 
 INLINE Vector first_lanes(size_t count) {
     return (Vector)((Signed){0, 1, 2, 3, 4, 5, 6, 7} < (Lane)count);
@@ -82,6 +81,7 @@ INLINE Divisor divisor_of(int step) {
 INLINE Vector least(Vector a, Vector b) { return BY(_mm_min_epi16, a, b); }
 INLINE Vector greatest(Vector a, Vector b) { return BY(_mm_max_epi16, a, b); }
 INLINE Vector magnitude(Vector v) { return (Vector)_mm_abs_epi16((__m128i)v); }
+INLINE Vector signed_as(Vector v, Vector signs) { return BY(_mm_sign_epi16, v, signs); }
 INLINE Vector scaled(Vector v, Vector weights) { return BY(_mm_mulhrs_epi16, v, weights); }
 INLINE Vector high_half(Vector a, Vector b) { return BY(_mm_mulhi_epu16, a, b); }
 
@@ -91,6 +91,7 @@ INLINE Vector high_half(Vector a, Vector b) { return BY(_mm_mulhi_epu16, a, b); 
 INLINE Vector least(Vector a, Vector b) { return BY(_mm256_min_epi32, a, b); }
 INLINE Vector greatest(Vector a, Vector b) { return BY(_mm256_max_epi32, a, b); }
 INLINE Vector magnitude(Vector v) { return (Vector)_mm256_abs_epi32((__m256i)v); }
+INLINE Vector signed_as(Vector v, Vector signs) { return BY(_mm256_sign_epi32, v, signs); }
 
 /* These two rely on every lane having the same factor. */
 INLINE Vector scaled(Vector v, Vector weights) {
@@ -111,6 +112,12 @@ INLINE Vector high_half(Vector v, Vector factors) {
 INLINE Vector least(Vector a, Vector b) { return either((Vector)((Signed)a < (Signed)b), a, b); }
 INLINE Vector greatest(Vector a, Vector b) { return either((Vector)((Signed)a > (Signed)b), a, b); }
 INLINE Vector magnitude(Vector v) { return greatest(v, -v); }
+
+/* `v` is 0 where `signs` is. */
+INLINE Vector signed_as(Vector v, Vector signs) {
+    Vector negative = shift_down(signs, LANE_BITS - 1);
+    return (v ^ negative) - negative;
+}
 
 /* Multiply by weights over 2**15, and round halves up. */
 INLINE Vector scaled(Vector v, Vector weights) {
@@ -154,16 +161,37 @@ INLINE Vector odds(Vector a, Vector b) {
     return (Vector){a[1], a[3], a[5], a[7], b[1], b[3], b[5], b[7]};
 }
 
+/* Hidden from the compiler, which would keep a pointer for each row of a tile, and spill them. */
+INLINE Lane *stepped(const Lane *row, size_t stride) {
+    __asm__("" : "+r"(row));
+    return (Lane *)row + stride;
+}
+
 INLINE void transpose_tile(const Lane *from, size_t from_stride, Lane *to, size_t to_stride) {
     Vector v[LANES], w[LANES];
-    for (size_t k = 0; k < LANES; k++) v[k] = load(from + k * from_stride);
+    for (size_t k = 0; k < LANES; k++) v[k] = load(from), from = stepped(from, from_stride);
     for (int round = 0; round < 3; round++) {
         for (int k = 0; k < 4; k++)
             w[2 * k] = zip_low(v[k], v[k + 4]), w[2 * k + 1] = zip_high(v[k], v[k + 4]);
         for (int k = 0; k < LANES; k++) v[k] = w[k];
     }
-    for (size_t k = 0; k < LANES; k++) store(to + k * to_stride, v[k]);
+    for (size_t k = 0; k < LANES; k++) store(to, v[k]), to = stepped(to, to_stride);
 }
+
+/* Compilers take several steps over each of these. */
+#if LANE_BITS == 16 && defined(USE_INTRINSICS)
+INLINE Integers widened(Vector v) { return (Integers)_mm256_cvtepi16_epi32((__m128i)v); }
+
+/* The numbers fit in a lane. */
+INLINE Vector narrowed(Integers v) {
+    return (Vector)_mm_packs_epi32(_mm256_castsi256_si128((__m256i)v),
+                                   _mm256_extracti128_si256((__m256i)v, 1));
+}
+#else
+#define widened(v) __builtin_convertvector((Signed)(v), Integers)
+#define narrowed(v) __builtin_convertvector(v, Vector)
+#endif
+#define AS_FLOATS(v) __builtin_convertvector(widened(v), Floats)
 
 INLINE uint32_t bits_of_float(float value) {
     uint32_t bits;

@@ -226,10 +226,10 @@ static int decode_within(const uint8_t *stream, size_t length, const Block *out,
            decode_within(stream + first, length - first, halves + 1, scratch);
 }
 
-size_t multilevel_encode(const Block *block, Encoding encoding, uint8_t *stream, uint8_t *scratch) {
+size_t multilevel_encode(const Block *block, Encoding encoding, uint8_t *stream, size_t limit,
+                         uint8_t *scratch) {
     Bound bound = {encoding.tolerance, encoding.kept, encoding.amount};
-    size_t length =
-        encode_within(block, bound, stream + 1, count_of(block) * block->itemsize - 2, scratch);
+    size_t length = encode_within(block, bound, stream + 1, limit - 2, scratch);
     stream[0] = PLAIN;
     return length ? 1 + length : 0;
 }
@@ -251,7 +251,10 @@ int has_many_repeats(const Block *block) {
         for (int k = 0; k <= axis; k++)
             element +=
                 (ptrdiff_t)scattered(n, k % 3, block->shape[k] - (k == axis)) * block->strides[k];
-        repeats += !memcmp(element, element + block->strides[axis], block->itemsize);
+        const uint8_t *next = element + block->strides[axis];
+        size_t size = block->itemsize; /* zeros of both signs are equal too */
+        repeats += !memcmp(element, next, size) ||
+                   (block->kind == 'f' && float_at(element, size, 0) == float_at(next, size, 0));
     }
     return 4 * repeats > 3 * SAMPLES;
 }

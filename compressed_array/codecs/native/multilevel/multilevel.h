@@ -9,8 +9,10 @@
 
 size_t multilevel_scratch_room(size_t count);
 
-/* Return the stream's length, which is under the block's bytes, or 0 to decline. */
-size_t multilevel_encode(const Block *block, Encoding encoding, uint8_t *stream, uint8_t *scratch);
+/* Return the stream's length, which is under `limit`, or 0 to decline. The limit is from 2 to the
+ * block's bytes. */
+size_t multilevel_encode(const Block *block, Encoding encoding, uint8_t *stream, size_t limit,
+                         uint8_t *scratch);
 
 /* A stream that has been edited is declined. */
 Outcome multilevel_decode(const uint8_t *stream, size_t length, const Block *out, uint8_t *scratch);

@@ -41,6 +41,7 @@ INLINE double newton_term(const Differences *d, int order, int g, int k) {
 static Ghosts ghosts_for(int rule, double gap, size_t length) {
     Differences differences = differences_for(gap, length);
     Ghosts ghosts;
+#pragma GCC unroll 4
     for (int g = 0; g < 4; g++) {
         int rest = 1 << GHOST_BITS;
         for (int k = 1; k < 4; k++) {
@@ -64,7 +65,8 @@ INLINE Lane ghost(const Lane *end, ptrdiff_t inwards, const int16_t weights[4]) 
 OUTLINE void add_ghosts(Field coarse, const Pass *pass) {
     Sizes sizes = sizes_of(pass);
     Ghosts left = ghosts_for(pass->ghosts, 1, sizes.coarse);
-    Ghosts right = ghosts_for(pass->ghosts, pass->last_gap, sizes.coarse);
+    Ghosts right =
+        pass->last_gap == 1 ? left : ghosts_for(pass->ghosts, pass->last_gap, sizes.coarse);
     Lane *row = coarse.data, *end = row + sizes.planes * sizes.rows * coarse.stride;
 #if LANE_BITS == 16 && defined(USE_INTRINSICS)
 #define FORWARDS(w) w[0], w[1], w[2], w[3]
@@ -181,14 +183,13 @@ INLINE void refine_plane(int taps, int encoding, Predictor p, int step, Sizes si
             Vector guess = predict_across(taps, &p, errors, lags, along);
             Vector residual = load(encoding ? numbers : errors);
             if (encoding) {
-                Vector target = residual, gap = target - guess,
-                       sign = shift_down(gap, LANE_BITS - 1);
-                residual =
-                    quotient(magnitude(gap) + splat(step / 2), divisor) & ~is_missing(target);
-                store(numbers, residual = (residual ^ sign) - sign);
+                Vector target = residual, gap = target - guess;
+                residual = quotient(magnitude(gap) + splat(step / 2), divisor);
+                store(numbers, residual = signed_as(residual, gap) & ~is_missing(target));
             }
             Vector value = guess + residual * p.step;
             if (taps) store(errors, (value - along) << 1);
+            if (encoding && !fine.stride) continue;
             store(fine.data + 2 * i, zip_low(kept, value));
             store(fine.data + 2 * i + LANES, zip_high(kept, value));
         }

@@ -12,27 +12,33 @@
         __VA_ARGS__                                    \
     }
 
+#define TAKE_IN(x, k)                                                        \
+    {                                                                        \
+        Float up = !is_fenced || x > floor ? x : ceiling;                    \
+        Float down = !is_fenced || x < ceiling ? x : floor;                  \
+        lows[k] = up < lows[k] ? up : lows[k];                               \
+        highs[k] = down > highs[k] ? down : highs[k];                        \
+        within[k] += is_fenced ? (x > floor) & (x < ceiling) : x == x;       \
+    }
+
 /* Columns of their own let the compiler vectorise, and every path give a zero the same sign. */
 INLINE size_t find_ends(int is_fenced, const void *values, size_t count, size_t size,
                         double ends[2]) {
-    enum { COLUMNS = 64 };
     size_t total = 0;
     WITH_FLOATS(size, {
+        enum { COLUMNS = 32, ROWS = 4 };
+        const Float *x = values;
         Float floor = (Float)ends[0], ceiling = (Float)ends[1], lows[COLUMNS], highs[COLUMNS];
-        Count within = 0;
+        Count within[COLUMNS] = {0};
+        size_t i = 0;
         for (int k = 0; k < COLUMNS; k++) lows[k] = ceiling, highs[k] = floor;
-        for (size_t i = 0; i < count; i += COLUMNS) {
-            const Float *row = (const Float *)values + i;
-            size_t columns = count - i < COLUMNS ? count - i : COLUMNS;
-            for (size_t k = 0; k < columns; k++) {
-                Float x = row[k], up = !is_fenced || x > floor ? x : ceiling;
-                Float down = !is_fenced || x < ceiling ? x : floor;
-                lows[k] = up < lows[k] ? up : lows[k];
-                highs[k] = down > highs[k] ? down : highs[k];
-                within += is_fenced ? (x > floor) & (x < ceiling) : x == x;
-            }
-        }
-        ends[0] = INFINITY, ends[1] = -INFINITY, total = (size_t)within;
+        for (; i + ROWS * COLUMNS <= count; i += ROWS * COLUMNS)
+            for (size_t k = 0; k < COLUMNS; k++)
+                _Pragma("GCC unroll 4") for (size_t row = 0; row < ROWS; row++)
+                    TAKE_IN(x[i + row * COLUMNS + k], k)
+        for (; i < count; i++) TAKE_IN(x[i], i % COLUMNS)
+        for (int k = 0; k < COLUMNS; k++) total += (size_t)within[k];
+        ends[0] = INFINITY, ends[1] = -INFINITY;
         for (int k = 0; k < COLUMNS && total; k++) {
             if (lows[k] < ends[0]) ends[0] = lows[k];
             if (highs[k] > ends[1]) ends[1] = highs[k];
@@ -44,6 +50,10 @@ INLINE size_t find_ends(int is_fenced, const void *values, size_t count, size_t 
 static size_t narrow(const void *values, size_t count, size_t size, double ends[2]) {
     /* Most often no value is beyond the ends, which is quicker to find out. */
     double found[2] = {ends[0], ends[1]};
+    for (size_t n = 0; n < 16; n++) {
+        double value = float_at(values, size, scattered(n, 0, count));
+        if (value <= ends[0] || value >= ends[1]) return find_ends(1, values, count, size, ends);
+    }
     size_t total = find_ends(0, values, count, size, found);
     if (!(found[0] > ends[0] && found[1] < ends[1])) return find_ends(1, values, count, size, ends);
     return ends[0] = found[0], ends[1] = found[1], total;
@@ -56,8 +66,8 @@ static void blank(const void *values, void *copy, size_t count, size_t size, dou
             Float x = ((const Float *)values)[i];
             int is_ordinary = (x >= (Float)low) & (x <= (Float)high) & (x != (Float)hole);
             ((Float *)copy)[i] = is_ordinary ? x : (Float)NAN;
-}
-})
+        }
+    })
 }
 
 static void outline(const void *values, size_t count, size_t size, double level, double jump,
