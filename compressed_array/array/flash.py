@@ -18,7 +18,7 @@ from .buffer import Buffer
 from .creation import shape_and_dtype
 from .detached import detach_v1, this_process
 from .intake import Intake
-from .storage_options import StorageOptions, plan_storage
+from .storage_options import StorageOptions, for_file, plan_storage
 from .suffixes import warn_of_name
 
 IO = Literal["direct", "mmap"] | None
@@ -93,7 +93,8 @@ class MappedFlashArray(CompressedArray):
     ) -> Iterator[Self]:
         """Yield the array of `create`, whose file gets its name only if the block succeeds."""
         warn_of_name(path)
-        plan = plan_storage(*shape_and_dtype(shape, dtype), storage, default_codec=Raw)
+        shape, dtype = shape_and_dtype(shape, dtype)
+        plan = plan_storage(shape, dtype, for_file(shape, dtype, storage), default_codec=Raw)
         with files.creating(path, plan.in_ram(), overwrite, io) as blocks:
             yield cls._from_buffer(Buffer(blocks))
 

@@ -21,7 +21,7 @@ from .inputs import finite_range, is_dask_array
 from .rechunking import covering_tiles
 from .residency import is_born_resident, stays_plain
 from .rounding import Lineage, history_for_copy
-from .storage_options import StorageOptions, as_chosen, names_codec, plan_storage
+from .storage_options import StorageOptions, as_chosen, for_file, names_codec, plan_storage
 
 
 class Intake:
@@ -54,6 +54,7 @@ class Intake:
         if self._inherits:
             storage = storage | _layout_of(stored, given) | given | {"codec": own}
         self._declared += own.kept if own else ()
+        storage = storage if in_ram else for_file(values.shape, values.dtype, storage)
         plan = plan_storage(values.shape, values.dtype, storage, self.value_range, default)
         self._plan = plan.keeping(self._survey.fills if self._survey else self._declared)
         # Giving the codec again is how rewritten values return to its plain step.

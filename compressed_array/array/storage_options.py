@@ -1,14 +1,16 @@
 """The keywords that say how an array is stored, and their checking."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypedDict
 
 import numpy as np
 
+from .._options import current_options
 from .._warnings import warn
 from ..codecs import Codec, Lossless, Quantize, as_codec
-from ..engine.grid import Grid, make_grid
+from ..engine.grid import Grid, automatic_block_shape, make_grid
 from ..engine.regions import Shape
 from ..engine.stats import Stats
 from ..engine.storage import Storage
@@ -71,6 +73,19 @@ def warn_if_exact(dtype: np.dtype[Any], option: str = "tolerance") -> None:
 def check_dtype(dtype: np.dtype[Any]) -> None:
     if dtype.hasobject:
         raise TypeError(f"dtype {dtype} holds references, not values: use a fixed-size dtype")
+
+
+def for_file(shape: Shape, dtype: np.dtype[Any], options: StorageOptions) -> StorageOptions:
+    """Return options whose layer of blocks fits the cache, as a file's can't be cut again later."""
+    is_chosen = any(options.get(name) is not None for name in ("block_shape", "block_length"))
+    if is_chosen or options.get("transposed") or len(shape) < 2:
+        return options
+    planes = current_options().memory // 2 // max(1, math.prod(shape[1:]) * dtype.itemsize)
+    if automatic_block_shape(shape, dtype.itemsize)[0] <= planes:
+        return options
+    # A loop over planes mostly reads one array and writes another.
+    side = 2 ** (max(1, planes // 3).bit_length() - 1)
+    return options | {"block_shape": automatic_block_shape((side, *shape[1:]), dtype.itemsize)}
 
 
 def plan_storage(

@@ -130,3 +130,16 @@ def test_an_ndarray_operand_that_anything_holds_may_change_afterwards():
         held[...] = 9
     for total in sums:
         kit.assert_same(total, FIELD + 1)
+
+
+def test_planes_of_a_file_whose_usual_layer_would_not_fit(tmp_path):
+    with ca.options(memory="2MiB", threads=1):
+        created = ca.MappedFlashArray.create(tmp_path / "a.ca", FIELD.shape, tolerance=0.5)
+        copied = ca.MappedFlashArray.from_array(tmp_path / "b.ca", FIELD, tolerance=0.5)
+        with created, copied:
+            for i in range(len(FIELD)):
+                created[i] = copied[i]
+            created.flush()
+            assert passes(copied) < 1.3
+            assert created.stats.encodes * np.prod(created.block_shape) < 1.3 * FIELD.size
+            assert np.array_equal(created, FIELD)
