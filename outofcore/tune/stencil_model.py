@@ -327,7 +327,7 @@ def _memory(
             faces = axis.face * streamed * later * problem.cell_bytes
             if problem.may_spill and (k, len(axes)) == (1, 3):
                 in_transit = 2 * advance * _face_bytes(problem, axes)
-                spills = faces > in_transit + memory / 2
+                spills = faces > in_transit + memory / 4
                 faces = np.where(spills, in_transit, faces)
             memory = memory + faces
         later = math.prod(a.side + a.halo for a in axes[k + 1 :])
