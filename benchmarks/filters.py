@@ -1,7 +1,7 @@
 """`map_overlap` beside SciPy on the dense volume, and beside Dask's `map_overlap` over Zarr.
 
 The Gaussian has sigma 2, and the median 3 x 3 x 3 points.
-The volume has 128 MiB; `python -m benchmarks.filters --full` takes 2 GiB.
+The volume has 96 MiB; `python -m benchmarks.filters --full` takes 2 GiB.
 """
 
 import functools
@@ -74,7 +74,7 @@ def _measure(contender, name, shape, clock):
 
 
 def run(names=FILTERS, full=False, clock=time.perf_counter):
-    shape = (1024, 1024, 1024) if full else (256, 512, 512)
+    shape = (1024, 1024, 1024) if full else (192, 512, 512)
     for name in names:
         title = f"{name}, {2 * math.prod(shape) / MIB:.0f} MiB of uint16"
         measure = functools.partial(in_fresh_process, _measure)
