@@ -15,6 +15,7 @@ from ..plan.view import view_of
 from .base import ArrayBase
 from .buffer import Buffer
 from .fancy import put_fancy, take_fancy
+from .grouping import take_group
 from .hooks import HOOKS
 from .inputs import assignable, unshaped
 from .keys import Basic, Masked, parse_key
@@ -43,7 +44,7 @@ class Indexing(ArrayBase):
         if isinstance(selection, Masked):
             is_rounded = Lineage.of(self).is_rounded
             return in_ram(take_masked(self._source(), selection.mask, is_rounded))._made_of(self)
-        result = in_ram(take_fancy(self, selection))._made_of(self)
+        result = in_ram(take_group(self, selection) or take_fancy(self, selection))._made_of(self)
         has_ellipsis = isinstance(key, tuple) and any(part is ... for part in key)
         return result if result.shape or has_ellipsis else result[()]
 

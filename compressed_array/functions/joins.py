@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..array.inputs import Operands, converted
 from ..plan.joined import join
 from .building import any_array, deliver, flattened, holds_objects, with_side
+from .groups import joined_groups
 from .table import implements, reuses
 
 # NumPy's code for these only calls `atleast_*d` and `concatenate`.
@@ -20,6 +21,8 @@ def concatenate(
 ) -> Any:
     if not hasattr(arrays, "__getitem__"):
         raise TypeError("The first input argument needs to be a sequence")
+    if out is None and dtype is None and (groups := joined_groups(arrays, axis)) is not None:
+        return groups
     operands = Operands(arrays)
     parts = operands.sources
     if not parts or holds_objects(operands) or (axis is not None and not parts[0].shape):

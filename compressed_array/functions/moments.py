@@ -14,6 +14,7 @@ from ..engine.source import Source
 from ..plan.elementwise import Elementwise, applied, cast
 from ..plan.folds import Term
 from ..plan.graph import Returning
+from ..plan.present import summing
 from ..plan.reducers import Moments, Several, Sum, squared_size, widened
 from ..plan.sources import broadcast
 from ..plan.view import rearranged, sliced
@@ -58,7 +59,7 @@ def _mean(
         with _quietly(skip_nan):
             return (total.astype(call.dtype) if call.dtype.kind in "biu" else total) / count
 
-    result = call.run(Sum(call.axes, _sum_dtype(call.source, dtype, out), skip_nan), finish)
+    result = call.run(summing(call.axes, _sum_dtype(call.source, dtype, out), skip_nan), finish)
     if any(empty):
         warn("Mean of empty slice")
     return result

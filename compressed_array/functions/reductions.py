@@ -12,6 +12,7 @@ from ..plan.elementwise import Elementwise, applied, cast, chosen
 from ..plan.errors import ErrorsOnce
 from ..plan.folds import Term, has_loop
 from ..plan.graph import Returning
+from ..plan.present import summing
 from ..plan.reducers import Position, Reducer, Reorderable, Several, Sum, Together
 from ..plan.scans import reduce_in_order
 from .building import ABSENT
@@ -92,7 +93,7 @@ def _reduce(
     reducer: Reducer
     if ufunc is np.add:
         skip_nan = function is np.nansum and call.source.dtype.kind in "fc"
-        reducer = Sum(call.axes, loop, skip_nan, counting=False)
+        reducer = summing(call.axes, loop, skip_nan, counting=False)
     else:
         reducer = Reorderable(call.axes, ufunc, loop)
     all_nan = set()

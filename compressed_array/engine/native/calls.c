@@ -2,8 +2,23 @@
  * that are small or resident. */
 #include "array.h"
 
+enum { SHORTEST_GROUPED = 1024 };
+
 static int is_sequence(PyObject *value) {
     return PyTuple_CheckExact(value) || PyList_CheckExact(value);
+}
+
+static int is_deferred(PyObject *value) {
+    const Buffer *buffer = is_array(value) ? ((Array *)value)->buffer : NULL;
+    return buffer && !buffer->plain && !buffer->storage;
+}
+
+/* Python may defer the reduction of slices that are yet to be read: see array/grouping.py. */
+static int may_be_group(int mode, PyObject *arguments, PyObject *keywords) {
+    if (mode != FUSES || !PyDict_GET_SIZE(keywords) || PyTuple_GET_SIZE(arguments) != 1) return 0;
+    const Array *array = (Array *)PyTuple_GET_ITEM(arguments, 0);
+    return is_array((PyObject *)array) && !array->buffer->plain && array->rank > 1 &&
+           array->size >= SHORTEST_GROUPED;
 }
 
 /* Return whether an argument, or all that it lists, is a setting or an operand at hand. */
@@ -15,7 +30,7 @@ static int is_simple(PyObject *value, Index largest, int depth) {
     double total = 0;
     for (Index i = 0; i < PySequence_Fast_GET_SIZE(value); i++) {
         PyObject *part = PySequence_Fast_GET_ITEM(value, i);
-        if (depth > 1 || !is_simple(part, largest, depth + 1)) return 0;
+        if (depth > 1 || is_deferred(part) || !is_simple(part, largest, depth + 1)) return 0;
         total += broadcast_bytes(&part, 1);
     }
     return total <= (double)largest;
@@ -205,9 +220,9 @@ PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count
     if (count != 4 || !PyTuple_Check(arguments[2]) || !PyDict_Check(arguments[3]))
         return PyErr_Format(PyExc_TypeError, "expected a function, types, a tuple and a dict");
     PyObject *entry = PyDict_GetItem(setup.functions, arguments[0]), *result = NULL;
-    if (entry)
-        result = call_directly(PyTuple_GET_ITEM(entry, 0), mode_of(arguments[0]), arguments[2],
-                               arguments[3]);
+    int mode = entry ? mode_of(arguments[0]) : 0;
+    if (entry && !may_be_group(mode, arguments[2], arguments[3]))
+        result = call_directly(PyTuple_GET_ITEM(entry, 0), mode, arguments[2], arguments[3]);
     if (result || PyErr_Occurred()) return result;
     Lineage lineage = lineage_of_all(arguments + 2, 2);
     PyObject *method = PyObject_GetAttrString(self, "_function");

@@ -100,6 +100,10 @@ def _interp_array(array: Any, places: Mapping[Hashable, Any], options: Mapping[s
     free = [name for name in array.dims if name not in bound]
     if not (free and _is_interpolated(array, places)):
         return array.interp(places, **options)
+    if not options.get("assume_sorted"):  # once, where xarray would copy every slab to sort it
+        unsorted = [name for name in places if not array.get_index(name).is_monotonic_increasing]
+        array = array.sortby(unsorted) if unsorted else array
+        options = {**options, "assume_sorted": True}
     aside = {name: c for name, c in array.coords.items() if set(c.dims) & set(free)}
     bare = array.drop_vars(aside)
     coordinates, dims = bare.coords, bare.dims

@@ -16,6 +16,7 @@ from ...array import files
 from ...array.array import CompressedArray
 from ...array.buffer import Buffer
 from ...array.flash import MappedFlashArray
+from ...array.grouping import group_of_view
 from ...array.schema import Schema, invalid_description
 from ...engine.flash_store import FlashCopy, FlashStore
 from ...engine.regions import Shape
@@ -131,7 +132,11 @@ class _Values(BackendArray):
             whole = FlashVariable._from_buffer(values._buffer.copy())
             return self._unpack(whole) if self._unpack else whole
         part = indexing.apply_indexer(indexing.as_indexable(values), key)  # type: ignore[no-untyped-call]
-        part = part.copy() if isinstance(part, CompressedArray) and part.ndim else np.array(part)
+        if not (isinstance(part, CompressedArray) and part.ndim):
+            part = np.array(part)
+        elif part._buffer is values._buffer:  # a view, through which nothing may be written
+            group = group_of_view(part, values.shape)
+            part = part.copy() if group is None else CompressedArray._from_buffer(group)
         return self._unpack(part) if self._unpack else part
 
 
