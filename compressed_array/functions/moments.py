@@ -89,7 +89,8 @@ def _variance(
     source, loop = call.source, _sum_dtype(call.source, dtype)
     skip_nan = function in (np.nanvar, np.nanstd) and source.dtype.kind in "fc"
     is_plain = mean is None and call.dtype.kind == "f" and len(call.axes) == 1
-    if is_plain and (windows := Windows.of(call)):
+    is_double = max(call.dtype.itemsize, source.dtype.itemsize) <= 8 and np.ndim(ddof) == 0
+    if is_plain and is_double and (windows := Windows.of(call)):
         return windows.result(windows.variance(ddof, skip_nan, function in (np.std, np.nanstd)))
     starved = set()
 

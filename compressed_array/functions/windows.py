@@ -1,6 +1,5 @@
 """Reductions over the window axes of `sliding_window_view`, as deferred results."""
 
-import functools
 import math
 from typing import Any
 
@@ -8,16 +7,22 @@ import numpy as np
 
 from ..array.array import CompressedArray, wrap
 from ..array.results import is_small
-from ..codecs.base import Array
 from ..engine.source import Source
 from ..plan.elementwise import applied, cast, chosen
 from ..plan.execute import to_dense
 from ..plan.layout import Layout
 from ..plan.view import sliced
-from ..plan.windows import Windowed, fold, spread
+from ..plan.windows import Slide, Windowed, folding, natively
 from .reducing import Reduction
 
-_LONGEST_COUNTED_IN_16_BITS = 2**15 - 1
+_FLOATS = np.dtype("f4"), np.dtype("f8")
+_SLIDES: dict[np.ufunc, Slide] = {
+    np.add: Slide.TOTAL,
+    np.minimum: Slide.LEAST,
+    np.maximum: Slide.GREATEST,
+    np.fmin: Slide.LEAST_PRESENT,
+    np.fmax: Slide.GREATEST_PRESENT,
+}
 
 
 class Windows:
@@ -66,16 +71,19 @@ class Windows:
         values = values or self.values
         for axis, length in self.lengths:
             counts = ufunc is np.add and values.dtype == bool and dtype.kind in "iuf"
-            inner = np.dtype("i2") if counts and length <= _LONGEST_COUNTED_IN_16_BITS else dtype
-            values = Windowed(values, axis, length, functools.partial(fold, ufunc, inner), dtype)
+            if counts and length < 2**31:
+                kernel, inner = natively(Slide.TOTAL), np.dtype("i4")
+            elif ufunc in _SLIDES and dtype in _FLOATS:
+                kernel, inner, values = natively(_SLIDES[ufunc]), dtype, cast(values, dtype)
+            else:
+                kernel, inner = folding(ufunc), dtype
+            values = cast(Windowed(values, axis, length, kernel, inner), dtype)
         return values
 
     def total(self, dtype: np.dtype[Any], skip_nan: bool) -> Source:
         values = chosen(self._present(), self.values, 0) if skip_nan else self.values
-        # NumPy adds pairwise, which a running sum of narrow floats can't match for long.
-        is_long = math.prod([length for _, length in self.lengths]) > 2**10
-        is_narrow = dtype.kind == "f" and (dtype.itemsize < 4 or (dtype.itemsize < 8 and is_long))
-        return cast(self.folded(np.add, np.dtype(float) if is_narrow else dtype, values), dtype)
+        inner = np.promote_types(dtype, "f4") if dtype.kind == "f" else dtype
+        return cast(self.folded(np.add, inner, values), dtype)
 
     def mean(self, dtype: np.dtype[Any], skip_nan: bool) -> Source:
         dtype = np.promote_types(dtype, "f4")
@@ -86,13 +94,11 @@ class Windows:
         return applied(np.divide, self.total(dtype, skip_nan), count)
 
     def variance(self, ddof: float, skip_nan: bool, root: bool) -> Source:
-        def slide(lanes: Array, window: int) -> Array:
-            squares, count = spread(lanes, window, skip_nan)
-            squares /= np.where(count > ddof, count - ddof, np.nan if skip_nan else 0)
-            return np.sqrt(squares, squares) if root else squares
-
         [(axis, length)] = self.lengths
-        return Windowed(self.values, axis, length, slide, self._call.dtype, scans=6)
+        own = self.values.dtype == self._call.dtype and self.values.dtype in _FLOATS
+        values = self.values if own else cast(self.values, np.dtype(float))
+        kernel = natively(Slide.VARIANCE_PRESENT if skip_nan else Slide.VARIANCE, ddof, root)
+        return Windowed(values, axis, length, kernel, values.dtype)
 
     def _present(self) -> Source:
         return applied(np.equal, self.values, self.values)

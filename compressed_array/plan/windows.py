@@ -5,6 +5,7 @@ start of the next, so two scans serve them all (van Herk, Gil and Werman). Nothi
 so a NaN or a huge value affects only the windows that hold it.
 """
 
+import enum
 import itertools
 import math
 from collections.abc import Callable
@@ -13,18 +14,33 @@ from typing import Any
 import numpy as np
 
 from ..codecs.base import Array
+from ..engine._engine import slide_windows
 from ..engine.regions import Region
 from ..engine.scratch import Scratch
 from ..engine.source import Source
 from .sources import Derived, fetch
 from .tiles import Tiles, tile_bytes
 
-Slide = Callable[[Array, int], Array]
-"""Takes lanes that run along the first axis and a window's length; returns each window's result."""
+Kernel = Callable[[Array, Array], None]
+"""Takes lanes and their windows' results to fill, which both run along the first of three axes."""
+
+
+class Slide(enum.IntEnum):
+    """What native code can take of each window of float32, float64 or booleans."""
+
+    TOTAL = 0
+    LEAST = 1
+    GREATEST = 2
+    LEAST_PRESENT = 3
+    GREATEST_PRESENT = 4
+    VARIANCE = 5
+    VARIANCE_PRESENT = 6
+
 
 _WINDOWS_IN_A_TILE = 4
 _WINDOW_WORTH_SCANS = 6
 _ROW_WORTH_A_CALL = 256
+_LANES_IN_A_VECTOR = 8
 _MOST_TILES = 4
 _COST = 4
 
@@ -37,15 +53,13 @@ class Windowed(Derived):
         base: Source,
         axis: int,
         window: int,
-        slide: Slide,
+        kernel: Kernel,
         dtype: np.dtype[Any],
-        scans: int = 1,
     ) -> None:
-        """`scans` is how many running sums `slide` keeps at once."""
         shape = _replaced(base.shape, axis, base.shape[axis] - window + 1)
         super().__init__(shape, dtype, [base], _COST)
-        self._base, self._axis, self._window, self._slide = base, axis, window, slide
-        self._scans, side = scans, base.block_shape[axis]
+        self._base, self._axis, self._window, self._kernel = base, axis, window, kernel
+        side = base.block_shape[axis]
         # Long enough that the halo, with the blocks that it cuts, is a small part of what is read.
         side *= -(-_WINDOWS_IN_A_TILE * (window + side) // side)
         sides = list(_replaced(base.block_shape, axis, min(side, shape[axis])))
@@ -68,12 +82,13 @@ class Windowed(Derived):
     def read(self, region: Region, out: Array) -> None:
         axis, step = self._axis, region[self._axis].step
         with Scratch() as scratch, np.errstate(all="ignore"):
-            lanes = np.moveaxis(fetch(self._base, self._with_halo(region), scratch), axis, 0)
-            results = np.moveaxis(out, axis, 0)
-            # A few lanes at a time, so that the scans stay in cache.
-            for part in _strips(lanes.shape, self._scans):
-                key = (slice(None), *part)
-                results[key] = self._slide(lanes[key], self._window)[::step]
+            values = fetch(self._base, self._with_halo(region), scratch)
+            shape = _replaced(values.shape, axis, values.shape[axis] - self._window + 1)
+            is_direct = out.shape == shape and out.flags.c_contiguous and out.flags.aligned
+            results = out if is_direct else scratch.empty(shape, self.dtype)
+            self._kernel(_lanes(np.require(values, requirements="A"), axis), _lanes(results, axis))
+            if not is_direct:
+                out[...] = results[(*[slice(None)] * axis, slice(None, None, step))]
 
     def prefetch(self, region: Region) -> None:
         self._base.prefetch(self._with_halo(region))
@@ -83,8 +98,38 @@ def _replaced(items: Any, axis: int, item: Any) -> tuple[Any, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 
 
-def _strips(shape: tuple[int, ...], scans: int) -> Tiles:
-    room, sides = max(2 * _ROW_WORTH_A_CALL, 2**17 // shape[0]) // scans, []
+def _lanes(values: Array, axis: int) -> Array:
+    """Return `axis` and two more, of which the last suits vectors; a view of a contiguous array."""
+    values = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+    is_short = values.shape[2] < min(len(values), _LANES_IN_A_VECTOR)
+    return values.transpose(1, 2, 0) if is_short else values.transpose(1, 0, 2)
+
+
+def natively(slide: Slide, ddof: float = 0, root: bool = False) -> Kernel:
+    """Return the kernel for float results, or for counts in int32."""
+
+    def kernel(lanes: Array, out: Array) -> None:
+        slide_windows(lanes, out, slide, ddof)
+        if root:
+            np.sqrt(out, out)
+
+    return kernel
+
+
+def folding(ufunc: np.ufunc) -> Kernel:
+    """Return the kernel for any associative ufunc, and any dtype."""
+
+    def kernel(lanes: Array, out: Array) -> None:
+        # A few lanes at a time, so that the scans stay in cache.
+        for part in _strips(lanes.shape):
+            key = (slice(None), *part)
+            out[key] = _fold(ufunc, out.dtype, lanes[key], len(lanes) - len(out) + 1)
+
+    return kernel
+
+
+def _strips(shape: tuple[int, ...]) -> Tiles:
+    room, sides = max(2 * _ROW_WORTH_A_CALL, 2**17 // shape[0]), []
     for n in reversed(shape[1:]):
         sides.append(max(1, min(n, room)))
         room //= n
@@ -118,7 +163,7 @@ def _in_order(by_place: Array, count: int) -> Array:
     return by_place.swapaxes(0, 1).reshape(-1, *by_place.shape[2:])[:count]
 
 
-def fold(ufunc: np.ufunc, dtype: np.dtype[Any], lanes: Array, window: int) -> Array:
+def _fold(ufunc: np.ufunc, dtype: np.dtype[Any], lanes: Array, window: int) -> Array:
     """Reduce each window by an associative ufunc, in `dtype`."""
     count = len(lanes) - window + 1
     if window < _WINDOW_WORTH_SCANS:
@@ -131,50 +176,3 @@ def fold(ufunc: np.ufunc, dtype: np.dtype[Any], lanes: Array, window: int) -> Ar
     ends = _scan(ufunc, pieces[::-1, :-1].copy())[::-1]
     ufunc(ends[1:], _scan(ufunc, pieces[:-1, 1:]), out=ends[1:])
     return _in_order(ends, count)
-
-
-def spread(lanes: Array, window: int, skip_nan: bool) -> tuple[Array, Array]:
-    """Return each window's sum of squared deviations from its mean, and its count of values."""
-    pieces = _pieces(lanes, window, lanes.dtype)
-    # Counts, distances and their squares, of both parts: one scan with long rows serves them all.
-    sums = np.empty((3, 2, *pieces[:, 1:].shape), np.promote_types(lanes.dtype, float))
-    origin = _measure(pieces[::-1, :-1], skip_nan, sums[:, 0])
-    other_origin = _measure(pieces[:-1, 1:], skip_nan, sums[:, 1, 1:])
-    sums[:, 1, 0] = 0
-    _scan(np.add, np.moveaxis(sums, 2, 0))
-    (size, total, squares), (more, other_total, other_squares) = sums[:, 0, ::-1], sums[:, 1]
-    # Both parts are measured from the end's origin, unless that part is empty.
-    gap = np.where((size > 0) & (more > 0), other_origin - origin, 0)
-    moved = more * gap
-    moved += other_total
-    other_total += moved
-    gap *= other_total
-    squares += other_squares
-    squares += gap
-    total += moved
-    size += more
-    total *= total
-    total /= size
-    squares -= total
-    count = len(lanes) - window + 1
-    return _in_order(np.maximum(squares, 0, out=squares), count), _in_order(size, count)
-
-
-def _measure(rows: Array, skip_nan: bool, out: Array) -> Array:
-    """Fill `out` with what counts, its distances from an origin, and their squares; return that.
-
-    The origin is the first value counted, so it lies in every window that uses these.
-    """
-    counted, distances, squares = out
-    missing = np.isnan(rows) if skip_nan else None
-    if missing is None or not missing.any():
-        origin = rows[:1].astype(out.dtype)
-        counted[...] = 1
-        np.subtract(rows, origin, out=distances)
-    else:
-        origin = np.take_along_axis(rows, missing.argmin(0)[None], 0).astype(out.dtype)
-        np.logical_not(missing, out=counted)
-        np.subtract(rows, origin, out=distances)
-        np.copyto(distances, 0, where=missing)
-    np.multiply(distances, distances, out=squares)
-    return origin

@@ -40,11 +40,15 @@ def check(got, expected, rtol=1e-9):
 
 
 @pytest.mark.parametrize("name", REDUCTIONS.split())
-@pytest.mark.parametrize("dtype", ["f8", "i1", "?"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i1", "?"])
 def test_each_reduction_over_each_window(name, dtype):
     x, a = pair(dtype)
     for window, axis in [(2, 0), (7, 0), (35, 0), (69, 0), (6, 1), (13, 2)]:
-        check(*[getattr(np, name)(sliding_window_view(v, window, axis), -1) for v in (a, x)])
+        ours, theirs = [sliding_window_view(v, window, axis) for v in (a, x)]
+        expected = getattr(np, name)(theirs, -1)
+        if dtype == "f4":  # NumPy's own variances are off in their first digits
+            expected = getattr(np, name)(theirs.astype("f8"), -1).astype(expected.dtype)
+        check(getattr(np, name)(ours, -1), expected, 1e-6 if dtype == "f4" else 1e-9)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +63,11 @@ def test_each_reduction_over_each_window(name, dtype):
         lambda v: sliding_window_view(v.ravel(), 45).sum(-1)[:, None],
         lambda v: np.nanvar(sliding_window_view(v, 9, 0), -1, ddof=2),
         lambda v: sliding_window_view(v, 9, 0).sum((1, 3)),
+        lambda v: sliding_window_view(v.astype(">f8"), 9, 0).std(-1, ddof=9),
+        lambda v: sliding_window_view(v.astype(">f8"), 9, 1).max(-1),
+        lambda v: sliding_window_view(v.astype(np.longdouble), 9, 0).var(-1),
+        lambda v: sliding_window_view(v[21:].ravel(), 17000)[:40].sum(-1)[:, None],
+        lambda v: np.nanvar(sliding_window_view(v[21:].ravel(), 2000)[::99], -1)[:, None],
         lambda v: np.broadcast_to(v[..., None], (*SHAPE, 3)).sum(-1),
     ],
 )

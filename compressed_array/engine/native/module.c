@@ -1,6 +1,7 @@
 /* The extension's types, and the few things that it is told of the layers around it. */
 #define IMPORTS_NUMPY
 #include "array.h"
+#include "windows.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -59,6 +60,7 @@ static PyMethodDef functions[] = {
     {"use_loans", use_loans, METH_VARARGS},
     {"count_loans", count_loans, METH_NOARGS},
     {"pooled_bytes", pooled_bytes, METH_NOARGS},
+    {"slide_windows", slide_windows, METH_VARARGS},
     {NULL},
 };
 
