@@ -193,6 +193,14 @@ def test_steps_and_sparse_values_take_no_more_than_with_quantize(dtype):
         assert len(encoded[1]) <= len(encode(Quantize(0.005), block)[1])
 
 
+def test_noise_times_a_mask_pays_only_for_what_is_left():
+    rng = np.random.default_rng(0)
+    block = rng.normal(size=(128, 256)) * (rng.random((128, 256)) < 0.05)  # zeros of both signs
+    encoded = encode(Multilevel(0.004), block)
+    assert np.abs(decode(encoded, block) - block).max() <= 0.004
+    assert 8 * len(encoded[1]) < 20 * np.count_nonzero(block)
+
+
 def test_the_byte_order_changes_nothing():
     for _, block in BLOCKS["coast"], BLOCKS["complex"]:
         swapped = block.astype(block.dtype.newbyteorder())

@@ -222,3 +222,13 @@ def test_an_unusable_path_is_refused(monkeypatch):
     monkeypatch.setattr(streams, "supported_paths", lambda: ["portable"])
     with pytest.raises(ValueError, match="can't run 'AVX-512'"):
         streams.use_path("AVX-512")
+
+
+@pytest.mark.parametrize("shape", [(8192,), (64, 128), (16, 16, 32)])
+def test_complex_values_take_no_more_than_their_parts_apart(shape, each_path):
+    phases = sum(np.indices(shape)[axis] / (20 + 7 * axis) for axis in range(len(shape)))
+    values, codec = np.exp(1j * phases**1.1), Quantize(1e-4)
+    parts = [len(codec.encode_blocks([part])[0][1]) for part in (values.real, values.imag)]
+    for _ in each_path():
+        assert len(codec.encode_blocks([values])[0][1]) < 1.03 * sum(parts)
+        assert np.abs((round_trip(codec, values) - values).view("f8")).max() <= 1e-4

@@ -95,7 +95,8 @@ void write_exceptions(Bits *bits, const Piece *piece, const void *values, const 
     size_t size = piece->size, spelled = 0;
     Repeat repeat = {word_at(values, size, edges[0]), 0, 0};
     uint64_t before = 0;
-    for (size_t k = 0; k < edge_count && !is_overrun(bits); k += 2) {
+    for (size_t k = 0; k < edge_count; k += 2) {
+        if (is_overrun(bits)) return;
         const uint8_t *run = (const uint8_t *)values + edges[k] * size;
         size_t count = edges[k + 1] - edges[k];
         size_t stride = memcmp(run, run + size, (count - 1) * size) ? 1 : count;
