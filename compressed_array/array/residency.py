@@ -16,7 +16,7 @@ from ..engine.store import RamStore
 from ..outofcore.limits import available_memory
 from ..plan.errors import Unreported
 from ..plan.execute import fill_storage, read_all, to_dense
-from ..plan.program import read_uncached
+from ..plan.program import read_boxes
 from ..plan.sources import Dense
 from ..plan.tiles import tiles_of
 from ..plan.view import sliced
@@ -87,7 +87,7 @@ def stays_plain(values: Source, settings: Storage, is_result: bool = False) -> b
     # Golden sections, which no period of the rows can line up with.
     chosen = {int((0.5 + 0.618034 * k) % 1 * grid.count) for k in range(_TRIAL_BLOCKS)}
     with Unreported():
-        blocks = [grid.oriented(read_uncached(values, grid.bounds(index))) for index in chosen]
+        blocks = [grid.oriented(box) for box in read_boxes(values, map(grid.bounds, chosen))]
     encoded = sum([len(stream) for _, stream in Lossless().encode_blocks(blocks)])
     ratio = BUSY_PLAIN_RATIO if is_result else PLAIN_RATIO
     is_noise = sum([block.nbytes for block in blocks]) < ratio * encoded

@@ -4,6 +4,7 @@ The rule for writes is in native/history.c. Here it gets the samples of large on
 """
 
 import copy
+import functools
 import math
 import sys
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from ..outofcore.file.errors import FileFormatError
 from ..plan.elementwise import applied, chosen
 from ..plan.errors import Unreported
 from ..plan.execute import to_dense
-from ..plan.program import read_uncached
+from ..plan.program import read_boxes
 from ..plan.reduce import reduce_sources
 from ..plan.reducers import Reorderable
 from ..plan.sources import Dense, fetch
@@ -94,6 +95,7 @@ def is_blank(storage: Storage) -> bool:
     return bool((np.isin(values, blanks) | np.isnan(values)).all())
 
 
+@functools.lru_cache(64)
 def _windows(shape: Shape) -> list[Region]:
     """Return small boxes that are spread over a shape, whatever blocks it has."""
     sides = run_shape([min(n, _WINDOW_SIDE) for n in shape], _WINDOW_ELEMENTS)
@@ -119,9 +121,7 @@ def sample_of(values: Source) -> Array:
     """Return all the values, or those of a few windows if they are many, as real floats."""
     with Unreported():
         if is_sampled(values):
-            flat = np.concatenate(
-                [read_uncached(values, box).ravel() for box in _windows(values.shape)]
-            )
+            flat = np.concatenate(read_boxes(values, _windows(values.shape)), axis=None)
         else:
             flat = fetch(values, tuple([slice(0, n) for n in values.shape])).ravel()
         native = flat.dtype.isnative and flat.dtype.char in "fdFD"

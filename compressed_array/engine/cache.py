@@ -115,7 +115,8 @@ class Cache:
         """
         with LOCK:
             wait_for_blocks(self, partial)
-            found = {i: entry.data for i in indices if (entry := self._hit(i)) is not None}
+            cached = filter(self.entries.__contains__, indices)
+            found = {i: entry.data for i in cached if (entry := self._hit(i)) is not None}
             self.served += sum(partial.values())
             if not (missed := [index for index in partial if index not in found]):
                 return found

@@ -47,6 +47,7 @@ class Store(Protocol):
 
 
 _PAGE_BLOCKS = 128
+_STREAM_OVERHEAD = sys.getsizeof(b"")
 
 
 class _Page:
@@ -60,9 +61,12 @@ class _Page:
         self.streams: list[bytes] = original.streams.copy() if original else []
         self.stream_bytes: int = original.stream_bytes if original else 0
 
+    @property
+    def count(self) -> int:
+        return len(self.tags) - self.tags.count(0)
 
-def _held_bytes(stream: bytes) -> int:
-    return sys.getsizeof(stream) if stream else 0
+
+_NO_PAGE = _Page(None, None)
 
 
 class RamStore:
@@ -79,32 +83,44 @@ class RamStore:
         held = [self._pages, *pages]
         for page in pages:
             held += [page.tags, page.streams]
-        return sum(map(sys.getsizeof, held)) + sum([page.stream_bytes for page in pages])
+        streams = [page.stream_bytes + _STREAM_OVERHEAD * page.count for page in pages]
+        return sum(map(sys.getsizeof, held)) + sum(streams)
 
     def get(self, indices: Sequence[int]) -> list[Encoded | None]:
         blocks: list[Encoded | None] = []
+        first = end = 0
         with LOCK:
             for index in indices:
-                page, slot = self._pages.get(index // _PAGE_BLOCKS), index % _PAGE_BLOCKS
-                if page and slot < len(page.tags) and (tag := page.tags[slot]):
-                    blocks.append((tag, page.streams[slot]))
-                else:
-                    blocks.append(None)
+                if not first <= index < end:
+                    page = self._pages.get(index // _PAGE_BLOCKS, _NO_PAGE)
+                    first, tags, streams = index - index % _PAGE_BLOCKS, page.tags, page.streams
+                    end = first + len(tags)
+                tag = index < end and tags[index - first]
+                blocks.append((tag, streams[index - first]) if tag else None)
         return blocks
 
     def put(self, indices: Sequence[int], blocks: Sequence[Encoded]) -> None:
-        streams = [bytes(stream) for _, stream in blocks]
+        own = [stream if type(stream) is bytes else bytes(stream) for _, stream in blocks]
+        first = end = 0
         with LOCK:
-            for index, (tag, _), stream in zip(indices, blocks, streams, strict=True):
-                number, slot = divmod(index, _PAGE_BLOCKS)
-                page = self._pages.get(number)
-                if page is None or page.owner is not self._owner:
-                    page = self._pages[number] = _Page(self._owner, page)
-                if (missing := slot + 1 - len(page.tags)) > 0:
-                    page.streams += [b""] * missing
-                    page.tags += bytes(missing)
-                page.stream_bytes += _held_bytes(stream) - _held_bytes(page.streams[slot])
+            for index, (tag, _), stream in zip(indices, blocks, own, strict=True):
+                if not first <= index < end:
+                    page, first = self._own_page(index), index - index % _PAGE_BLOCKS
+                    end = first + len(page.tags)
+                slot = index - first
+                page.stream_bytes += len(stream) - len(page.streams[slot])
                 page.tags[slot], page.streams[slot] = tag, stream
+
+    def _own_page(self, index: int) -> _Page:
+        """Return a block's page, with a slot for it, and shared with no copy."""
+        number, slot = divmod(index, _PAGE_BLOCKS)
+        page = self._pages.get(number)
+        if page is None or page.owner is not self._owner:
+            page = self._pages[number] = _Page(self._owner, page)
+        if (missing := slot + 1 - len(page.tags)) > 0:
+            page.streams += [b""] * missing
+            page.tags += bytes(missing)
+        return page
 
     def prefetch(self, indices: Sequence[int]) -> None:
         pass
@@ -133,7 +149,7 @@ class RamStore:
     def count(self) -> int:
         """How many blocks have been written."""
         with LOCK:
-            return sum([len(page.tags) - page.tags.count(0) for page in self._pages.values()])
+            return sum([page.count for page in self._pages.values()])
 
     def is_constant(self) -> bool:
         """Return whether all that has been written is one value."""

@@ -102,7 +102,7 @@ def _einsum_plan(subscripts: str, *shapes: Shape) -> tuple[int, int, bool]:
 
 
 def _einsum(subscripts: Any, *operands: Any, **keywords: Any) -> Any:
-    if type(subscripts) is not str or len(operands) != 2 or "out" in keywords:
+    if type(subscripts) is not str or len(operands) < 2 or "out" in keywords:
         return NotImplemented
     terms, size, compressed = _einsum_plan(subscripts, *map(np.shape, operands))
     if terms > _MOST_TERMS or size * _USUAL_WIDTH > fused_bytes():

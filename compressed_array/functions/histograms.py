@@ -10,6 +10,7 @@ import numpy as np
 
 from ..array.inputs import as_source
 from ..codecs.base import Array
+from ..engine._engine import count_in_bins
 from ..engine.regions import Region
 from ..engine.source import Source
 from ..plan.reduce import Tree, reduce_all, tile_room
@@ -108,7 +109,12 @@ def histogram(
     uniform = limits is not None and weights is not None
     binning = {"bins": edges.size - 1, "range": limits} if uniform else {"bins": edges}
 
+    is_real = all(x.dtype.char in "bBhHiIefd" for x in (a, edges))
+    is_native = limits is not None and weights is None and is_real
+
     def count(region: Region, tile: Array, masses: Array | None = None) -> Array:
+        if is_native:
+            return count_in_bins(*[np.require(x, "=f8", "CA") for x in (tile, edges)])
         return np.histogram(tile, weights=masses, **binning)[0]
 
     counts = reduce_all(sources, count, operator.add, tile_room(sources[0], _WIDTH))

@@ -1,6 +1,6 @@
 """From a graph of sources to a program that the engine runs on any box of its shape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -187,10 +187,15 @@ def _reading(source: Source) -> Sweep:
     return Sweep(source, build, given=1)
 
 
-def read_uncached(source: Source, region: Region) -> Array:
-    """Return a box without steps in a new ndarray, and leave the caches as they are."""
-    out = np.empty(shape_of(region), source.dtype)
-    sweep = _reading(source)
+def read_boxes(source: Source, regions: Iterable[Region]) -> list[Array]:
+    """Return boxes without steps in new ndarrays, and leave the caches as they are."""
+    sweep, boxes = _reading(source), []
     sweep.caching = False
-    sweep.run(region, out if region else out[None])
-    return out
+    for region in regions:
+        boxes.append(out := np.empty(shape_of(region), source.dtype))
+        sweep.run(region, out if region else out[None])
+    return boxes
+
+
+def read_uncached(source: Source, region: Region) -> Array:
+    return read_boxes(source, [region])[0]

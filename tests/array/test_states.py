@@ -59,6 +59,8 @@ CALLS = [
     lambda a: np.einsum("ij,ij->i", a, a),
     lambda a: np.einsum("ij,kj", a, a),
     lambda a: np.einsum("ij,j->ij", a, a[0]),
+    lambda a: np.einsum("ij,kj,j->ik", a, a, a[0]),
+    lambda a: np.einsum("ij,i,j->j", a, a[:, 0], a[0]),
     lambda a: np.tensordot(a, a.T, 1),
     lambda a: np.tensordot(a, a[0], 1),
     lambda a: np.inner(a, a),
@@ -96,6 +98,7 @@ def test_a_results_type_does_not_depend_on_size_or_state(call):
 
 WRITES = [
     lambda a: np.copyto(a, a[::-1], where=a > 0),
+    lambda a: np.maximum(a, 0, out=a),
     lambda a: np.putmask(a, a > 0, 3),
     lambda a: np.put(a, [1, 9], [4, 5]),
     lambda a: np.fill_diagonal(a, 2),
@@ -108,6 +111,7 @@ WRITES = [
 
 
 @pytest.mark.parametrize("state", ["blocked", "resident", "moving"])
+@pytest.mark.filterwarnings("error::DeprecationWarning")
 @pytest.mark.parametrize("write", WRITES)
 def test_a_function_that_writes_spares_earlier_results_and_read_only_arrays(write, state):
     x = kit.sample((6, 8))

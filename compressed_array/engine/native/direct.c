@@ -335,10 +335,13 @@ PyObject *compare_arrays(PyObject *left, PyObject *right, int operation) {
 }
 
 static PyObject *call_ufunc(void *ufunc, PyObject **plains, Index count, PyObject *out) {
+    static PyObject *keywords;
+    if (!keywords && !(keywords = Py_BuildValue("(N)", PyUnicode_InternFromString("out"))))
+        return NULL;
     PyObject *arguments[MOST_INPUTS + 1];
     memcpy(arguments, plains, count * sizeof *plains);
     arguments[count] = out;
-    return PyObject_Vectorcall(ufunc, arguments, count + (out != NULL), NULL);
+    return PyObject_Vectorcall(ufunc, arguments, count, out ? keywords : NULL);
 }
 
 int mode_of(PyObject *function) {

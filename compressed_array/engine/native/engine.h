@@ -132,6 +132,7 @@ int read_kept(PyObject *kept, Rounder *rounder);
 int read_encoding(PyObject *description, Encoding *encoding);
 
 extern PyTypeObject ProgramType;
+PyObject *count_in_bins(PyObject *module, PyObject *arguments);
 PyObject *table_move_points(Table *table, PyObject *arguments);
 
 #endif

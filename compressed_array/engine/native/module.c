@@ -55,6 +55,7 @@ static PyMethodDef functions[] = {
     {"renew_limits", renew_limits, METH_NOARGS},
     {"report_errors", report_errors, METH_VARARGS},
     {"return_free_memory", return_free_memory, METH_NOARGS},
+    {"count_in_bins", count_in_bins, METH_VARARGS},
     {"lineage_of", lineage_of, METH_VARARGS},
     {"pooled_buffers", pooled_buffers, METH_NOARGS},
     {"use_loans", use_loans, METH_VARARGS},

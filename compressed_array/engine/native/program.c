@@ -68,7 +68,7 @@ static int read_parts(Program *program, Step *step, PyObject *parts) {
 static int read_loop(Step *step, PyUFuncObject *ufunc, int position) {
     if (position < 0 || position >= ufunc->ntypes) return refuse("the ufunc has no such loop");
     step->loop = ufunc->functions[position];
-    step->arithmetic = step->op == LOOP ? find_arithmetic(ufunc, position) : NULL;
+    step->arithmetic = find_arithmetic(ufunc, position);
     step->loop_data = ufunc->data ? ufunc->data[position] : NULL;
     return 0;
 }
@@ -152,7 +152,7 @@ static int read_program(Program *program, PyObject *arguments) {
         widest = Py_MAX(widest, step->itemsize);
         for (int k = 0; k < step->operand_count; k++) {
             Step *operand = &program->steps[step->operands[k]];
-            operand->uses++, operand->has_other_uses |= !step->arithmetic;
+            operand->uses++, operand->has_other_uses |= step->op != LOOP || !step->arithmetic;
         }
     }
     program->strip_length = Py_MAX(1, program->strip_bytes / widest);

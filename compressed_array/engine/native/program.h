@@ -42,7 +42,7 @@ typedef struct {
     int part_count;
     PyUFuncGenericFunction loop;
     void *loop_data;
-    Arithmetic *arithmetic; /* LOOP: the same operation, if it has one for rows */
+    Arithmetic *arithmetic; /* the same operation, if it has one for rows */
     int uses, has_other_uses; /* than by such operations */
     Cast *cast;
     PyArrayObject *scalar;

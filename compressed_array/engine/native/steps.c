@@ -112,6 +112,11 @@ typedef struct {
 } Lane;
 
 static void fold_lanes(const Step *step, char *results, char *values, const Lane *lane, int rank) {
+    if (rank == 2 && step->arithmetic && lane[1].results) {
+        Sweep rows = {lane->count, lane->results, lane->results, lane->values};
+        Sweep row = {lane[1].count, lane[1].results, lane[1].results, lane[1].values};
+        return step->arithmetic(results, results, values, rows, row);
+    }
     if (rank == 1)
         return combine(step, results, lane->results, values, lane->values, results, lane->results,
                        lane->count);

@@ -13,6 +13,7 @@ from .numpy_names import (
     Labels,
     are_numbers,
     as_array,
+    is_compressed,
     label_lengths,
     probe,
     sum_over_labels,
@@ -94,6 +95,7 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **keywords: 
     if len(arrays) == 1 and out is None and set(labels[0]) == set(output):
         view = _rearranged(arrays[0], labels[0], output)
         return view if output else view[()]
+    compressed = is_compressed(labels, output)
     while len(arrays) > 2:
         chosen = _next_pair(arrays, labels, output)
         pair, names = [arrays.pop(k) for k in chosen], [labels.pop(k) for k in chosen]
@@ -101,4 +103,5 @@ def einsum(*arguments: Any, out: Any = None, optimize: Any = False, **keywords: 
         kept = [name for name in dict.fromkeys([*names[0], *names[1]]) if name in needed]
         arrays.append(as_array(sum_over_labels(pair, names, kept, dtype)))
         labels.append(kept)
-    return sum_over_labels(arrays, labels, output, dtype, out)
+    kind = None if compressed == is_compressed(labels, output) else compressed
+    return sum_over_labels(arrays, labels, output, dtype, out, compressed=kind)

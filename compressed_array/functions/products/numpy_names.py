@@ -88,9 +88,9 @@ def _as_matrices(arrays: Sequence[Any], labels: Sequence[Labels], output: Labels
 
 
 def is_compressed(labels: Sequence[Labels], output: Labels) -> bool:
-    """Return whether nothing is summed, or each of two arrays adds an axis to the result."""
+    """Return whether nothing is summed, or no one array has all the axes of the result."""
     is_summed = any(set(names) - set(output) for names in labels)
-    return not is_summed or (len(labels) == 2 and all(set(output) - set(k) for k in labels))
+    return not is_summed or all(set(output) - set(names) for names in labels)
 
 
 def sum_over_labels(
