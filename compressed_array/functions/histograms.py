@@ -114,7 +114,7 @@ def histogram(
 
     def count(region: Region, tile: Array, masses: Array | None = None) -> Array:
         if is_native:
-            return count_in_bins(*[np.require(x, "=f8", "CA") for x in (tile, edges)])
+            return count_in_bins(*[np.require(x, "=f8", ["C", "A"]) for x in (tile, edges)])
         return np.histogram(tile, weights=masses, **binning)[0]
 
     counts = reduce_all(sources, count, operator.add, tile_room(sources[0], _WIDTH))

@@ -143,3 +143,27 @@ def test_planes_of_a_file_whose_usual_layer_would_not_fit(tmp_path):
             assert passes(copied) < 1.3
             assert created.stats.encodes * np.prod(created.block_shape) < 1.3 * FIELD.size
             assert np.array_equal(created, FIELD)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, (0, 2), 2])
+def test_sums_of_products_wherever_their_factors_lie(axis, tiny):
+    x, y = [kit.sample((9, 21, 40), "i8", seed) % 9.0 for seed in range(2)]
+    a, b = ca.CompressedArray(x), ca.CompressedArray(y)
+    for factors in (
+        lambda a, b: (a, b),
+        lambda a, b: (a[1:, :, 1:], b[:-1, ::-1, :-1]),
+        lambda a, b: (a[0, 0], b),
+        lambda a, b: (a, y[:, :, :1]),
+        lambda a, b: (a.T, 2.0),
+    ):
+        kit.assert_same(
+            np.multiply(*factors(a, b)).sum(axis), np.multiply(*factors(x, y)).sum(axis)
+        )
+
+
+def test_an_overflow_in_a_sum_of_products_names_its_cause(tiny):
+    a = ca.CompressedArray(np.full((30, 30), 1e154))
+    with pytest.warns(RuntimeWarning, match="overflow encountered in reduce"):
+        assert (a * a).sum() == np.inf
+    with pytest.warns(RuntimeWarning, match="overflow encountered in multiply"):
+        assert (a * 1e200).sum() == np.inf

@@ -34,6 +34,52 @@ DEFINE_BOTH(subtract, -)
 DEFINE_BOTH(multiply, *)
 DEFINE_BOTH(divide, /)
 
+/* The lanes are fixed, so that a sum is the same on every instruction set. */
+static inline __attribute__((always_inline)) double dot(const Double *x, const Double *y,
+                                                        Index count) {
+    enum { LANES = 16 };
+    double sums[LANES] = {0}, total = 0;
+    Index i = 0;
+    for (; i + LANES <= count; i += LANES)
+        for (int k = 0; k < LANES; k++) sums[k] += x[i + k] * y[i + k];
+    for (; i < count; i++) total += x[i] * y[i];
+    for (int k = 0; k < LANES / 2; k++) sums[k] += sums[k + LANES / 2];
+    for (int k = 0; k < LANES / 4; k++) sums[k] += sums[k + LANES / 4];
+    return total + ((sums[0] + sums[2]) + (sums[1] + sums[3]));
+}
+
+#define ADD_TO_ROW(x_step, y_step)                             \
+    _Pragma("GCC ivdep") for (Index i = 0; i < row.count; i++) \
+        ((Double *)out)[i] += ((const Double *)x)[i * x_step] * ((const Double *)y)[i * y_step]
+
+FOR_EACH_CPU static void add_products(char *out, const char *x, const char *y, Sweep rows, Sweep row) {
+    const Index size = sizeof(double);
+    for (Index r = 0; r < rows.count; r++, out += rows.out, x += rows.x, y += rows.y)
+        if (!row.out && row.x == size && row.y == size) {
+            *(Double *)out += dot((const Double *)x, (const Double *)y, row.count);
+        } else if (row.out == size && row.x == size && row.y == size) {
+            ADD_TO_ROW(1, 1);
+        } else if (row.out == size && row.x == size && !row.y) {
+            ADD_TO_ROW(1, 0);
+        } else if (row.out == size && !row.x && row.y == size) {
+            ADD_TO_ROW(0, 1);
+        } else {
+            double sum = 0;
+            for (Index i = 0; i < row.count; i++) {
+                double term = *(const Double *)(x + i * row.x) * *(const Double *)(y + i * row.y);
+                if (row.out) *(Double *)(out + i * row.out) += term;
+                else sum += term;
+            }
+            if (!row.out) *(Double *)out += sum;
+        }
+}
+
+Arithmetic *find_fused(const Step *product, const Step *fold) {
+    int is_sum = fold->op == FOLD && fold->arithmetic == add_doubles;
+    return is_sum && product->op == LOOP && product->arithmetic == multiply_doubles ? add_products
+                                                                                    : NULL;
+}
+
 Arithmetic *find_arithmetic(const PyUFuncObject *ufunc, int position) {
     const char *types = ufunc->types + position * ufunc->nargs;
     int is_single = types[0] == NPY_FLOAT;

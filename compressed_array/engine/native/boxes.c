@@ -100,6 +100,15 @@ typedef struct {
 
 static inline __attribute__((always_inline)) void copy_rows(
     Index size, char *restrict to, const char *restrict from, Loop rows, Loop row) {
+    /* In a transposition, each line of the cache is used up while it is there. */
+    int is_turned = (Py_ABS(rows.from) == size && Py_ABS(row.from) >= 64) ||
+                    (Py_ABS(rows.to) == size && Py_ABS(row.to) >= 64);
+    for (Index band; is_turned && (band = Py_MIN(rows.count, 8)) > 1; rows.count -= band) {
+        for (Index i = 0; i < row.count; i++)
+            for (Index r = 0; r < band; r++)
+                memcpy(to + i * row.to + r * rows.to, from + i * row.from + r * rows.from, size);
+        to += band * rows.to, from += band * rows.from;
+    }
     for (Index r = 0; r < rows.count; r++, to += rows.to, from += rows.from) {
         if (row.to == size && !row.from)
             for (Index i = 0; i < row.count; i++) memcpy(to + i * size, from, size);

@@ -155,6 +155,10 @@ static int read_program(Program *program, PyObject *arguments) {
             operand->uses++, operand->has_other_uses |= step->op != LOOP || !step->arithmetic;
         }
     }
+    for (int i = 0; i + 1 < program->step_count; i++) {
+        Step *step = &program->steps[i];
+        if (step->uses == 1 && step[1].operands[0] == i) step->fused = find_fused(step, step + 1);
+    }
     program->strip_length = Py_MAX(1, program->strip_bytes / widest);
     /* The gap keeps strips out of each other's cache sets, and from seeming to overlap. */
     program->strip_bytes = (program->strip_length * widest + 63) / 64 * 64 + 320;

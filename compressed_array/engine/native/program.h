@@ -43,6 +43,7 @@ typedef struct {
     PyUFuncGenericFunction loop;
     void *loop_data;
     Arithmetic *arithmetic; /* the same operation, if it has one for rows */
+    Arithmetic *fused; /* LOOP: it and the next step, a fold that alone uses it, in one */
     int uses, has_other_uses; /* than by such operations */
     Cast *cast;
     PyArrayObject *scalar;
@@ -54,6 +55,8 @@ typedef struct {
     int is_patched;    /* STORE: whether Python must encode a block that is partly rewritten */
     Encoding encoding; /* STORE: for values that have been rounded */
 } Step;
+
+Arithmetic *find_fused(const Step *product, const Step *fold);
 
 typedef struct {
     PyObject_HEAD

@@ -46,30 +46,70 @@ static char *assemble(const Input *input, const Strip *strip, int rank, const St
     return own;
 }
 
-/* Run an arithmetic step, one or both of whose operands still lie in their pieces. */
-static void compute_on_pieces(Run *run, const Step *step, const Strip *strip, char *own) {
+/* Return whether an operand can be used where it lies: once, by arithmetic, and along its rows. */
+static int may_lie(const Step *step, const Input *input, int rank) {
+    return step->uses == 1 && !step->has_other_uses &&
+           Py_ABS(input->pieces->memory.strides[rank - 1]) < 64;
+}
+
+/* Run an arithmetic step, whose operands may still lie in their pieces, into the strip's `out`. */
+static void compute(Run *run, const Step *step, Arithmetic *operate, const Strip *strip,
+                    const Strided *out) {
     const Program *program = run->program;
     int rank = program->rank, lying = !run->values[step->operands[1]];
-    int number = step->operands[!lying];
-    const Step *other = &program->steps[number];
+    Strided part, operands[2];
+    for (int k = 0; k < 2; k++) {
+        int number = step->operands[k];
+        const Step *operand = &program->steps[number];
+        if (!run->values[number] && k != lying)
+            run->values[number] = assemble(run->inputs[number], strip, rank, operand,
+                                           run->strips + operand->strip * program->strip_bytes);
+        operands[k].data = run->values[number];
+        strides_of(strip, rank, operand->op == SCALAR ? 0 : step->itemsize, operands[k].strides);
+    }
+    if (operands[lying].data)
+        return apply_to_box(operate, out, operands, operands + 1, strip->box.count, rank);
     const Input *input = run->inputs[step->operands[lying]];
-    char *values = run->values[number];
-    if (!values)
-        values = assemble(run->inputs[number], strip, rank, other,
-                          run->strips + other->strip * program->strip_bytes);
-    Strided out, operands[2];
+    char *other = operands[!lying].data;
     Box common;
-    strides_of(strip, rank, step->itemsize, out.strides);
-    strides_of(strip, rank, other->op == SCALAR ? 0 : step->itemsize, operands[!lying].strides);
+    memcpy(part.strides, out->strides, rank * sizeof(Index));
     for (const Piece *piece = input->pieces; piece < input->pieces + input->count; piece++) {
         if (!intersect(&piece->box, &strip->box, rank, &common)) continue;
-        out.data = own, operands[!lying].data = values;
-        out.data = address_in(&out, &strip->box, &common, rank);
+        part.data = address_in(out, &strip->box, &common, rank);
+        operands[!lying].data = other;
         operands[!lying].data = address_in(&operands[!lying], &strip->box, &common, rank);
         operands[lying].data = address_in(&piece->memory, &piece->box, &common, rank);
         memcpy(operands[lying].strides, piece->memory.strides, rank * sizeof(Index));
-        apply_to_box(step->arithmetic, &out, operands, operands + 1, common.count, rank);
+        apply_to_box(operate, &part, operands, operands + 1, common.count, rank);
     }
+}
+
+static void compute_strip(Run *run, const Step *step, const Strip *strip, char *own) {
+    Strided out;
+    out.data = own;
+    strides_of(strip, run->program->rank, step->itemsize, out.strides);
+    compute(run, step, step->arithmetic, strip, &out);
+}
+
+static int take_errors(void) {
+    int errors = fetestexcept(ERRORS);
+    if (errors) feclearexcept(ERRORS);
+    return errors;
+}
+
+/* Run step i and the fold after it. Only if they meet an error is it asked whose that was. */
+static void compute_and_fold(Run *run, int i, const Strip *strip, char *own) {
+    const Step *step = &run->program->steps[i];
+    const Piece *results = run->inputs[i + 1]->pieces;
+    Strided out;
+    out.data = address_in(&results->memory, &results->box, &strip->box, run->program->rank);
+    memcpy(out.strides, results->memory.strides, run->program->rank * sizeof(Index));
+    compute(run, step, step->fused, strip, &out);
+    int errors = take_errors();
+    if (!errors) return;
+    compute_strip(run, step, strip, own);
+    run->errors[i] |= take_errors();
+    run->errors[i + 1] |= errors & ~run->errors[i];
 }
 
 #define SELECT_AS(type)                                                  \
@@ -221,7 +261,7 @@ static int run_strip(Run *run, const Strip *strip) {
         switch (step->op) {
         case LOAD:
             values[i] = find_run(run->inputs[i], strip, rank, step);
-            if (!values[i] && (step->uses != 1 || step->has_other_uses))
+            if (!values[i] && !may_lie(step, run->inputs[i], rank))
                 values[i] = assemble(run->inputs[i], strip, rank, step, own);
             continue;
         case SCALAR:
@@ -247,8 +287,12 @@ static int run_strip(Run *run, const Strip *strip) {
             scan(step, run->inputs[i]->pieces, strip, rank, values[operands[0]], own);
             break;
         case LOOP: {
+            if (step->fused) {
+                compute_and_fold(run, i++, strip, own);
+                continue;
+            }
             if (step->arithmetic && !(values[operands[0]] && values[operands[1]])) {
-                compute_on_pieces(run, step, strip, own);
+                compute_strip(run, step, strip, own);
                 break;
             }
             char *data[MOST_OPERANDS + 1];
@@ -263,9 +307,7 @@ static int run_strip(Run *run, const Strip *strip) {
         }
         }
         /* After each step, since some of NumPy's loops clear the flags. */
-        int errors = fetestexcept(ERRORS);
-        if (!errors) continue;
-        feclearexcept(ERRORS);
+        int errors = take_errors();
         if (step->op != ROUND && step->op != STORE) run->errors[i] |= errors;
     }
     return 0;
@@ -283,7 +325,7 @@ int run_strips(Run *run) {
         strip.box.start[k] = tile->start[k], strip.box.count[k] = k > split ? tile->count[k] : 1;
     Index *start = strip.box.start, stop = tile->start[split] + tile->count[split];
     Index most = room / inner;
-    if (fetestexcept(ERRORS)) feclearexcept(ERRORS);
+    take_errors();
     for (;;) {
         for (start[split] = tile->start[split]; start[split] < stop; start[split] += most) {
             strip.box.count[split] = Py_MIN(most, stop - start[split]);

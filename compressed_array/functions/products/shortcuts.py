@@ -74,12 +74,17 @@ def folded(product: Product, conjugate: bool = False) -> Array | None:
     """Return a product that uses each value of one operand once, as a fused sum."""
     nest, dtype = product.nest, product.dtype
     along = [[loop for loop in loops if loop is not None] for loops in nest.operands]
-    order = max(along, key=len)
+    order = longest = max(along, key=len)
     if len(along) != 2 or not nest.summed or 0 in nest.lengths or dtype.char not in "fdFD":
         return None
     used = {loop for loops in (*along, nest.result) for loop in loops}  # a vector leaves one out
     if any(len(set(loops)) < len(loops) for loops in along) or used != set(order):
         return None
+    # The larger operand is read in the order that it is stored in.
+    number = along.index(longest)
+    given = getattr(product.operands[number].values, "strides", ())
+    strides = dict(zip(nest.operands[number], given, strict=False))
+    order = sorted(longest, key=lambda loop: -abs(strides.get(loop, 0)))
     shape, factors = tuple([nest.lengths[loop] for loop in order]), []
     for operand, loops, own in zip(product.operands, nest.operands, along, strict=True):
         source = sliced(operand.source, [0 if loop is None else slice(None) for loop in loops])
@@ -97,7 +102,7 @@ def folded(product: Product, conjugate: bool = False) -> Array | None:
 
     axes = tuple([axis for axis, loop in enumerate(order) if loop not in nest.result])
     terms = applied(np.multiply, *factors)
-    lead = factors[along.index(order)]
+    lead = factors[number]
     terms.block_shape, terms.phase = lead.block_shape, lead.phase
     reduce_sources([terms], Sum(axes, dtype), finish)
     return result
