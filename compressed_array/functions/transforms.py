@@ -9,13 +9,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .._warnings import PerformanceWarning, warn
+from ..array.array import CompressedArray
+from ..array.buffer import Buffer
+from ..array.limits import whole_bytes
 from ..array.results import is_small
 from ..codecs.base import Array
-from ..engine.regions import run_shape
+from ..engine.regions import run_shape, whole
 from ..engine.source import Source
 from ..outofcore.sizes import format_size
 from ..plan.lanes import Lanes
-from ..plan.sources import fetch
+from ..plan.sources import Dense, fetch
 from ..plan.targets import check_fits
 from ..plan.tiles import Tiles, tile_bytes
 from ..plan.view import rearranged
@@ -74,6 +77,13 @@ def _transform(source: Source, steps: Sequence[_Step], norm: Any, out: Any) -> A
             tile = step.function(tile, step.n, step.axis, norm)
         return tile
 
+    # A spectrum doesn't shrink, so one that the budget can spare room for stays as it is.
+    if out is None and math.prod(shapes[-1]) * sample.itemsize <= whole_bytes():
+        if math.prod([source.shape[axis] for axis in axes]) == math.prod(source.shape):
+            values = np.ascontiguousarray(apply(fetch(source, whole(source.shape))))
+        else:
+            lanes.map(apply, source, Dense(values := np.empty(shapes[-1], sample.dtype)))
+        return CompressedArray._from_buffer(Buffer.of_values(values))
     blocks = lanes.block_shape(shapes[-1], sample.itemsize)
     output = Output("the transform", shapes[-1], sample.dtype, out, True, blocks)
     lanes.map(apply, source, output.target)

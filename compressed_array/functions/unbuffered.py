@@ -8,6 +8,7 @@ from ..array.array import CompressedArray
 from ..array.buffer import store
 from ..array.fancy import batch_size, check_bounds, points_in, result_order
 from ..array.keys import Basic, Fancy, Masked, parse_key
+from ..array.rounding import sample_of
 from ..codecs.base import Array
 from ..engine.regions import run_shape, shape_of
 from ..engine.source import Source
@@ -36,6 +37,9 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> Any:
         target: Source = Dense(np.ndarray(shape, a.dtype, a, offset, strides))
     else:
         key = _as_points(a._layout, indices)
+        if ufunc in (np.multiply, np.divide) and a._buffer.history is not None:
+            factors = np.unique(np.abs(sample_of(others[0])))
+            a._expect_factors(np.append(factors, 1), ufunc is np.divide)
         target = a._view(key.layout)._target()
     check_bounds(key)
     for other in others:

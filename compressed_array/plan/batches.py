@@ -33,10 +33,15 @@ def tile_of(like: Source, parts: Sequence[Part]) -> tuple[Shape, Shape]:
     shape, sides = like.shape or (1,), list(like.block_shape or (1,))
     free = {axis for axis, side in enumerate(sides) if side == 1}
     last = max([axis for axis, n in enumerate(shape) if n > 1], default=0)
+    blocked = [part for part in parts if type(part.array) is Storage]
+    for k in sorted(free):
+        # Where `like` has no blocks, those of the other arrays lead.
+        followed = [(part, axis) for part in blocked if (axis := part.axes[k])]
+        if followed:
+            free.remove(k)
+            sides[k] = min([-(-p.array.block_shape[at] // abs(step)) for p, (at, step) in followed])
     for part in parts:
-        if type(part.array) is Storage:
-            free -= {k for k, axis in enumerate(part.axes) if axis}
-        elif last in free and (turned := _fastest_axis(part)) not in (None, last):
+        if last in free and (turned := _fastest_axis(part)) not in (None, last):
             # A square uses all of each cache line of a transposed array.
             for axis in free & {turned, last}:
                 sides[axis] = min(shape[axis], _TURNED_SIDE)

@@ -388,3 +388,21 @@ def test_large_planes_made_from_the_last_through_ndarrays_do_not_freeze(leave):
         return u
 
     assert tolerances_off(march, ca.zeros((100, 64, 65), tolerance=TOLERANCE)) < 3
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda u, c: u.__imatmul__(c * np.eye(40)),
+        lambda u, c: np.dot(u, c * np.eye(40), out=u),
+        lambda u, c: np.einsum("ij,j->ij", u, np.full(40, c), out=u),
+        lambda u, c: np.multiply.at(u, np.arange(48), c),
+        lambda u, c: np.divide.at(u, [20, 24], 1 / c),
+    ],
+)
+def test_scaling_through_a_product_or_at_and_back_keeps_the_values(scale, build):
+    def loop(u):
+        scale(u, 1e-4), scale(u, 1e4)
+        return u
+
+    assert tolerances_off(loop, build(HILL, tolerance=TOLERANCE)) < 2
