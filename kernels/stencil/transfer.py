@@ -18,6 +18,7 @@ from .window import Cells, Slab, Window
 Order = tuple[int, ...]
 
 _PIECES_A_THREAD = 2
+_WORTH_SHARING = 2**22  # bytes; a smaller piece would spend much of its time on starting
 
 
 def order_of(numbers: Sequence[int]) -> Order:
@@ -128,7 +129,8 @@ class Transfers:
         across = self._array_axes[min(1, len(self._array_axes) - 1)]
         room = self._piece_bytes // (len(views) * views[0].itemsize)
         if len(views) == 1:  # the parts of complex values pass through a copy
-            share = views[0].size // (_PIECES_A_THREAD * self._threads)
+            share = max(views[0].nbytes // (_PIECES_A_THREAD * self._threads), _WORTH_SHARING)
+            share //= views[0].itemsize
             room = max(room, min(room * getattr(array, "shrinkage", 1), share))
         for k in (2, 1, 0):
             start, stop, unit = cells[k].start, cells[k].stop, sides[k]

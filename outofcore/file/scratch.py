@@ -16,15 +16,20 @@ from numpy.typing import NDArray
 from ..sizes import round_up
 from .background import Job
 from .buffers import borrow
-from .device import MAX_SECTOR, Device, open_device
+from .device import MAX_SECTOR, Device, capacity, open_device
 from .traffic import Counters
 
 
-def allows_scratch(path: str) -> bool:
-    """Return whether files can be made beside a file, or in a folder. A raw device has no place."""
+def scratch_room(path: str, reserved: int) -> int:
+    """Return the bytes that may be put beside a file, or in a folder, leaving those `reserved`.
+
+    It is a power of two, so that plans seldom vary with the free space. A raw device has none.
+    """
     place = Path(path).expanduser().resolve()
     folder = place.parent if place.is_file() or not place.exists() else place
-    return folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        return 0
+    return 1 << max(capacity(folder) - reserved, 0).bit_length() >> 1
 
 
 class PlaneFile:

@@ -54,9 +54,8 @@ def inner_block(problem: StencilProblem, block: Shape, steps: int) -> Shape:
     if len(block) == 2:
         return planes, row
     height = int(rows / (planes + 2 * problem.radius[0])) - 2 * problem.radius[1]
-    least = min(
-        max(_LEAST_PLANE_BYTES // (row * problem.itemsize), 4), max(4 * problem.radius[1], 8)
-    )
+    worth_starting = _LEAST_PLANE_BYTES // (row * problem.itemsize)
+    least = min(max(worth_starting, 4), max(4 * problem.radius[1], 8))
     return planes, min(max(height, least, 2 * problem.radius[1]), block[1]), row
 
 

@@ -71,7 +71,7 @@ class StencilProblem:
     compact: bool = False  # whether the arrays are compressed in RAM, or lossy on a device
     scratch_pieces: int = 0  # the copies that the storage holds of what is being moved
     files: int = 0  # which divide one share of the budget among their buffers
-    may_spill: bool = False  # whether faces may wait in a file beside a field's
+    spill_room: int = 0  # for faces, in files beside a field's
 
     @property
     def nbytes(self) -> int:
@@ -325,9 +325,9 @@ def _memory(
         if k or len(axes) == 1:
             streamed = stream.stages * planes
             faces = axis.face * streamed * later * problem.cell_bytes
-            if problem.may_spill and (k, len(axes)) == (1, 3):
+            if problem.spill_room and (k, len(axes)) == (1, 3):
                 in_transit = 2 * advance * _face_bytes(problem, axes)
-                spills = faces > in_transit + memory / 4
+                spills = (faces > in_transit + memory / 4) & (faces <= problem.spill_room)
                 faces = np.where(spills, in_transit, faces)
             memory = memory + faces
         later = math.prod(a.side + a.halo for a in axes[k + 1 :])

@@ -161,6 +161,26 @@ def test_peak_memory_is_predicted_and_the_tuner_gives_the_plan_of_the_run(algori
     assert 0.5 * plan.memory_bytes < peak <= plan.memory_bytes <= 3 * 2**20
 
 
+@pytest.mark.parametrize("boundary", ["fixed", "periodic"])
+def test_a_system_hands_its_faces_on_through_files(tmp_path, boundary):
+    shape, plan = (
+        (120, 20, 24),
+        dataclasses.replace(PLAN, algorithm="skewed", block_shape=(4, 8, 24)),
+    )
+    starts, c = [noise(shape, "f4"), noise(shape, "f4")[::-1]], noise(shape, "f4") / 9
+    points, pulse = [(50, 7, 3), (60, 8, 20)], np.arange(7, dtype="f4")
+    how = {"boundary": boundary, "coefficients": [c]}
+    wanted, traces = system_steps(
+        starts, wave, 7, sources=[(0, points, pulse)], probes=[(1, points)], **how
+    )
+    with ca.MappedFlashArray.from_array(tmp_path / "u.ca", starts[0], block_shape=(4, 4, 24)) as u:
+        fields = u, starts[1].copy()
+        how |= {"sources": [(u, points, pulse)], "probes": [(fields[1], points)]}
+        run = ca.stencil(fields, wave, 7, plan=plan, **how)
+        assert_bits([*fields, *run.traces], [*wanted, *traces])
+    assert run.bytes_written > 1.5 * 3 * sum(start.nbytes for start in starts)
+
+
 def test_a_cavity_rings_at_its_analytic_frequency():
     (rows, columns), steps = (61, 41), 6000
     e, _, _ = fields = tuple(ca.zeros((rows, columns)) for _ in range(3))

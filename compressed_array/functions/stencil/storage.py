@@ -20,7 +20,7 @@ from ...engine.source import Source
 from ...engine.storage import Storage
 from ...kernels.protocol import Sliceable, block_shape_of
 from ...outofcore.file.device import capacity
-from ...outofcore.file.scratch import PlaneFile, allows_scratch
+from ...outofcore.file.scratch import PlaneFile, scratch_room
 from ...outofcore.tune.stencil import check_device
 from ...plan.execute import Destination
 from ...plan.program import Given, Sweep
@@ -41,10 +41,13 @@ def is_on_flash(array: Any) -> bool:
     return isinstance(array, CompressedArray) and array._buffer.readable().on_flash
 
 
-def takes_scratch(field: Any) -> bool:
-    """Return whether a field is a file, beside which a run may keep another."""
-    store = getattr(field._buffer.storage, "store", None) if is_on_flash(field) else None
-    return isinstance(store, FlashStore) and allows_scratch(store.file.device.path)
+def room_beside(fields: Sequence[Any]) -> tuple[Any, int]:
+    """Return the first field that is a file, and the room for scratch that passes leave there."""
+    stores = [(f, getattr(f._buffer.storage, "store", None)) for f in filter(is_on_flash, fields)]
+    if not (files := [(f, store) for f, store in stores if isinstance(store, FlashStore)]):
+        return None, 0
+    rewritten = sum(f.nbytes if f.tolerance is None else store.nbytes for f, store in files)
+    return files[0][0], scratch_room(files[0][1].file.device.path, 2 * rewritten)
 
 
 class Blocks:
@@ -84,7 +87,8 @@ def _copying(like: Source, values: Source, destination: Destination) -> Sweep:
 
 def _shrinkage(array: CompressedArray) -> int:
     """Return how many times even the longest of an array's streams is smaller than a block."""
-    if (storage := array._buffer.storage) is None:
+    storage = array._buffer.storage
+    if storage is None or 2 * array.nbytes < storage.nbytes:  # a part doesn't repay the search
         return 1
     longest = max((length for _, length in storage.store.sizes()), default=0)
     return max(storage.grid.block_size * storage.dtype.itemsize // (longest + _STREAM_PADDING), 1)
@@ -187,7 +191,7 @@ class Fields:
 
     def face_on_flash(self, shape: Sequence[int], dtype: np.dtype[Any], depth: int) -> PlaneFile:
         """Return scratch beside a field's file, which counts the traffic as its own."""
-        storage = next(filter(takes_scratch, self._arrays))._buffer.storage
+        storage = room_beside(self._arrays)[0]._buffer.storage
         return PlaneFile(storage.store.file.device, storage.stats, shape, dtype, depth)
 
     def end_pass(self, done: int, traces: Sequence[Array], calling: bool) -> None:

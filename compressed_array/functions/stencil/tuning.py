@@ -28,7 +28,7 @@ from .job import (
     make_job,
     spanned_axes,
 )
-from .storage import is_on_flash, storage_unit, takes_scratch
+from .storage import is_on_flash, room_beside, storage_unit
 
 _KEPT_FOR_THE_SYSTEM = 4 * 2**30
 _THREADS_A_LANE, _LEAST_LANES = 4, 2
@@ -94,7 +94,7 @@ def _on_arrays(
         halo_bytes=sum(np.dtype(field.dtype).itemsize for field in plain),
         waits=problem.threads > 1 and (foreign or any(isinstance(a, np.memmap) for a in arrays)),
         scratch_pieces=max(_FOREIGN_COPIES * foreign, 2 * split),
-        may_spill=any(map(takes_scratch, fields)),
+        spill_room=room_beside(fields)[1],
     )
     for array in arrays:
         if isinstance(array, CompressedArray):

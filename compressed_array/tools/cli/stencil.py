@@ -18,7 +18,7 @@ from ...functions.stencil.running import advance
 from ...functions.stencil.tuning import budget, choose_plan, make_problem, on_blocks
 from ...outofcore.arguments import whole_numbers
 from ...outofcore.file.device import capacity, sector_size
-from ...outofcore.file.scratch import allows_scratch
+from ...outofcore.file.scratch import scratch_room
 from ...outofcore.sizes import format_size
 from ...outofcore.tune.hardware import Hardware, resolve_hardware
 from ...outofcore.tune.stencil import storage_block
@@ -89,7 +89,10 @@ def _plan(arguments: argparse.Namespace) -> tuple[StencilProblem, int, StencilPl
     room = capacity(arguments.d) if exact and not vars(arguments).get("resume") else None
     hardware = dataclasses.replace(problem.hardware, flash=room, sector=sector_size(arguments.d))
     problem = dataclasses.replace(
-        problem, hardware=hardware, halo_bytes=0, may_spill=allows_scratch(arguments.d)
+        problem,
+        hardware=hardware,
+        halo_bytes=0,
+        spill_room=scratch_room(arguments.d, 2 * problem.nbytes * exact),
     )
     problem = on_blocks(problem, True, exact)
     unit = storage_block(problem, memory, choose().block_shape)
