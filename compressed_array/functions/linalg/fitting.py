@@ -1,17 +1,20 @@
 """Least squares, by QR and then the singular values of R."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from ..._options import current_options
 from ..._warnings import warn
 from ...codecs.base import Array
 from ...engine.regions import Region
 from ...kernels.linalg.tall import project
 from ...kernels.linalg.workspace import Workspace, spans
 from ...kernels.protocol import Sliceable, block_shape_of
+from ...outofcore.tune.linalg import TallPlan
 from ..building import any_array
 from ..table import implements
 from .matrices import is_for_numpy, is_small, operand, real_dtype, result, result_dtype
@@ -44,6 +47,13 @@ class _Solver:
         return squares if shape[0] > shape[1] == self.rank else squares[:0]
 
 
+def _rows(plan: TallPlan, a: Sliceable, b: Sliceable) -> int:
+    """Return the rows of a leaf. Each leaves n rows of all of `b`, so a wide `b` wants few."""
+    (m, n), width = a.shape, min(plan.width, b.shape[1]) or 1
+    balanced = math.isqrt(m * n * b.shape[1] // (width * plan.threads)) // plan.rows
+    return plan.rows * max(1, min(balanced, current_options().memory // (2 * plan.memory_bytes)))
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = any_array(a), any_array(b)
@@ -60,7 +70,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
             x = factors.times(solver.solve(sides[slice(0, len(a)), slice(0, count)]).conj())
     elif (is_long and not is_wide(a)) or is_small(a) or b.size > a.size:
         with planned(matrix := operand(a), dtype, sides) as (plan, space):
-            r, tops, squares = project(matrix, sides, plan.rows, plan.width, space)
+            r, tops, squares = project(matrix, sides, _rows(plan, matrix, sides), plan.width, space)
             x = (solver := _Solver(r, rcond)).solve_all(tops, plan.width, space)
     else:
         return NotImplemented
@@ -128,7 +138,7 @@ def polyfit(
     if weights is not None:
         values = _Weighted(values.__getitem__, values.shape, dtype, weights, blocks)
     with planned(powers, dtype, values) as (plan, space):
-        r, tops, squares = project(powers, values, plan.rows, plan.width, space)
+        r, tops, squares = project(powers, values, _rows(plan, powers, values), plan.width, space)
         # Scaling the columns of R is scaling those of the matrix, which NumPy does first.
         r = r.real / (scale := np.linalg.norm(r, axis=0))
         solver = _Solver(r, float(rcond))
