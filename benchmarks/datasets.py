@@ -3,6 +3,7 @@
 `python -m benchmarks.datasets WORD...` runs only the jobs whose names have one of the words.
 """
 
+import functools
 import gc
 import sys
 import tempfile
@@ -47,7 +48,7 @@ def rolling(method, window):
 
 def anomaly(key):
     def job(t):
-        groups = own(t).groupby(key)
+        groups = t.groupby(key)
         return groups - groups.mean()
 
     return job
@@ -76,21 +77,25 @@ def with_land(t):
     return t.where(np.sin(t.lon / 30) * np.cos(t.lat / 20) < 0.3)
 
 
+# xarray's own time grows with the window, and so does the memory of its std.
+WINDOWS = {"mean": (5, 365), "sum": (30,), "std": (5,), "min": (30,), "max": (5, 90)}
 JOBS = {
     **{
         f"rolling {method}, {window} days": rolling(method, window)
-        for method in ("mean", "sum", "std", "min", "max")
-        # xarray's own std of a longer window needs the window's length times the field.
-        for window in ((5,) if method == "std" else (5, 30, 365))
+        for method, windows in WINDOWS.items()
+        for window in windows
     },
     "groupby month": lambda t: t.groupby("time.month").mean(),
-    "groupby day of year": lambda t: own(t).groupby("time.dayofyear").mean(),
+    "groupby day of year": lambda t: t.groupby("time.dayofyear").mean(),
     "anomaly by month": anomaly("time.month"),
     "anomaly by day of year": anomaly("time.dayofyear"),
     "resample by month": lambda t: t.resample(time="MS").mean(),
+    "resample by month, with land": lambda t: t.resample(time="MS").mean(),
+    "resample by month, a sum": lambda t: t.resample(time="MS").sum(),
     "coarsen 2 x 2": lambda t: t.coarsen(lat=2, lon=2, boundary="trim").mean(),
     "coarsen 10 days": lambda t: t.coarsen(time=10).mean(),
     "polyfit": lambda t: t.polyfit("time", 1).polyfit_coefficients,
+    "polyfit, with land": lambda t: t.polyfit("time", 1).polyfit_coefficients,
     "detrend": detrended,
     "interp to a grid": lambda t: own(t).interp(
         lat=np.arange(-89, 90, 1.5), lon=np.arange(0.5, 359, 1.5)
@@ -100,7 +105,10 @@ JOBS = {
     "stack and dropna": lambda t: t.stack(cell=["lat", "lon"]).dropna("cell"),
     "dot over time": lambda t: xr.dot(t, xr.ones_like(t.time, "f4").cumsum(), dim="time"),
 }
-INPUTS = {"decode_cf": packed, "stack and dropna": with_land}
+INPUTS = {
+    "decode_cf": packed,
+    **{name: with_land for name in JOBS if "land" in name or "dropna" in name},
+}
 
 
 def measured(job, t):
@@ -117,21 +125,32 @@ def measured(job, t):
 
 def analyses(words):
     field = temperatures()
+
+    @functools.cache
+    def stored(prepare):
+        given = prepare(field) if prepare else field
+        return given.ca.compress(TOLERANCE if given.dtype.kind == "f" else None)
+
     for name, job in JOBS.items():
         if words and not any(word in name for word in words):
             continue
-        given = INPUTS.get(name, lambda t: t)(field)
-        small = given.ca.compress(TOLERANCE if given.dtype.kind == "f" else None)
-        for warming in (small[:400, :9], given[:400, :9]):  # imports, and xarray's own caches
+        small = stored(INPUTS.get(name)).copy()  # with a cache of its own
+        dense = small.ca.decompress()
+        for warming in (small[:400, :9].copy(), dense[:400, :9]):  # imports, and xarray's caches
             job(warming)
+        small.data.clear_cache()
         ours, peak, got = measured(job, small)
-        theirs, their_peak, expected = measured(job, small.ca.decompress())
+        theirs, their_peak, expected = measured(job, dense)
         for pair in zip(got, expected, strict=True):
             np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-3)
         detail = f"{ours:.2f} s against {theirs:.2f}"
         yield Row(f"{name}: time", ours / theirs, "x xarray's", None, 1, 1, detail)
         detail = f"{peak / MIB:.0f} MiB against {their_peak / MIB:.0f}"
         yield Row(f"{name}: peak", peak / field.nbytes, "x the field", None, 0.5, 1, detail)
+    for method in ("mean", "std", "max") if not words or "window" in words else ():
+        short, long = (measured(rolling(method, n), stored(None))[0] for n in (5, 365))
+        detail = f"{long:.2f} s against {short:.2f}; xarray pads the axis to 1.5 times its length"
+        yield Row(f"rolling {method}, 365 days", long / short, "x 5 days'", None, 1.5, 1, detail)
 
 
 def appends():

@@ -14,7 +14,7 @@ from ..codecs.base import Array
 from ..engine.flash_store import FlashStore
 from ..engine.grid import BLOCK_BYTES, make_grid
 from ..engine.history import new_history
-from ..engine.regions import Shape
+from ..engine.regions import Region, Shape
 from ..engine.storage import Storage
 from ..engine.store import RamStore
 from ..outofcore.file.sections import Section
@@ -110,7 +110,7 @@ def _add_blocks(array: Any, values: Array, length: int) -> bool:
     old.write_back()
     new, rows = old.like(old.store, old.stats, grid), values.reshape(-1, *shape[1:])
     numbers = range(old.grid.count, grid.count)
-    blocks = [rows[box] for box in Tiles(rows.shape, grid.block_shape)]
+    blocks = [rows[box] for box in _boxes(rows.shape, grid.block_shape)]
     try:
         old.store.resize(grid.count)
         new.coder.save(numbers, blocks, [None] * len(blocks))
@@ -123,6 +123,11 @@ def _add_blocks(array: Any, values: Array, length: int) -> bool:
             _show(array, old.shape, None, buffer.codec)
         raise
     return True
+
+
+@functools.lru_cache(4)
+def _boxes(shape: Shape, sides: Shape) -> list[Region]:
+    return list(Tiles(shape, sides))
 
 
 def _take(buffer: Buffer, storage: Storage) -> None:
