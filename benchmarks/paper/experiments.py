@@ -30,17 +30,15 @@ def pi_matrices(n):
 
 
 def compressed(n, codec, blocks=None, side=TILE, transposed=True):
-    """Return A, B and C, each in `blocks` runs or else in square tiles, caching one block.
-
-    C starts as minus the product: that gives PSNR its range, and leaves the kernel all to write.
-    """
+    """Return A, B and an unwritten C, each in `blocks` runs or square tiles, caching one block."""
     layout = {"block_length": math.ceil(n * n / blocks)} if blocks else {"block_shape": (side,) * 2}
     storage = {"codec": codec, "cache_bytes": 0, **layout}
     a, b, c = pi_matrices(n)
+    for_product = ca.CompressedArray([c.min(), c.max()], codec=codec).codec  # PSNR needs the range
     return (
         ca.CompressedArray(a, **storage),
         ca.CompressedArray(b, transposed=transposed, **storage),
-        ca.CompressedArray(-c, **storage),
+        ca.zeros((n, n), **storage | {"codec": for_product}),
     )
 
 
@@ -51,9 +49,8 @@ def check(a, b, c):
     if c.codec.tolerance:
         assert np.abs(error).max() <= c.codec.tolerance + rounding
     else:
-        direct = c.copy()
-        direct[...] = expected
-        direct.clear_cache()
+        layout = "block_length" if c.block_length else "block_shape"
+        direct = ca.CompressedArray(expected, codec=c.codec, **{layout: getattr(c, layout)})
         assert np.std(error) <= 2 * np.std(np.asarray(direct) - expected) + rounding
 
 
@@ -87,9 +84,14 @@ def cpu_seconds(action):
 @functools.cache
 def runtime(n, setting, schedule, blocks=None):
     """Return the CPU seconds of one checked product."""
-    a, b, c = compressed(n, SETTINGS[setting], blocks)
-    seconds = cpu_seconds(lambda: ca.matmul(a, b, out=c, schedule=schedule))
-    check(a, b, c)
+    a, b, unwritten = compressed(n, SETTINGS[setting], blocks)
+    products = []  # each is new, since a second write would be stored as an update
+
+    def multiply():
+        products.append(ca.matmul(a, b, out=unwritten.copy(), schedule=schedule))
+
+    seconds = cpu_seconds(multiply)
+    check(a, b, products[0])
     return seconds
 
 
