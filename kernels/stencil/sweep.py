@@ -36,7 +36,8 @@ def rounds(
             tuple([wedge.moved(done + 1, origin) for wedge in stage.wedges])
             for stage, origin in zip(stages, origins, strict=True)
         ]
-        wedges[0] = _binding(*wedges[0], axes[0].steps - done), wedges[0][1]
+        domain, lean = wedges[0]
+        wedges[0] = _binding(domain, lean, axes[0].steps - done), lean
         steps, tiling, by_round = _laid_out(
             tuple(axes), tuple(wedges), tuple(inner), done, cost, system.lanes, threads
         )

@@ -169,7 +169,9 @@ class Value(NDArrayOperatorsMixin):
             if inputs[1] in shortcuts:
                 return self.recording.apply(shortcuts[inputs[1]], self)
             if self._pair and inputs[1] in _WHOLE_POWERS:
-                return self.recording.joined(complexes.power(self._pair, int(inputs[1])))
+                return self.recording.joined(
+                    complexes.power((self.real, self.imag), int(inputs[1]))
+                )
         if ufunc is np.heaviside:  # which Numba lacks
             dtype = ufunc.resolve_dtypes((*map(_type_of, inputs), None))[-1]
             x, at_zero = (self.recording.cast(value, dtype) for value in inputs)
@@ -182,7 +184,7 @@ class Value(NDArrayOperatorsMixin):
         if function in (np.real, np.imag):
             return getattr(self, function.__name__)
         if function is np.angle and len(arguments) == 1 and not options:
-            return np.arctan2(self.imag, self.real)
+            return self.recording.apply(np.arctan2, self.imag, self.real)
         if function is np.select:
             return _select(self.recording, *arguments, **options)
         if function is np.clip and len(arguments) == 3 and not options:

@@ -70,6 +70,7 @@ class Window:
         depth = max(_planes_under_way(axes[0], advance) for axes in passes)
         self._rings = {slot: self._allocate(slot, depth) for slot in system.spares}
         self._ring_addresses = self._addresses(list(self._rings.values()), depth)
+        self._slab_addresses: NDArray[np.int64]  # of each plane of the live slabs
         self._live: collections.deque[Slab] = collections.deque()
         self._faces: dict[int, Face] = {}
         self._patches: dict[int, list[tuple[int, Cells, Array]]] = collections.defaultdict(list)
