@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import dataclasses
-import functools
 import math
 import numbers
 from collections.abc import Iterator
@@ -26,14 +25,19 @@ _process_wide: dict[str, Any] = {}
 _scoped: contextvars.ContextVar[Options | None] = contextvars.ContextVar("options", default=None)
 
 
-@functools.cache
-def _process_options() -> Options:
-    return Options(**(_validated(threads=None, memory=None, tolerance=None) | _process_wide))
+_process_options: list[Options] = []
+"""Empty until they are needed. Native code reads it too."""
+
+
+def _find_process_options() -> Options:
+    options = Options(**(_validated(threads=None, memory=None, tolerance=None) | _process_wide))
+    _process_options[:] = [options]
+    return options
 
 
 def current_options() -> Options:
     """Return the options of the innermost `options` block, or else the process's."""
-    return _scoped.get() or _process_options()
+    return _scoped.get() or next(iter(_process_options), None) or _find_process_options()
 
 
 def positive_number(value: Any, name: str) -> float:
@@ -110,4 +114,4 @@ def set_options(**settings: Any) -> None:
         _scoped.set(dataclasses.replace(scoped, **changes))
     else:
         _process_wide.update(changes)
-        _process_options.cache_clear()
+        _process_options.clear()

@@ -24,7 +24,7 @@ from .hooks import HOOKS
 from .inputs import as_source, converted
 from .intake import Intake
 from .lending import apart_from
-from .limits import DIRECT, limits_of
+from .limits import DIRECT, limits_in_force
 from .methods import Methods
 from .operators import Operators
 from .pickling import reduce_storage
@@ -282,4 +282,4 @@ def wrap(values: Source, now: bool = False, codec: Codec | None = None) -> Compr
 
 
 HOOKS["from_buffer"] = CompressedArray._from_buffer
-use_classes(CompressedArray, Buffer, Layout, _scoped, _process_options, limits_of, DIRECT)
+use_classes(CompressedArray, Buffer, Layout, _scoped, _process_options, limits_in_force, DIRECT)

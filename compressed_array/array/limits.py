@@ -62,8 +62,9 @@ def resident_bytes() -> int:
     return int(cache.pool_bytes() * RESIDENT_SHARE)
 
 
-def limits_of(options: Options) -> tuple[int, int, int, int, int, bool]:
-    """Return `Limits` of native/array.h, for the options in force."""
+def limits_in_force() -> tuple[Options, int, int, int, int, int, bool]:
+    """Return the options in force, and their `Limits` of native/array.h."""
+    options = current_options()
     small, fused, whole = small_bytes(), fused_bytes(), whole_bytes()
     product = whole if blas_keeps_to(options.threads) else min(whole, _UNTHREADED_BYTES)
-    return small, fused, whole, product, resident_bytes(), options.tolerance is not None
+    return options, small, fused, whole, product, resident_bytes(), options.tolerance is not None

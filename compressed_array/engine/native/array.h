@@ -80,8 +80,6 @@ typedef struct Array {
 
 extern PyTypeObject HistoryType, BufferType, ArrayType;
 
-#define is_array(object) PyObject_TypeCheck(object, &ArrayType)
-
 static inline Index nbytes_of(const Array *array) {
     return array->size * PyDataType_ELSIZE(array->dtype);
 }
@@ -96,10 +94,19 @@ typedef struct {
 
 typedef struct {
     PyTypeObject *array, *buffer;
-    PyObject *layout, *scoped_options, *process_options, *limits_of, *functions;
+    PyObject *layout, *scoped_options, *process_options, *limits_in_force, *functions;
 } Setup;
 
 extern Setup setup;
+
+/* Most objects that are asked about are of the usual class, or of a builtin one. */
+#define is_array(object) has_array_type(Py_TYPE(object))
+
+static inline int has_array_type(PyTypeObject *type) {
+    return type == setup.array || type == &ArrayType ||
+           (type->tp_flags & Py_TPFLAGS_HEAPTYPE && PyType_IsSubtype(type, &ArrayType));
+}
+
 const Limits *current_limits(void);
 void forget_limits(void);
 Buffer *new_resident(PyArrayObject *plain);

@@ -12,18 +12,20 @@ void forget_limits(void) { Py_CLEAR(known_options); }
 
 const Limits *current_limits(void) {
     static Limits limits;
-    PyObject *options;
-    if (PyContextVar_Get(setup.scoped_options, NULL, &options) < 0) return NULL;
-    if (options == Py_None) Py_SETREF(options, PyObject_CallNoArgs(setup.process_options));
-    if (!options) return NULL;
-    if (options == known_options) return Py_DECREF(options), &limits;
-    PyObject *found = PyObject_CallOneArg(setup.limits_of, options);
+    PyObject *scoped, *options;
+    if (PyContextVar_Get(setup.scoped_options, NULL, &scoped) < 0) return NULL;
+    int is_known = scoped != Py_None ? scoped == known_options
+                                     : PyList_GET_SIZE(setup.process_options) &&
+                                           PyList_GET_ITEM(setup.process_options, 0) == known_options;
+    Py_DECREF(scoped);
+    if (is_known) return &limits;
+    PyObject *found = PyObject_CallNoArgs(setup.limits_in_force);
     int is_read =
-        found && PyArg_ParseTuple(found, "nnnnnp", &limits.small, &limits.fused, &limits.whole,
-                                  &limits.product, &limits.pool, &limits.rounds);
+        found && PyArg_ParseTuple(found, "Onnnnnp", &options, &limits.small, &limits.fused,
+                                  &limits.whole, &limits.product, &limits.pool, &limits.rounds);
+    Py_XSETREF(known_options, is_read ? Py_NewRef(options) : NULL);
     Py_XDECREF(found);
-    Py_XSETREF(known_options, options);
-    return is_read ? &limits : (forget_limits(), NULL);
+    return is_read ? &limits : NULL;
 }
 
 static void leave_pool(Buffer *buffer) {

@@ -15,7 +15,7 @@ static int is_plain(PyObject *value) {
 }
 
 int is_at_hand(PyObject *operand, Index largest) {
-    if (!is_array(operand)) return is_scalar(operand) || is_plain(operand);
+    if (!is_array(operand)) return is_plain(operand) || is_scalar(operand);
     const Array *array = (Array *)operand;
     const Limits *limits = current_limits();
     return limits &&
@@ -23,7 +23,16 @@ int is_at_hand(PyObject *operand, Index largest) {
 }
 
 static PyObject *plain_of(PyObject *operand) {
-    return is_array(operand) ? (PyObject *)values_of((Array *)operand) : Py_NewRef(operand);
+    if (!is_array(operand)) return Py_NewRef(operand);
+    Array *array = (Array *)operand;
+    PyArrayObject *plain = array->buffer->plain;
+    /* Operands are only read, so a whole one needs no view. */
+    int is_whole = plain && array->rank && !array->base && PyArray_DESCR(plain) == array->dtype &&
+                   PyArray_NDIM(plain) == array->rank && !array->offset &&
+                   !memcmp(PyArray_DIMS(plain), array->shape, array->rank * sizeof(Index)) &&
+                   !memcmp(PyArray_STRIDES(plain), array->strides, array->rank * sizeof(Index));
+    if (is_whole) return array->buffer->used = ++now, Py_NewRef(plain);
+    return (PyObject *)values_of(array);
 }
 
 PyObject *unwrapped(PyObject *operand, Index largest) {

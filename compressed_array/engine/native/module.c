@@ -16,9 +16,10 @@ static PyObject *use_codec(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *use_classes(PyObject *module, PyObject *arguments) {
-    if (!PyArg_ParseTuple(arguments, "O!O!O!OOOO!", &PyType_Type, &setup.array, &PyType_Type,
+    if (!PyArg_ParseTuple(arguments, "O!O!O!OO!OO!", &PyType_Type, &setup.array, &PyType_Type,
                           &setup.buffer, &PyType_Type, &setup.layout, &setup.scoped_options,
-                          &setup.process_options, &setup.limits_of, &PyDict_Type, &setup.functions))
+                          &PyList_Type, &setup.process_options, &setup.limits_in_force,
+                          &PyDict_Type, &setup.functions))
         return NULL;
     Py_INCREF(arguments); /* for good */
     Py_RETURN_NONE;
