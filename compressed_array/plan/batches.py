@@ -36,7 +36,7 @@ def tile_of(like: Source, parts: Sequence[Part]) -> tuple[Shape, Shape]:
     blocked = [part for part in parts if type(part.array) is Storage]
     for k in sorted(free):
         # Where `like` has no blocks, those of the other arrays lead.
-        followed = [(part, axis) for part in blocked if (axis := part.axes[k])]
+        followed = [(part, own) for part in blocked if (own := part.axes[k])]
         if followed:
             free.remove(k)
             sides[k] = min([-(-p.array.block_shape[at] // abs(step)) for p, (at, step) in followed])

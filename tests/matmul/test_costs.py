@@ -89,3 +89,10 @@ def test_rowwise_products_are_not_taken_for_thrashing():
     np.testing.assert_array_equal(ca.matmul(a, b, schedule="rowwise"), x @ x)
     assert b.stats.evictions > 1000
     assert b._buffer.storage.cache.reloads == 0
+
+
+def test_a_result_whose_runs_cross_rows_is_encoded_once_a_block():
+    runs = {"block_length": 834, "cache_bytes": 0, "tolerance": 0.01}
+    a, b, c = (ca.CompressedArray(sample((50, 50), seed=seed), **runs) for seed in range(3))
+    predicted = ca.predict_matmul(a, b, c)
+    assert predicted.encodes.c == 3 and predicted == ca.profile_matmul(a, b, c).counts

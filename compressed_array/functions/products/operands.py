@@ -19,7 +19,7 @@ from ...engine.storage import Storage
 from ...engine.survey import Uncached
 from ...kernels.protocol import Sliceable
 from ...plan.sources import Dense, Supplied, fetch
-from ...plan.targets import check_fits
+from ...plan.targets import Target, check_fits
 from ...plan.view import view_of
 
 
@@ -74,6 +74,7 @@ def whole_block_shape(grid: Grid) -> Shape:
 
 def unit_of(source: Source) -> Shape:
     """Return the shape that tiles of `source` had better be multiples of."""
+    source = source.base if isinstance(source, Target) else source
     unit = source.block_shape
     if isinstance(source, Storage):
         box = whole_block_shape(source.grid)
