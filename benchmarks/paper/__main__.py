@@ -18,6 +18,7 @@ from .experiments import SETTINGS, TILE, counts, dense_runtime, profile, runtime
 
 COLOURS = {name: f"C{number}" for number, name in enumerate(SETTINGS)}
 SIZES = (5, 10, 20, 50, 100, 200, 400, 1000)
+LARGEST_ROWWISE = 100  # the paper's order is a Python loop over the result's elements
 SCHEDULES = {"rowwise": "the paper's order", "tiled": "the tiled kernel"}
 DOTS = {"marker": "o", "markersize": 3}
 BASELINE = {"color": "black", "linestyle": ":"}
@@ -136,13 +137,12 @@ def runtime_panels(title, sizes, lines):
     """Draw both schedules; `lines` maps a label to a setting and a block count."""
     figure, every = panels(title, 2)
     for axes, (schedule, name) in zip(every, SCHEDULES.items(), strict=True):
+        reach = [n for n in sizes if schedule == "tiled" or n <= LARGEST_ROWWISE]
         for label, (setting, blocks) in lines.items():
-            # The paper's order takes half a minute at the largest size: only one line goes there.
-            is_whole = schedule == "tiled" or (setting, blocks) == ("SZ-ABS", 1)
-            orders = [n for n in sizes[: None if is_whole else -1] if n >= math.sqrt(2 * blocks)]
+            orders = [n for n in reach if n >= math.sqrt(2 * blocks)]
             seconds = [runtime(n, setting, schedule, blocks) for n in orders]
             axes.plot(orders, seconds, label=label, **DOTS)
-        axes.plot(sizes, [dense_runtime(n, schedule) for n in sizes], label="ndarrays", **BASELINE)
+        axes.plot(reach, [dense_runtime(n, schedule) for n in reach], label="ndarrays", **BASELINE)
         finish(axes, name, "n", "CPU seconds" if axes is every[0] else "")
     return figure
 
