@@ -29,12 +29,13 @@ def _setting():
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores, memory = current_options().threads, psutil.virtual_memory().total / 2**30
     versions = [f"{name} {importlib.metadata.version(name)}" for name in LIBRARIES]
-    commit = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    describe = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    commit = subprocess.run(describe, cwd=ROOT, text=True, capture_output=True).stdout.strip()
     return {
         "machine": f"{cores} core{'s' * (cores > 1)} of {name[1] if name else platform.machine()}, "
         f"with {memory:.0f} GiB ({streams.PATH} codecs)",
         "versions": ", ".join([f"Python {platform.python_version()}", *versions]),
-        "commit": subprocess.check_output(commit, cwd=ROOT, text=True).strip(),
+        "commit": commit or "unknown",
     }
 
 
