@@ -129,7 +129,8 @@ class Window:
 
     def admit(self, slab: Slab) -> None:
         """Take in a slab that has been read."""
-        if not self._live:
+        # A rule that doesn't reach along the first axis leaves no slab live within a column.
+        if not (self._live or (self.axes[0].skewed and slab.stages[0].number)):
             self._enter_column(slab)
         self._live.append(slab)
         arrived = self._addresses(slab.buffers, len(slab.held[0]))

@@ -297,3 +297,13 @@ def test_many_short_runs_stay_within_two_tolerances(build):
         ca.stencil(u, heat(2), 5)
     u.flush()
     assert np.abs(np.asarray(u) - wanted).max() <= 2e-3 and u.compression_ratio > 8
+
+
+@pytest.mark.parametrize("shape", [(400, 300), (90, 120, 40)])
+def test_a_rule_that_stays_within_each_plane_in_a_small_budget(shape, build):
+    values = np.random.default_rng(0).random(shape)
+    weights = np.full((1, 3, 1)[: len(shape)], 1 / 3)
+    field = build(values, block_shape=(10, 20, 20)[: len(shape)])
+    ca.stencil(field, weights, 9, memory="1MiB")
+    ca.stencil(values, weights, 9)
+    np.testing.assert_array_equal(field, values)
