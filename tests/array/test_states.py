@@ -153,6 +153,7 @@ def test_the_size_of_many_tiny_blocks_is_told_truly():
     assert array.compressed_nbytes == pytest.approx(held, rel=0.25)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="NumPy reads `dtype`")
 def test_no_library_takes_an_array_for_a_dtype():
     with pytest.raises((TypeError, ValueError)):
         np.dtype(ca.zeros(3))

@@ -41,7 +41,7 @@ REFUSING = {
     "hough_ellipse": "compiled for ndarrays alone",
     "hough_line": "compiled for ndarrays alone",
     "probabilistic_hough_line": "compiled for ndarrays alone",
-    "remove_small_holes": "gives `label` a compressed output, which that takes for a dtype",
+    "remove_small_holes": "gives `label` a compressed output, which its compiled code refuses",
 }
 
 
@@ -143,3 +143,11 @@ def test_iterative_solvers_make_no_dense_copy(solve, engine_only, monkeypatch):
     monkeypatch.setattr(lending, "_begin", None)
     with never_dense():
         np.testing.assert_allclose(solve(a), solve(matrix), rtol=1e-4, atol=1e-5)
+
+
+def test_a_watershed_fills_its_output():
+    image = (np.indices((9, 9)).sum(0) % 5).astype("u1")
+    markers, output = np.zeros((9, 9), "i4"), ca.zeros((9, 9), "i4")
+    markers[1, 1], markers[7, 7] = 1, 2
+    ndimage.watershed_ift(image, markers, output=output)
+    np.testing.assert_array_equal(output, ndimage.watershed_ift(image, markers))

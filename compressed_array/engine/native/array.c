@@ -252,16 +252,17 @@ static PyObject *get_transpose(Array *array, void *unused) {
     return (PyObject *)new_view(array, array->offset, array->rank, shape, strides);
 }
 
-/* SciPy's morphology ignores an `output` that `isinstance` doesn't take for an ndarray, and writes
- * to `np.asarray` of one that it does. All other code sees the true class. */
+/* Parts of SciPy's ndimage ignore an `output` that `isinstance` doesn't take for an ndarray. They
+ * write to `np.asarray` of one that it does, or raise. All other code sees the true class. */
 static PyObject *get_class(PyObject *array, void *unused) {
     static PyObject *key;
     if (!key && !(key = PyUnicode_InternFromString("__name__"))) return NULL;
     PyObject *globals = PyEval_GetGlobals(),
              *module = globals ? PyDict_GetItem(globals, key) : NULL;
-    int is_morphology = module && PyUnicode_Check(module) &&
-                        !PyUnicode_CompareWithASCIIString(module, "scipy.ndimage._morphology");
-    return Py_NewRef(is_morphology ? &PyArray_Type : Py_TYPE(array));
+    int would_ignore = module && PyUnicode_Check(module) &&
+                       (!PyUnicode_CompareWithASCIIString(module, "scipy.ndimage._morphology") ||
+                        !PyUnicode_CompareWithASCIIString(module, "scipy.ndimage._measurements"));
+    return Py_NewRef(would_ignore ? &PyArray_Type : Py_TYPE(array));
 }
 
 static Py_ssize_t array_length(Array *array) {
