@@ -272,6 +272,13 @@ def test_fill_values_that_are_assigned_stay_exact(state):
         array[5] = np.where(HILL[5] > 0.001, HILL[5], 1e20)
         array.clear_cache()
         assert (array[3, :9] == -999.9).all() and array[5].max() == 1e20
+        for fill, put in [
+            (-9999.9, lambda a, fill: np.where(a > 0.5, fill, a)),
+            (-99.99, lambda a, fill: np.nan_to_num(np.where(a > 0.5, np.nan, a), nan=fill)),
+        ]:
+            array = ca.CompressedArray(HILL, tolerance=0.01)
+            array[...] = put(array, fill)
+            assert array.min() == fill
 
 
 def grow_one_cell_from_zero(u):

@@ -216,6 +216,25 @@ PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *n
     return result;
 }
 
+static int may_be_fill(PyObject *value) {
+    if (!PyFloat_Check(value) && !PyLong_Check(value) && !PyArray_IsScalar(value, Floating)) return 0;
+    double number = PyFloat_AsDouble(value);
+    return PyErr_Occurred() ? (PyErr_Clear(), 0) : fabs(number) >= 99;
+}
+
+/* A function may put a number that it is given among its values, as in `where(bad, -999.9, a)`.
+ * Values from outside are searched for fills when they are written. */
+static PyObject *noting_fills(PyObject *result, PyObject *arguments, PyObject *keywords) {
+    if (!result || !is_array(result)) return result;
+    Lineage lineage = ((Array *)result)->buffer->lineage;
+    PyObject *value;
+    for (Index i = 0; i < PyTuple_GET_SIZE(arguments); i++)
+        lineage.is_foreign |= may_be_fill(PyTuple_GET_ITEM(arguments, i));
+    for (Index at = 0; PyDict_Next(keywords, &at, NULL, &value);)
+        lineage.is_foreign |= may_be_fill(value);
+    return traced(result, lineage);
+}
+
 PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count) {
     if (count != 4 || !PyTuple_Check(arguments[2]) || !PyDict_Check(arguments[3]))
         return PyErr_Format(PyExc_TypeError, "expected a function, types, a tuple and a dict");
@@ -223,13 +242,13 @@ PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count
     int mode = entry ? mode_of(arguments[0]) : 0;
     if (entry && !may_be_group(mode, arguments[2], arguments[3]))
         result = call_directly(PyTuple_GET_ITEM(entry, 0), mode, arguments[2], arguments[3]);
-    if (result || PyErr_Occurred()) return result;
+    if (result || PyErr_Occurred()) return noting_fills(result, arguments[2], arguments[3]);
     Lineage lineage = lineage_of_all(arguments + 2, 2);
     PyObject *method = PyObject_GetAttrString(self, "_function");
     result = method ? PyObject_Vectorcall(method, arguments, 4, NULL) : NULL;
     Py_XDECREF(method);
     note_result(result, arguments + 2, 1);
-    return traced(result, lineage);
+    return noting_fills(traced(result, lineage), arguments[2], arguments[3]);
 }
 
 /* _method(function, the ndarray's method, (self, *arguments), keywords, what to call otherwise) */
