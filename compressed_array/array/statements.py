@@ -12,15 +12,14 @@ import numpy as np
 from ..codecs import Quantize
 from ..codecs.base import Array
 from ..codecs.fills import Range, survey
-from ..engine.regions import Region, Shape, whole
+from ..engine.regions import Region, whole
 from ..engine.source import Source
 from ..engine.storage import Storage
 from ..plan.errors import ErrorsOnce
 from ..plan.execute import Destination, copy_into, to_dense
-from ..plan.layout import Layout
 from ..plan.sources import Dense, Poured
 from ..plan.targets import Target
-from ..plan.view import view_of
+from ..plan.view import reshaped, view_of
 from . import deferral, residency, rounding
 from .buffer import Buffer, evaluate_smaller_readers
 from .interrupts import postponing_signals
@@ -45,7 +44,7 @@ def assign(
     buffer = array._buffer
     buffer.evaluate()
     if _is_all_reshaped(array) and not isinstance(values, Poured):
-        values, where = _reshaped(values, buffer.shape), where and _reshaped(where, buffer.shape)
+        values, where = reshaped(values, buffer.shape), where and reshaped(where, buffer.shape)
         array = array._view(buffer.layout)
     is_cached = Destination(view_of(buffer.use(array.nbytes, True), array._layout)).is_cached
     is_cached &= where is None
@@ -66,10 +65,6 @@ def _is_all_reshaped(array: "ArrayBase") -> bool:
     buffer, layout = array._buffer, array._layout
     is_all = array.size == math.prod(buffer.shape) and array.dtype == buffer.dtype
     return is_all and array.shape != buffer.shape and layout.is_contiguous()
-
-
-def _reshaped(source: Source, shape: Shape) -> Source:
-    return view_of(source, Layout.contiguous(shape, source.dtype))
 
 
 def redefine(array: "ArrayBase", values: Source) -> bool:

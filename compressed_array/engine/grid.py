@@ -76,7 +76,6 @@ class TileGrid(Grid):
         self.block_size = math.prod(self.block_shape)
         self._sides = (self.block_shape or (1,))[:: self._order]
         self._counts = [-(-n // side) for n, side in zip(self._stored, self._sides, strict=True)]
-        self._even = not any(map(operator.mod, self._stored, self._sides))
         self.count = math.prod(self._counts)
         per_axis = zip(self._stored, self._sides, c_steps(tuple(self._counts)), strict=True)
         stored_axes = list(per_axis)
@@ -110,7 +109,7 @@ class TileGrid(Grid):
         return index, tuple(inner[:: self._order]) or (0,)
 
     def stored_shape(self, index: int) -> Shape:
-        if self._even:
+        if not self._clipped:
             return self._sides
         sides = list(self._sides)
         for axis, step, count, last_side in self._clipped:

@@ -100,7 +100,7 @@ class RamStore:
         return blocks
 
     def put(self, indices: Sequence[int], blocks: Sequence[Encoded]) -> None:
-        own = [stream if type(stream) is bytes else bytes(stream) for _, stream in blocks]
+        own = [bytes(stream) for _, stream in blocks]
         first = end = 0
         with LOCK:
             for index, (tag, _), stream in zip(indices, blocks, own, strict=True):

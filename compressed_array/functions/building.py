@@ -15,9 +15,8 @@ from ..engine.regions import Shape
 from ..engine.source import Source
 from ..plan.errors import errors_can_wait
 from ..plan.execute import copy_into
-from ..plan.layout import Layout
 from ..plan.sources import Dense
-from ..plan.view import sliced, view_of
+from ..plan.view import reshaped, sliced
 
 ABSENT: Any = vars(np)["_NoValue"]
 """NumPy's own mark of an argument that wasn't given."""
@@ -36,11 +35,6 @@ def compressed(value: Any) -> Any:
 def stand_in(value: Any) -> Any:
     """Return an ndarray that takes no memory in place of a compressed array, to check arguments."""
     return value._layout.stand_in() if isinstance(value, CompressedArray) else value
-
-
-def reshaped(source: Source, shape: Shape) -> Source:
-    """Return the same elements in C order under a new shape."""
-    return view_of(source, Layout.contiguous(shape, source.dtype))
 
 
 def flattened(source: Source) -> Source:

@@ -13,7 +13,8 @@ from ..array.statements import assign
 from ..engine.source import Source
 from ..plan.execute import copy_into
 from ..plan.sources import Dense, broadcast
-from .building import any_array, flattened, reshaped
+from ..plan.view import reshaped
+from .building import any_array, flattened
 from .rearranging import cycled
 from .selection import along_axis_key, as_indices, index_key
 from .table import implements, reuses

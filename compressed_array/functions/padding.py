@@ -10,8 +10,7 @@ from ..engine.source import Source
 from ..plan.joined import join
 from ..plan.remapped import Selected
 from ..plan.sources import Broadcast, Dense
-from ..plan.view import sliced
-from .building import with_side
+from .building import along, with_side
 from .rearranging import cycled
 from .table import implements
 
@@ -66,14 +65,14 @@ def _mirrored(source: Source, axis: int, side: int, width: int, mode: str) -> So
     """Return the margin before the array, or with `side` after it, that copies its elements."""
     length = source.shape[axis]
     first, repeats_edge = length if side else -width, mode == "symmetric"
-    leading, skipped = [slice(None)] * axis, int(mode == "reflect")
+    skipped = int(mode == "reflect")
     if mode == "edge":
-        edge = sliced(source, [*leading, slice(length - 1, length) if side else slice(0, 1)])
+        edge = along(source, axis, slice(length - 1, length) if side else slice(0, 1))
         return Broadcast(edge, with_side(source.shape, axis, width))
     if width + skipped <= length:
         start = length - skipped - width if side else skipped
-        nearest = sliced(source, [*leading, slice(start, start + width)])
-        return sliced(nearest, [*leading, slice(None, None, -1)])
+        nearest = along(source, axis, slice(start, start + width))
+        return along(nearest, axis, slice(None, None, -1))
     period = max(1, 2 * (length - 1 + repeats_edge))
 
     def lookup(places: Any) -> Any:

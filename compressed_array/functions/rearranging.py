@@ -15,7 +15,8 @@ from ..plan.joined import join
 from ..plan.layout import as_shape
 from ..plan.remapped import Periodic, Selected
 from ..plan.sources import Broadcast, Dense
-from .building import along, any_array, compressed, flattened, reshaped, with_side
+from ..plan.view import reshaped
+from .building import along, any_array, compressed, flattened, with_side
 from .table import implements
 
 _MOST_AXES_CARRIED = 4

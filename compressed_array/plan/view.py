@@ -55,6 +55,11 @@ def rearranged(source: Source, order: Sequence[int]) -> Source:
     return view_of(source, Layout.contiguous(source.shape, source.dtype).transpose(order))
 
 
+def reshaped(source: Source, shape: Shape) -> Source:
+    """Return the same elements in C order under a new shape."""
+    return view_of(source, Layout.contiguous(shape, source.dtype))
+
+
 def sliced(source: Source, key: Sequence[int | slice | None]) -> Source:
     """Return the part of `source` that basic indices select."""
     if type(source) is Dense:
