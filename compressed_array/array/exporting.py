@@ -12,6 +12,7 @@ from ..engine._engine import use_loans
 from ..outofcore.sizes import format_size
 from ..plan.targets import check_fits
 from .lending import NATIVE_LOAN, can_lend, lend
+from .vectorizing import stand_in, takes_stand_in
 
 Caller = types.FrameType | None
 
@@ -28,6 +29,8 @@ def as_ndarray(
     array: Any, dtype: Any = None, copy: bool | None = None, caller: Caller = None
 ) -> Array:
     """Return what `__array__` does."""
+    if takes_stand_in(array, caller):
+        return stand_in(array, caller)
     is_cast, package = dtype is not None and np.dtype(dtype) != array.dtype, _package_of(caller)
     if not (copy or is_cast or package in _GIVEN_COPIES) and can_lend(array):
         if array._buffer.loan is None:
@@ -57,7 +60,7 @@ def exported(array: Any, is_general: bool, caller: Caller) -> Array:
         is_number = array.dtype.kind in "biufc" and array.dtype.metadata is None
         largest = min(_LARGEST_VIEWED, _budget())
         is_lent = can_lend(array) and _package_of(caller) not in _GIVEN_COPIES
-        if not (is_number and is_lent and array.nbytes <= largest):
+        if not (is_number and is_lent and array.nbytes <= largest) or takes_stand_in(array, caller):
             raise BufferError(
                 f"only a whole array of numbers in RAM, of up to {format_size(largest)}, has a "
                 "memoryview; take that of np.asarray(a)"
