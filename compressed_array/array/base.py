@@ -65,6 +65,8 @@ class ArrayBase(NativeArray):
     def _check_writeable(self, name: str = "assignment destination") -> None:
         if (storage := self._buffer.storage) is not None:
             storage.store.check_usable(True)
+        elif self._buffer.loan is not None and (store := self._buffer.file_store) is not None:
+            store.check_usable(True)
         if not self._writeable:
             raise ValueError(f"{name} is read-only")
 

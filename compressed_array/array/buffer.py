@@ -168,9 +168,15 @@ class Buffer(NativeBuffer):
         return self.storage or self._template
 
     @property
+    def file_store(self) -> FlashStore | None:
+        """The file that the values are written to, even while they are lent."""
+        storage = self.storage or vars(self).get("_template")
+        return storage.store if storage and isinstance(storage.store, FlashStore) else None
+
+    @property
     def attrs(self) -> Attributes:
-        if (storage := self.storage) is not None and isinstance(storage.store, FlashStore):
-            return storage.store.attributes
+        if (store := self.file_store) is not None:
+            return store.attributes
         if self.attributes is None:
             self.attributes = Attributes()
         return self.attributes
@@ -366,7 +372,11 @@ class Buffer(NativeBuffer):
 
     def copy(self) -> "Buffer":
         twin = self._copy_values()
-        if self.attributes or (self.storage is not None and self.storage.on_flash):
+        if (
+            self.attributes
+            or self.file_store is not None
+            or (self.storage and self.storage.on_flash)
+        ):
             twin.attrs.update(self.attrs)
         return twin
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._options import current_options
-from .._warnings import PerformanceWarning, warn
+from .._warnings import PerformanceWarning, outer_frame, warn
 from ..codecs.base import Array
 from ..engine._engine import use_loans
 from ..outofcore.sizes import format_size
@@ -22,7 +22,15 @@ _ALWAYS_AFFORDABLE = 2**16
 _GIVEN_COPIES = ("compressed_array", "pandas")
 """Our own operands must be safe from the call's writes. pandas would copy a true ndarray itself."""
 
-use_loans(NATIVE_LOAN, _GIVEN_COPIES)
+_COMPILED = ("skimage",)
+"""It makes arrays like its input, and has code fill them that is compiled for ndarrays alone."""
+
+use_loans(NATIVE_LOAN, _GIVEN_COPIES, _COMPILED)
+
+
+def caller_needs_ndarrays() -> bool:
+    """Return whether `np.zeros_like` and its kin must give the caller ndarrays."""
+    return _package_of(outer_frame()[0]) in _COMPILED
 
 
 def as_ndarray(
@@ -38,7 +46,9 @@ def as_ndarray(
         if (alias := lend(array)) is not None:
             return alias
     if copy is not None and not copy:
-        raise ValueError("only a whole array in RAM can become an ndarray without a copy")
+        raise ValueError(
+            "only a whole array, in RAM or in a writable file, can become an ndarray without a copy"
+        )
     if package != "compressed_array":
         _check_budget(array.nbytes, is_new=True)
     dense: Array = array._dense()
@@ -62,8 +72,8 @@ def exported(array: Any, is_general: bool, caller: Caller) -> Array:
         is_lent = can_lend(array) and _package_of(caller) not in _GIVEN_COPIES
         if not (is_number and is_lent and array.nbytes <= largest) or takes_stand_in(array, caller):
             raise BufferError(
-                f"only a whole array of numbers in RAM, of up to {format_size(largest)}, has a "
-                "memoryview; take that of np.asarray(a)"
+                f"only a whole array of numbers, of up to {format_size(largest)}, has a "
+                "memoryview, unless its file is read-only; take that of np.asarray(a)"
             )
     return as_ndarray(array)
 

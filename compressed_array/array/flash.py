@@ -176,8 +176,8 @@ class MappedFlashArray(CompressedArray):
 
     @property
     def _store(self) -> FlashStore:
-        store = self._buffer.stored().store
-        assert isinstance(store, FlashStore)
+        store = self._buffer.file_store
+        assert store is not None
         return store
 
     @property
@@ -215,7 +215,7 @@ class MappedFlashArray(CompressedArray):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        file, storage = self._store.file, self._buffer.stored()
+        file, storage = self._store.file, self._buffer.settings
         file.check_usable(writing=False)
         if file.device.writable:
             return detach_v1, (*super().__reduce__(), self.path, this_process())

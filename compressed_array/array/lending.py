@@ -29,10 +29,10 @@ _lent = weakref.WeakSet[Buffer]()
 
 
 def can_lend(array: ArrayBase) -> bool:
-    """Return whether this shows all of a buffer in RAM, in whatever order."""
+    """Return whether this shows all of a buffer, in whatever order, that might change."""
     buffer = array._buffer
-    if (storage := buffer.storage) is not None and isinstance(storage.store, FlashStore):
-        return False
+    if (store := buffer.file_store) is not None and not store.file.device.writable:
+        return False  # a copy is as good, and doesn't keep writers from the file
     return 0 < array.nbytes == math.prod(buffer.shape) * buffer.dtype.itemsize
 
 
@@ -81,7 +81,7 @@ def _anchor(array: ArrayBase) -> Array | None:
 
 def _begin(array: ArrayBase) -> Loan:
     buffer = array._buffer
-    storage, plain = buffer.storage, buffer.plain
+    storage, plain, store = buffer.storage, buffer.plain, buffer.file_store
     if plain is None:
         plain = to_dense(buffer.readable())
     if buffer.expression is None:
@@ -104,7 +104,11 @@ def _begin(array: ArrayBase) -> Loan:
         for snapshot in buffer.live_snapshots():  # of an expression, which never changes
             snapshot.owner = type(None)
         buffer.snapshots = None
-        if storage is not None:
+        if storage is not None and store is not None:
+            # Python must see each write, which the file may refuse.
+            buffer._template, buffer.writes_slowly = storage, True
+            lifetime.LOANS[store] = functools.partial(_recall, buffer, loan)
+        elif storage is not None:
             buffer.leave_blocks()
         buffer.lineage = lineage
         buffer.hold(plain, None, False)
@@ -154,6 +158,15 @@ def _end(buffer: Buffer) -> None:
     buffer.settle()
 
 
+def _recall(buffer: Buffer, loan: Loan) -> None:
+    """Take back the buffer of a file that is closing. Any aliases become plain ndarrays."""
+    with buffer.exclusive():
+        try:
+            loan.settle()
+        finally:
+            _finishing(functools.partial(_restore, buffer, loan))
+
+
 def _restore(buffer: Buffer, loan: Loan) -> None:
     buffer.loan = None
     _lent.discard(buffer)
@@ -169,6 +182,9 @@ def _restore(buffer: Buffer, loan: Loan) -> None:
         spent_since = buffer.coded_before, buffer.uses
         buffer.become_blocked(storage)
         buffer.coded_before, buffer.uses = spent_since
+        if isinstance(storage.store, FlashStore):
+            vars(buffer).pop("_template", None)
+            lifetime.LOANS.pop(storage.store, None)
     else:
         streams = storage.copy() if loan.was_changed else storage
         buffer.become_resident(loan.plain, for_good=False, streams=streams)

@@ -20,6 +20,9 @@ from ..engine.lock import LOCK
 from ..engine.storage import Storage
 from ..outofcore.file.background import Job
 
+LOANS: dict[FlashStore, Callable[[], None]] = {}
+"""For each file whose values are lent, the call that takes them back. It keeps the file open."""
+
 _caches: dict[FlashStore, Cache] = {}  # of the arrays in use
 _watchers: "weakref.WeakKeyDictionary[FlashStore, Any]" = weakref.WeakKeyDictionary()
 _deferred: list[Job[None]] = []  # releases that the garbage collector has asked for
@@ -76,6 +79,8 @@ def release_dropped(path: str) -> None:
 
 
 def _flush(store: FlashStore) -> None:
+    if recall := LOANS.get(store):
+        recall()
     if (cache := _caches.get(store)) is not None and store.file.unusable is None:
         with LOCK:
             cache.write_back()

@@ -17,9 +17,11 @@ from ..engine.source import Source
 from ..engine.storage import Storage
 from ..plan.errors import ErrorsOnce
 from ..plan.execute import Destination, copy_into, to_dense
+from ..plan.joined import join
+from ..plan.layout import Layout
 from ..plan.sources import Dense, Poured
 from ..plan.targets import Target
-from ..plan.view import reshaped, view_of
+from ..plan.view import reshaped, sliced, view_of
 from . import deferral, residency, rounding
 from .buffer import Buffer, evaluate_smaller_readers
 from .interrupts import postponing_signals
@@ -73,17 +75,37 @@ def redefine(array: "ArrayBase", values: Source) -> bool:
     `values` won't change. Return False, having done nothing, if they had better be written.
     """
     buffer = array._buffer
-    if not buffer.is_deferred or buffer.codec.is_lossy(buffer.dtype) or not array._is_whole():
+    if not buffer.is_deferred or buffer.codec.is_lossy(buffer.dtype):
         return False
     with buffer.exclusive():
-        old = buffer.expression
-        if old is None or not deferral.may_replace(old, values):
+        if (old := buffer.expression) is None:
+            return False
+        new = values if array._is_whole() else _with_slab(old, array._layout, values)
+        if new is None or not deferral.may_replace(old, new):
             return False
         for snapshot in buffer.live_snapshots():
             snapshot.owner = type(None)  # it has the old expression, which never changes
-        buffer.snapshots, buffer.expression, buffer.uses = None, values, 0
+        buffer.snapshots, buffer.expression, buffer.uses = None, new, 0
         buffer.lineage = Lineage(*buffer.lineage)._replace(is_foreign=True)
     return True
+
+
+def _with_slab(old: Source, layout: Layout, values: Source) -> Source | None:
+    """Return what is read from a file with other values in a view, if that cuts one axis alone."""
+    same = Layout.contiguous(old.shape, old.dtype)
+    if not old.on_flash or (layout.strides, layout.dtype) != (same.strides, same.dtype):
+        return None
+    cut = [axis for axis, n in enumerate(layout.shape) if n != old.shape[axis]]
+    if len(cut) != 1 or not values.nbytes:
+        return None
+    [axis] = cut
+    start, rest = divmod(layout.offset, layout.strides[axis])
+    if rest or (stop := start + layout.shape[axis]) > old.shape[axis]:
+        return None
+    before, after = (
+        sliced(old, [*[slice(None)] * axis, part]) for part in (slice(start), slice(stop, None))
+    )
+    return join([before, values, after], axis)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..array import creation
 from ..array.array import CompressedArray
+from ..array.exporting import caller_needs_ndarrays
 from ..array.results import option_codec
 from ..plan.layout import as_shape
 from .building import any_array, compressed, pointwise, stand_in
@@ -59,6 +60,11 @@ def _like(
     else:
         backwards = letter == "F" or (letter == "A" and a.flags.fnc)
         axes = list(range(len(sides)))[:: -1 if backwards else 1]
+    if caller_needs_ndarrays():
+        dense = np.zeros([sides[k] for k in axes], model.dtype).transpose(np.argsort(axes).tolist())
+        if fill is not None:
+            np.copyto(dense, fill, casting="unsafe")
+        return dense
     return _filled(sides, model.dtype, axes, fill, option_codec(model.dtype))
 
 

@@ -187,13 +187,28 @@ def _reading(source: Source) -> Sweep:
     return Sweep(source, build, given=1)
 
 
+class Recomputed(Source):
+    """Boxes without steps, from one program, which leaves the caches as they are."""
+
+    def __init__(self, source: Source) -> None:
+        self.shape, self.dtype, self.on_flash = source.shape, source.dtype, source.on_flash
+        self.block_shape, self.phase = source.block_shape, source.phase
+        self._source, self._sweep = source, _reading(source)
+        self._sweep.caching = False
+
+    def read(self, region: Region, out: Array) -> None:
+        self._sweep.run(region, out if region else out[None])
+
+    def prefetch(self, region: Region) -> None:
+        self._source.prefetch(region)
+
+
 def read_boxes(source: Source, regions: Iterable[Region]) -> list[Array]:
     """Return boxes without steps in new ndarrays, and leave the caches as they are."""
-    sweep, boxes = _reading(source), []
-    sweep.caching = False
+    values, boxes = Recomputed(source), []
     for region in regions:
         boxes.append(out := np.empty(shape_of(region), source.dtype))
-        sweep.run(region, out if region else out[None])
+        values.read(region, out)
     return boxes
 
 

@@ -35,10 +35,11 @@ class FileMatrix:
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any], width: int) -> None:
         self.shape, self.dtype, self._width = shape, dtype, min(width, shape[1])
-        self.block_shape = max(1, _BLOCK_BYTES // (self._width * dtype.itemsize)), self._width
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close).atexit = False
-        self._file.truncate(shape[0] * shape[1] * dtype.itemsize)
+        self.block_shape = 1, self._width
+        with tempfile.TemporaryFile() as file:
+            file.truncate(shape[0] * shape[1] * dtype.itemsize)
+            self._descriptor = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
 
     def _pieces(
         self, region: Region, values: Matrix
@@ -52,7 +53,8 @@ class FileMatrix:
             is_direct = (
                 strip.flags.c_contiguous and strip.shape[1] == width and strip.dtype == self.dtype
             )
-            for band in [rows] if is_direct else spans(rows.start, rows.stop, self.block_shape[0]):
+            height = max(1, _BLOCK_BYTES // (width * self.dtype.itemsize))
+            for band in [rows] if is_direct else spans(rows.start, rows.stop, height):
                 piece = strip[within(band, rows)]
                 stored = piece if is_direct else np.empty((len(piece), width), self.dtype)
                 offset = (left * self.shape[0] + band.start * width) * self.dtype.itemsize
@@ -62,10 +64,12 @@ class FileMatrix:
         rest = values.reshape(-1).view("u1")
         while len(rest):
             try:
-                count = transfer(self._file.fileno(), [rest], offset)
+                count = transfer(self._descriptor, [rest], offset)
             except OSError as error:
                 folder = tempfile.gettempdir()
-                error.add_note(f"A matrix's factors are kept in {folder}; TMPDIR names another.")
+                error.add_note(
+                    f"Large factors and tall products are kept in {folder}; TMPDIR names another."
+                )
                 raise
             rest, offset = rest[count:], offset + count
 

@@ -3,6 +3,9 @@
 import gc
 import io
 import pickle
+import shutil
+import subprocess
+import sys
 import threading
 import weakref
 
@@ -164,9 +167,10 @@ def test_a_read_only_array_lends_a_read_only_alias(state):
     assert (x[0] == 50).all() and not x.flags.writeable and memoryview(view).readonly
 
 
-def test_parts_and_flash_arrays_give_read_only_copies(tmp_path, state):
+def test_parts_and_read_only_files_give_read_only_copies(tmp_path, state):
     a = ca.CompressedArray(X)
-    with ca.MappedFlashArray.from_array(tmp_path / "x.ca", X) as f, memoryview(a):
+    ca.save(tmp_path / "x.ca", X)
+    with ca.MappedFlashArray.open(tmp_path / "x.ca") as f, memoryview(a):
         assert not np.asarray(f).flags.writeable and not np.asarray(a[1:]).flags.writeable
         copy = f.copy()
         x = np.asarray(copy)
@@ -174,6 +178,68 @@ def test_parts_and_flash_arrays_give_read_only_copies(tmp_path, state):
     del x
     assert (copy[0] == 3).all()
     kit.assert_same(ca.load(tmp_path / "x.ca"), X)
+
+
+class TestOnFlash:
+    @pytest.fixture(params=[{}, {"tolerance": 0.25}])
+    def path(self, request, tmp_path):
+        ca.MappedFlashArray.from_array(tmp_path / "x.ca", X, **request.param).close()
+        return tmp_path / "x.ca"
+
+    def test_writes_show_on_both_sides_and_are_committed(self, path):
+        with ca.MappedFlashArray.open(path, "r+") as f:
+            doubled, x, expected = f * 2, np.asarray(f), X.copy()
+            for first, second in (x, f), (expected, expected):
+                first[0] = 3
+                second[1] += first[0]
+            f.attrs["note"] = 1
+            copy = f.copy()
+            kit.assert_same([x, np.array(f), pickle.loads(pickle.dumps(f))], [expected] * 3)
+            assert f.path == str(path) and "flash" in f.info["Compressed"]
+            f.flush()
+            shutil.copy(path, committed := path.with_name("committed.ca"))
+            x[2] = 5
+        kit.assert_same([ca.load(committed), copy, doubled], [expected, expected, X * 2])
+        expected[2] = 5
+        kit.assert_same([ca.load(path), x], [expected] * 2)
+        assert ca.load(path).attrs == copy.attrs == {"note": 1}
+        with pytest.raises(ValueError, match="closed"):
+            f[0] = 1
+
+    def test_an_alias_outlives_its_array(self, path):
+        x = np.asarray(ca.MappedFlashArray.open(path, "r+"))
+        x += 1
+        del x
+        kit.assert_same(ca.load(path), X + 1)
+
+    def test_it_grows_once_the_alias_has_gone(self, path):
+        with ca.MappedFlashArray.open(path, "r+") as f:
+            x = np.asarray(f)
+            x[0] = 1
+            with pytest.raises(ValueError, match="aliases"):
+                f.append(X[0])
+            del x
+            f.append(X[0])
+        kit.assert_same(ca.load(path), np.vstack([X[0] * 0 + 1, X[1:], X[0]]))
+
+    def test_a_fork_cannot_write_and_exit_commits(self, tmp_path):
+        program = f"""if True:
+            import os, numpy as np, compressed_array as ca
+            f = ca.MappedFlashArray.create({str(tmp_path / "y.ca")!r}, 3)
+            x = np.asarray(f)
+            x[0] = 7
+            if not os.fork():
+                for write in lambda: f.__setitem__(1, 1), lambda: f.__iadd__(1), lambda: f.fill(1):
+                    try:
+                        write()
+                    except Exception:
+                        continue
+                    os._exit(1)
+                os._exit(0)
+            assert os.wait()[1] == 0
+        """
+        subprocess.run([sys.executable, "-c", program], check=True)
+        assert ca.load(tmp_path / "y.ca").tolist() == [7, 0, 0]
 
 
 def test_files_and_random_numbers(state):

@@ -41,7 +41,6 @@ REFUSING = {
     "hough_ellipse": "compiled for ndarrays alone",
     "hough_line": "compiled for ndarrays alone",
     "probabilistic_hough_line": "compiled for ndarrays alone",
-    "remove_small_holes": "gives `label` a compressed output, which its compiled code refuses",
 }
 
 
@@ -110,6 +109,14 @@ def test_every_function_of_one_image(module):
             if function.__name__ not in REFUSING:
                 raise
     assert compared >= 5
+
+
+@pytest.mark.parametrize("side", [16, 1100])
+@pytest.mark.parametrize("name", ["remove_small_objects", "remove_small_holes"])
+def test_cleaning_a_mask(name, side):
+    clean = getattr(importlib.import_module("skimage.morphology"), name)
+    mask = np.resize(GREY > 0.5, (side, side))
+    np.testing.assert_array_equal(clean(ca.CompressedArray(mask)), clean(mask), strict=True)
 
 
 def test_a_filter_in_place_with_a_tolerance():

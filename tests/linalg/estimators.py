@@ -11,9 +11,11 @@ import compressed_array as ca
 import compressed_array.array_api as xp
 
 BUDGET = 2**22
+RANDOMIZED = {"power_iteration_normalizer": "QR", "iterated_power": 1, "random_state": 0}
 FITS = [
     (decomposition.PCA(3), "components_"),
     (decomposition.PCA(3, svd_solver="full"), "components_"),
+    (decomposition.PCA(3, svd_solver="randomized", **RANDOMIZED), "components_"),
     (linear_model.Ridge(solver="svd"), "coef_"),
     (preprocessing.StandardScaler(), "var_"),
     (preprocessing.MinMaxScaler(), "scale_"),
@@ -30,7 +32,7 @@ if __name__ == "__main__":
         expected = getattr(sklearn.clone(estimator).fit(x, y), attribute)
         tracemalloc.start()
         with ca.options(memory=BUDGET, threads=1):
-            estimator.fit(*ours)
+            getattr(estimator, "fit_transform", estimator.fit)(*ours)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak <= BUDGET, (estimator, peak / BUDGET)

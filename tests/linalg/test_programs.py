@@ -45,3 +45,20 @@ def test_scikit_learns_fits():
 def test_the_example(capsys):
     runpy.run_path(eofs.__file__, run_name="__main__")
     assert "EOF 3" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "part", [np.s_[:, :3], np.s_[:, 2:5], np.s_[100:-7], np.s_[::2], np.s_[5:, 1:], np.s_[3]]
+)
+def test_a_tall_product_beyond_the_budget_and_updates_of_it(part):
+    generator = np.random.default_rng(0)
+    x, y = generator.integers(-9, 9, (20_000, 12)) * 1.0, generator.integers(-9, 9, (12, 8)) / 4
+    expected = x @ y
+    with ca.options(memory="1MiB"):
+        product = ca.CompressedArray(x, tolerance=0.25) @ y
+        before, view = product + 0, product.T
+        for values in product, expected:
+            values[part] *= np.arange(values[part].shape[-1])
+            values[part] += values[part][::-1]
+        np.testing.assert_array_equal(view[...].copy().tolist(), expected.T)
+        assert np.array_equal(before, x @ y)

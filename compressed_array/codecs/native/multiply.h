@@ -7,20 +7,32 @@ INLINE double factor(int size, const uint8_t *values, size_t i, Scale scale) {
                      : value_of(size, get(size, values, i));
 }
 
+enum { FACTORS = VECTOR_BYTES / 8, RUNNING_SUMS = 2 * PARTIAL_SUMS };
+
+INLINE Doubles factors(int size, const uint8_t *values, size_t i, Scale scale) {
+    if (size == 2) return (Doubles)(load_widened(8, values + 2 * i) ^ scale.zero) - scale.offset;
+    Doubles found = {0};
+    UNROLLED for (size_t k = 0; k < FACTORS; k++) found[k] = factor(size, values, i + k, scale);
+    return found;
+}
+
 INLINE void sum_along_rows(int size, const uint8_t *values, const Product *product, Scale scale) {
     size_t columns = product->columns;
     const double *vector = product->vector;
     for (size_t row = 0; row < product->rows; row++, values += columns * size) {
-        double sums[2 * PARTIAL_SUMS] = {0}, total = 0;
+        Doubles sums[RUNNING_SUMS / FACTORS];
+        UNROLLED for (size_t k = 0; k < RUNNING_SUMS / FACTORS; k++) sums[k] = (Doubles){0};
+        double total = 0;
         size_t i = 0;
-        for (; i + 2 * PARTIAL_SUMS <= columns; i += 2 * PARTIAL_SUMS)
-#pragma GCC unroll 1
-            for (size_t k = 0; k < 2 * PARTIAL_SUMS; k++)
-                sums[k] += factor(size, values, i + k, scale) * vector[i + k];
+        while (i + RUNNING_SUMS <= columns)
+            UNROLLED for (size_t k = 0; k < RUNNING_SUMS / FACTORS; k++, i += FACTORS)
+                sums[k] += factors(size, values, i, scale) * (Doubles)load((const uint8_t *)(vector + i));
         for (; i < columns; i++) total += factor(size, values, i, scale) * vector[i];
-        UNROLLED for (size_t half = PARTIAL_SUMS; half; half /= 2)
-            for (size_t k = 0; k < half; k++) sums[k] += sums[k + half];
-        product->sums[row] += total + sums[0];
+        UNROLLED for (size_t half = RUNNING_SUMS / FACTORS / 2; half; half /= 2)
+            UNROLLED for (size_t k = 0; k < half; k++) sums[k] += sums[k + half];
+        UNROLLED for (size_t half = FACTORS / 2; half; half /= 2)
+            UNROLLED for (size_t k = 0; k < half; k++) sums[0][k] += sums[0][k + half];
+        product->sums[row] += total + sums[0][0];
     }
 }
 
@@ -29,7 +41,13 @@ INLINE void sum_down_columns(int size, const uint8_t *values, const Product *pro
     double *restrict sums = product->sums;
     for (; row + 2 <= product->rows; row += 2, values += 2 * columns * size) {
         double upper = product->vector[row], lower = product->vector[row + 1];
-        for (size_t i = 0; i < columns; i++)
+        size_t i = 0;
+        for (; i + FACTORS <= columns; i += FACTORS) {
+            Doubles terms = factors(size, values, i, scale) * upper +
+                            factors(size, values, columns + i, scale) * lower;
+            store((uint8_t *)(sums + i), (Vector)((Doubles)load((uint8_t *)(sums + i)) + terms));
+        }
+        for (; i < columns; i++)
             sums[i] += factor(size, values, i, scale) * upper +
                        factor(size, values, columns + i, scale) * lower;
     }

@@ -138,6 +138,7 @@ PyObject *count_loans(PyObject *module, PyObject *unused);
 PyObject *share_loan(Buffer *buffer, PyObject *unused);
 /* Return an ndarray that aliases an array, or NULL without an error if Python must decide. */
 PyObject *lend_natively(Array *array);
+int caller_may_need_ndarrays(void);
 
 /* indexing.c */
 

@@ -158,7 +158,8 @@ static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arg
     const Limits *limits = current_limits();
     PyObject *const *operands = ((PyTupleObject *)arguments)->ob_item;
     Index count = PyTuple_GET_SIZE(arguments);
-    if (!limits || !count || (mode & MIMICS && limits->rounds)) return NULL;
+    if (!limits || !count) return NULL;
+    if (mode & MIMICS && (limits->rounds || caller_may_need_ndarrays())) return NULL;
     if (mode & (OF_FIRST | VIEWS) && !is_array(operands[0])) return NULL;
     if (mode & VIEWS && !((Array *)operands[0])->buffer->plain) return NULL;
     Index largest = largest_for(limits, mode);

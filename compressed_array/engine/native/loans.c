@@ -4,12 +4,14 @@
 
 enum { LARGEST_LENT = 1 << 16 }; /* no budget is too small for this */
 
-static PyObject *native_loan, *copying_packages, *loan_key, *name_key;
+static PyObject *native_loan, *copying_packages, *compiled_packages, *loan_key, *name_key;
 static Index lent_count;
 
-/* use_loans(what a buffer's `loan` is meanwhile, the packages that get copies) */
+/* use_loans(what a buffer's `loan` is meanwhile, the packages that get copies, and those whose
+ * new arrays must be ndarrays) */
 PyObject *use_loans(PyObject *module, PyObject *arguments) {
-    if (!PyArg_ParseTuple(arguments, "OO!", &native_loan, &PyTuple_Type, &copying_packages) ||
+    if (!PyArg_ParseTuple(arguments, "OO!O!", &native_loan, &PyTuple_Type, &copying_packages,
+                          &PyTuple_Type, &compiled_packages) ||
         !(loan_key = PyUnicode_InternFromString("loan")) ||
         !(name_key = PyUnicode_InternFromString("__name__")))
         return NULL;
@@ -19,15 +21,17 @@ PyObject *use_loans(PyObject *module, PyObject *arguments) {
 
 PyObject *count_loans(PyObject *module, PyObject *unused) { return PyLong_FromSsize_t(lent_count); }
 
-static int caller_may_get_copies(void) {
+static int is_called_from(PyObject *packages) {
     PyObject *globals = PyEval_GetGlobals();
     PyObject *module = globals ? PyDict_GetItem(globals, name_key) : NULL;
     if (!module || !PyUnicode_Check(module)) return 0;
-    for (Index k = 0; k < PyTuple_GET_SIZE(copying_packages); k++)
-        if (PyUnicode_Tailmatch(module, PyTuple_GET_ITEM(copying_packages, k), 0, NPY_MAX_INTP, -1))
+    for (Index k = 0; k < PyTuple_GET_SIZE(packages); k++)
+        if (PyUnicode_Tailmatch(module, PyTuple_GET_ITEM(packages, k), 0, NPY_MAX_INTP, -1))
             return 1;
     return 0;
 }
+
+int caller_may_need_ndarrays(void) { return is_called_from(compiled_packages); }
 
 static int may_begin(Buffer *buffer) {
     if (!buffer->plain || buffer->history || buffer->statements || buffer->writes_slowly) return 0;
@@ -82,7 +86,7 @@ PyObject *lend_natively(Array *array) {
     Index nbytes = nbytes_of(array);
     if (!buffer->plain || !nbytes || nbytes != PyArray_NBYTES(buffer->plain) ||
         nbytes > LARGEST_LENT || !PyDataType_ISNUMBER(array->dtype) ||
-        PyDataType_METADATA(array->dtype) || caller_may_get_copies() ||
+        PyDataType_METADATA(array->dtype) || is_called_from(copying_packages) ||
         (!buffer->loan.aliases && may_begin(buffer) <= 0))
         return NULL;
     PyObject *bytes = PyMemoryView_FromObject((PyObject *)buffer);

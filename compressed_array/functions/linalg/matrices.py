@@ -10,8 +10,7 @@ import numpy as np
 from ..._options import current_options
 from ..._warnings import PerformanceWarning, warn
 from ...array.array import wrap
-from ...codecs.base import Array
-from ...engine.regions import Region, whole
+from ...engine.regions import whole
 from ...engine.source import Source
 from ...kernels.linalg import lapack
 from ...kernels.linalg.workspace import FileMatrix, Workspace
@@ -21,7 +20,7 @@ from ...plan.elementwise import applied, cast
 from ...plan.sources import Dense, fetch
 from ...plan.view import rearranged, sliced
 from ..products.contracting import team
-from ..products.operands import Operand
+from ..products.operands import Filed, Operand
 
 SMALL_BYTES = 2**24
 """NumPy's copies of a matrix this small don't matter."""
@@ -79,29 +78,6 @@ def workspace(dtype: np.dtype[Any], needed: int, factoring: int, pool: int) -> I
         yield Workspace(working_dtype(dtype), memory // 8, pool, mapper)
 
 
-class _Filed(Source):
-    """A finished factor in its temporary file, which lasts as long as anything reads it."""
-
-    on_flash = True
-
-    def __init__(self, matrix: FileMatrix) -> None:
-        self._matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
-        self.block_shape, self.phase = matrix.block_shape, (0, 0)
-
-    def read(self, region: Region, out: Array) -> None:
-        rows, columns = region
-        down, across = rows.step or 1, columns.step or 1
-        if down == across == 1:
-            self._matrix.read_into(region, out)
-            return
-        count = max(1, self.block_shape[0] // down)
-        for first in range(0, len(out), count):
-            top, band = rows.start + first * down, out[first : first + count]
-            covered = slice(top, top + (len(band) - 1) * down + 1)
-            right = columns.start + (out.shape[1] - 1) * across + 1
-            band[...] = self._matrix[covered, slice(columns.start, right)][::down, ::across]
-
-
 def result(
     matrix: Sliceable,
     dtype: np.dtype[Any],
@@ -115,7 +91,7 @@ def result(
     One in a file is deferred: it takes no memory until it is stored.
     """
     values: Source
-    values = _Filed(matrix) if isinstance(matrix, FileMatrix) else Dense(np.asarray(matrix))
+    values = Filed(matrix) if isinstance(matrix, FileMatrix) else Dense(np.asarray(matrix))
     if conjugated and dtype.kind == "c":
         values = applied(np.conjugate, values)
     if turned:

@@ -9,12 +9,14 @@ import numpy as np
 
 from ..._options import current_options, options
 from ..._threads import thread_count
+from ...array.array import wrap
 from ...array.foreign import entering, library_of
 from ...array.hooks import HOOKS
 from ...array.inputs import is_dask_array
 from ...array.lending import apart_from
 from ...array.results import option_codec
 from ...array.statements import Scope
+from ...kernels.linalg.workspace import FileMatrix
 from ...kernels.matmul import product as kernel
 from ...kernels.matmul.blas import has_blas
 from ...kernels.matmul.loops import Axes, Shape, matmul_nest
@@ -27,13 +29,14 @@ from ...plan.layout import as_shape
 from . import shortcuts
 from .contracting import Product, layout_of, team
 from .matvec import has_encoded_matrix, widened, with_encoded_matrix
-from .operands import Operand, check_out
+from .operands import Filed, Operand, check_out
 from .rowwise import multiply_rowwise
 
 Schedule = Literal["tiled", "rowwise"]
 Size = int | str | None
 
 _BRIEF_PRODUCTS = 2**33  # for each thread
+_TALL = 64
 _MOST_AXES = 64
 
 
@@ -161,10 +164,24 @@ def _without_plan(product: Product) -> Any:
     return None if has_encoded_matrix(product) else shortcuts.folded(product)
 
 
+def _is_for_file(product: Product) -> bool:
+    """Return whether the result is a tall basis, too large for the budget: it wouldn't shrink."""
+    shape, dtype = product.nest.result_shape, product.dtype
+    if product.out is not None or len(shape) != 2 or not is_matrix_product(product):
+        return False
+    is_large = math.prod(shape) * dtype.itemsize > current_options().memory // 4
+    is_tall = shape[0] >= _TALL * shape[1]
+    return is_large and is_tall and has_blas(dtype) and current_options().tolerance is None
+
+
 def multiply(product: Product, plan: MatmulPlan | None = None) -> Any:
     """Run the tiled kernel, and return what `matmul` does."""
     if plan is None and (values := _without_plan(product)) is not None:
         return shortcuts.as_result(product, values, is_matrix_product(product))
+    if plan is None and _is_for_file(product):
+        matrix = FileMatrix((shape := product.nest.result_shape), product.dtype, shape[1])
+        multiply(dataclasses.replace(product, out=matrix))
+        return wrap(Filed(matrix))._made_of(*[operand.values for operand in product.operands])
     given, plan = product.out, plan or choose_plan(product)
     tile = (*plan.block_shape, plan.time_block)
     operands, out = product.arrays(tile, is_matrix_product(product), option_codec(product.dtype))

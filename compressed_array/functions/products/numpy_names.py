@@ -87,6 +87,24 @@ def _as_matrices(arrays: Sequence[Any], labels: Sequence[Labels], output: Labels
     return (a, b) if a.shape[1] == b.shape[0] else None
 
 
+def _multiplied(arrays: Sequence[Any], labels: Sequence[Labels], output: Labels, dtype: Any) -> Any:
+    """Return two arrays' product as a deferred result, if nothing is summed; or else None."""
+    is_plain = all(len(set(names)) == len(names) and set(names) <= set(output) for names in labels)
+    is_ours = any(isinstance(array, CompressedArray) for array in arrays)
+    if len(arrays) != 2 or not (is_plain and is_ours and output):
+        return None
+    factors = [
+        array.transpose([names.index(name) for name in output if name in names])[
+            (*[slice(None) if name in names else None for name in output], ...)
+        ]
+        for array, names in zip(arrays, labels, strict=True)
+    ]
+    with np.errstate(all="ignore"):
+        product = np.multiply(*factors, dtype=dtype, casting="unsafe")
+        # A sum starts from zero, and so is never -0.
+        return product + dtype.type(0) if dtype.kind in "fc" else product
+
+
 def is_compressed(labels: Sequence[Labels], output: Labels) -> bool:
     """Return whether nothing is summed, or no one array has all the axes of the result."""
     is_summed = any(set(names) - set(output) for names in labels)
@@ -114,6 +132,9 @@ def sum_over_labels(
         product = matrix_product(*matrices, dtype=dtype, casting="unsafe")
         if out is None or out.shape == product.nest.result_shape:
             return multiply(Product(product.nest, product.operands, dtype, out))
+    is_new = out is None and compressed is not False and not conjugate
+    if is_new and (result := _multiplied(arrays, labels, output, dtype)) is not None:
+        return result
     loops = {name: loop for loop, name in enumerate(dict.fromkeys([*output, *lengths]))}
     nest = Nest(
         tuple([lengths[name] for name in loops]),

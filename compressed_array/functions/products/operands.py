@@ -17,7 +17,9 @@ from ...engine.regions import Region, Shape
 from ...engine.source import Source
 from ...engine.storage import Storage
 from ...engine.survey import Uncached
+from ...kernels.linalg.workspace import FileMatrix
 from ...kernels.protocol import Sliceable
+from ...plan.program import Recomputed
 from ...plan.sources import Dense, Supplied, fetch
 from ...plan.targets import Target, check_fits
 from ...plan.view import view_of
@@ -50,6 +52,31 @@ class _Shared(_Sliced):
 class _OnFlash(_Shared):
     def prefetch(self, region: Region) -> None:
         self.source.prefetch(region)
+
+
+class Filed(Source):
+    """A finished matrix in its temporary file, which lasts as long as anything reads it."""
+
+    on_flash = True
+
+    def __init__(self, matrix: FileMatrix) -> None:
+        self._matrix, self.shape, self.dtype = matrix, matrix.shape, matrix.dtype
+        across = matrix.block_shape[1]
+        down = automatic_block_shape(self.shape[:1], across * self.dtype.itemsize)[0]
+        self.block_shape, self.phase = (down, across), (0, 0)
+
+    def read(self, region: Region, out: Array) -> None:
+        rows, columns = region
+        down, across = rows.step or 1, columns.step or 1
+        if down == across == 1:
+            self._matrix.read_into(region, out)
+            return
+        count = max(1, self.block_shape[0] // down)
+        for first in range(0, len(out), count):
+            top, band = rows.start + first * down, out[first : first + count]
+            covered = slice(top, top + (len(band) - 1) * down + 1)
+            right = columns.start + (out.shape[1] - 1) * across + 1
+            band[...] = self._matrix[covered, slice(columns.start, right)][::down, ::across]
 
 
 def sliceable(source: Source, block_shape: Shape) -> Sliceable:
@@ -103,6 +130,8 @@ class Operand:
                 source = view_of(Uncached(storage.snapshot()), self.values._layout)
             elif is_written:
                 source = self.values._snapshot()
+            elif source.cost:
+                source = Recomputed(source)
         return sliceable(source, self.unit)
 
 
