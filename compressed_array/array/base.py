@@ -80,17 +80,16 @@ class ArrayBase(NativeArray):
     def _write_rounded(self, values: Array) -> None:
         assign(self, Dense(values), None)
 
-    def _made_of(self, *operands: Any) -> Self:
+    def _made_of(self, *operands: Any, by: Any = None) -> Self:
         """Let a new array know what its values have been through."""
-        buffer, lineage = self._buffer, Lineage.of(*operands)
+        buffer, lineage = self._buffer, Lineage.of(*operands, by=by)
         buffer.lineage = lineage
         if buffer.history is not None:
-            shifts = [
-                x._buffer.history.shift
-                for x in operands
-                if isinstance(x, ArrayBase) and x._buffer.history
-            ]
-            inherit(buffer.history, lineage, max(shifts, default=0))
+            found = [x._buffer.history for x in operands if isinstance(x, ArrayBase)]
+            histories = list(filter(None, found))
+            shift = max([history.shift for history in histories], default=0)
+            like = max(histories, key=lambda history: history.spread, default=None)
+            inherit(buffer.history, lineage, shift, like)
         return self
 
     def _set_writeable(self, writeable: bool) -> None:

@@ -127,7 +127,11 @@ def put_fancy(array: ArrayBase, key: Fancy, value: Any) -> None:
     values = rearranged(values, np.argsort(result_order(key)).tolist())
     view, rank = array._view(key.layout), len(key.points)
     array._buffer.use(values.nbytes)
-    with writing(view, values, Lineage.of(value), where=key.indices[0]) as target:
+
+    def replaced() -> Source:
+        return _Gathered(view._source(), key)
+
+    with writing(view, values, Lineage.of(value), key.indices[0], replaced=replaced) as target:
         # In C order, one batch after another, so that the last of equal points wins.
         for region in Tiles(values.shape, run_shape(values.shape, batch_size(array.itemsize))):
             tile, rest = fetch(values, region), region[rank:]

@@ -64,5 +64,8 @@ def put_masked(array: ArrayBase, mask: Source, value: Any) -> None:
         staged[where] = np.concatenate(parts)
         target.write(region, staged, where)
 
-    with writing(array, values, Lineage.of(value), mask) as target:
+    def replaced() -> Source:
+        return take_masked(array._source(), mask, True).readable()
+
+    with writing(array, values, Lineage.of(value), mask, replaced=replaced) as target:
         marked.for_each(put)

@@ -181,7 +181,6 @@ class Methods(Views):
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        self._note_export()
         return as_ndarray(self, dtype, copy, sys._getframe().f_back)
 
     # pandas takes only ndarrays and its own types for masks; any other would be read as labels.
@@ -224,10 +223,12 @@ class Methods(Views):
 
     def tolist(self) -> Any:
         """Return nested lists of Python scalars."""
+        self._note_leaving()
         return self._dense().tolist()
 
     def _runs(self) -> Iterator[Array]:
         """Yield the values in C order, a part at a time."""
+        self._note_leaving()
         source = self._snapshot()
         return (fetch(source, region) for region in runs_of(source))
 

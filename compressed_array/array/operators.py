@@ -11,9 +11,9 @@ from .base import ArrayBase
 from .buffer import Buffer
 from .hooks import HOOKS
 from .indexing import in_ram
-from .inputs import Operands, as_source
+from .inputs import Operands
 from .results import expression, operation_buffer, option_codec, result_buffer
-from .rounding import Lineage, expect_factors, result_rounding
+from .rounding import Lineage, result_rounding
 
 _Binary = Callable[[Any, Any], Any]
 
@@ -116,20 +116,15 @@ class Operators(ArrayBase):
         """Return an array over an ndarray that nothing else has, so that a result can wait."""
         return in_ram(Buffer.of_values(temporary))
 
-    def _expect_factors(self, factors: Any, divides: bool) -> None:
-        # Those that were rounded are a field of the model, which passes through zero.
-        if not Lineage.of(factors).is_rounded and (history := self._buffer.history) is not None:
-            expect_factors(history, as_source(factors), divides)
-
-    def _with_tolerance(self) -> Any:
+    def _with_tolerance(self, *operands: Any) -> Any:
         """Round a new, resident result as the tolerance option says."""
         buffer = self._buffer
         if (codec := option_codec(self.dtype)) is None:
             return self
         values = buffer.readable()
         if buffer.plain is None or buffer.is_plain:
-            return in_ram(operation_buffer(values, Lineage(*buffer.lineage), now=True))
-        rounder, history = result_rounding(codec, values, Lineage(*buffer.lineage))
+            return in_ram(operation_buffer(values, Lineage(*buffer.lineage), operands, True))
+        rounder, history = result_rounding(codec, values, Lineage(*buffer.lineage), operands)
         rounder.round(buffer.plain)
         buffer.use_codec(codec, history)
         buffer.streams = None

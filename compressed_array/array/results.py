@@ -1,7 +1,7 @@
 """Making the buffer of a result: exact, unless the tolerance option is set."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,12 +55,14 @@ def result_buffer(
     return buffer
 
 
-def operation_buffer(values: Source, lineage: Lineage, now: bool = False) -> Buffer:
+def operation_buffer(
+    values: Source, lineage: Lineage, operands: Sequence[Any], now: bool
+) -> Buffer:
     """Return `result_buffer` for an operator or a ufunc, which obey the tolerance option."""
     now = now or not errors_can_wait()
     if (codec := option_codec(values.dtype)) is None:
         return result_buffer(values, now)
-    rounder, history = result_rounding(codec, values, lineage)
+    rounder, history = result_rounding(codec, values, lineage, operands)
     buffer = Buffer(Elementwise(Rounder(rounder), [values], values.shape, values.dtype))
     buffer.use_codec(codec, history)
     if now or _is_slight(values):

@@ -6,7 +6,7 @@ The rule for writes is in native/history.c. Here it gets the samples of large on
 import copy
 import functools
 import math
-import sys
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..codecs import Quantize
 from ..codecs.base import MOST_KEPT, Array, Tag
 from ..codecs.fills import Range, is_conventional, survey
 from ..codecs.streams import Mode
-from ..engine._engine import History, lineage_of
+from ..engine._engine import History, NativeArray, lineage_of
 from ..engine.history import new_history
 from ..engine.regions import Region, Shape, run_shape
 from ..engine.source import Source
@@ -39,12 +39,10 @@ _WINDOW_ELEMENTS = 2**11
 _SAMPLING_ERROR_BITS = 2
 _ENOUGH_BITS = 6
 _MOST_RESULT_BITS = 24
-_FACTORS_SAMPLED = 2**12
-_RARE_SHARE = 1 / 64
-_LEAST_SHIFT = 3
-_HELD = sys.float_info.max
-"""As the magnitude at which a shift was set, this keeps growth elsewhere from undoing it."""
-
+_LATTICE_ELEMENTS = 2**16
+_EVEN_RATIO = 4
+_SCALED_UNEVENLY = 2
+_UNEVEN = slice(10, 13)  # of `History.past`: spread, debt and was_spread
 _EVERYWHERE = (0,) * 5 + (2**63 - 1,) * 5
 
 
@@ -55,19 +53,27 @@ class Lineage(NamedTuple):
     births: int = 0
     is_foreign: bool = True
     is_rounded: bool = False
+    scaling: int = 0
 
     @classmethod
-    def of(cls, *operands: Any) -> "Lineage":
-        return cls(*lineage_of(*operands))
+    def of(cls, *operands: Any, by: Any = None) -> "Lineage":
+        """Return that of a result, `by` a ufunc if one is given. The operands count as used."""
+        return cls(*lineage_of(operands, by is np.add or by is np.subtract))
 
 
 FOREIGN = Lineage()
 
+Replaced = Callable[[], Source]
+"""Returns the values that a write replaces, in the arrangement of the new ones."""
 
-def inherit(history: History, lineage: Lineage, shift: int = 0, peak: float = 0.0) -> None:
-    """Make a new array's history that of values with this lineage."""
-    counts = lineage.depth, lineage.depth, lineage.births
-    history.past = (*counts, shift, peak, 0.0, _EVERYWHERE, _EVERYWHERE, 0, False)
+
+def inherit(
+    history: History, lineage: Lineage, shift: int = 0, like: History | None = None
+) -> None:
+    """Make a new array's history that of values with this lineage, and as uneven as `like`'s."""
+    counts, scale = (lineage.depth, lineage.depth, lineage.births), (shift, 0.0, 0.0)
+    uneven = like.past[_UNEVEN] if like else ()
+    history.past = (*counts, *scale, _EVERYWHERE, _EVERYWHERE, 0, False, *uneven)
 
 
 def history_for_copy(array: Any) -> History | None:
@@ -77,7 +83,7 @@ def history_for_copy(array: Any) -> History | None:
         return copy.copy(own)
     history = new_history(array._buffer.codec, array.shape, array.dtype)
     if history is not None:
-        inherit(history, Lineage.of(array), own.shift)
+        inherit(history, Lineage.of(array), own.shift, own)
     return history
 
 
@@ -113,14 +119,36 @@ def _windows(shape: Shape) -> list[Region]:
     return windows
 
 
-def is_sampled(values: Source) -> bool:
-    return values.nbytes > _SAMPLED_ABOVE
+def is_sampled(values: Any) -> bool:
+    return bool(values.nbytes > _SAMPLED_ABOVE)
 
 
-def sample_of(values: Source) -> Array:
-    """Return all the values, or those of a few windows if they are many, as real floats."""
+def _lattice(shape: Shape) -> list[list[slice]]:
+    """Return keys that select evenly spaced values, and the middle line along each axis."""
+    steps, counts = [1] * len(shape), list(shape)
+    while math.prod(counts) > _LATTICE_ELEMENTS:
+        axis = counts.index(max(counts))
+        steps[axis] = 2 * steps[axis] + 1
+        counts[axis] = -(-shape[axis] // steps[axis])
+    keys = [[slice(None, None, step) for step in steps]]
+    for axis, n in enumerate(shape):
+        if steps[axis] > 1 and n <= _LATTICE_ELEMENTS:
+            keys.append([slice(side // 2, side // 2 + 1) for side in shape])
+            keys[-1][axis] = slice(None)
+    return keys
+
+
+def sample_of(values: Source, evenly: bool = False) -> Array:
+    """Return all the values as real floats, or if they are many, those of a few windows.
+
+    A sample that is taken `evenly` misses less, but decodes every block.
+    """
     with Unreported():
-        if is_sampled(values):
+        if evenly:
+            flat = np.concatenate(
+                [to_dense(sliced(values, k)) for k in _lattice(values.shape)], None
+            )
+        elif is_sampled(values):
             flat = np.concatenate(read_boxes(values, _windows(values.shape)), axis=None)
         else:
             flat = fetch(values, tuple([slice(0, n) for n in values.shape])).ravel()
@@ -130,10 +158,10 @@ def sample_of(values: Source) -> Array:
     return flat.view(flat.real.dtype)
 
 
-def sample_of_old(values: Source) -> Array | None:
+def sample_of_old(values: Source, evenly: bool = False) -> Array | None:
     """Return `sample_of` what is to be overwritten, unless that is damaged and being repaired."""
     try:
-        return sample_of(values)
+        return sample_of(values, evenly)
     except FileFormatError:
         return None
 
@@ -162,6 +190,15 @@ def can_sample(values: Source | None) -> bool:
     return values is not None and (values.on_flash or not values.may_fail) and 0 not in values.shape
 
 
+def is_written_back(values: Source, old: Source, rounder: Quantize) -> bool:
+    """Return whether most values that rounding would move are those that they replace."""
+    if not can_sample(values) or (before := sample_of_old(old)) is None:
+        return False
+    rounder.round(rounded := (new := sample_of(values)).copy())
+    moves = (rounded != new) & np.isfinite(new)
+    return 2 * np.count_nonzero(moves & (new == before)) > np.count_nonzero(moves)
+
+
 def find_new_fills(history: History, values: Source, known_range: Range | None) -> Range | None:
     """Have the history keep any fills among values from outside. Return the range of the rest."""
     found = survey(
@@ -181,60 +218,68 @@ def find_new_fills(history: History, values: Source, known_range: Range | None) 
 
 
 def record_write(
-    history: History, target: Any, values: Source | None, lineage: Lineage, old: Source
+    history: History,
+    target: Any,
+    lineage: Lineage,
+    values: Source | None,
+    replaced: Replaced,
+    is_selection: bool,
 ) -> None:
-    """Have the history choose the rounding of a write of `values`, where `old` now are."""
-    if values is None or not can_sample(values) or not Lineage.of(target).is_rounded:
-        history.record(target, lineage, None, None)  # a first write needs no values
-        return
-    new, before = sample_of(values), history.past
+    """Have the history choose the rounding of a write of `values`, if they are known."""
 
-    def record(extra: Array) -> None:
-        news = np.concatenate([new, extra]) if extra.size else new
-        if not history.record(target, lineage, news, None):
-            olds = sample_of_old(old)
-            known = (None, None) if olds is None else (news, np.concatenate([olds, extra * np.nan]))
-            history.record(target, lineage, *known)
+    def record(into: History, new: Array | None, evenly: bool = False) -> tuple[Any, Any]:
+        """Return the samples that it took."""
+        old = None
+        if not into.record(target, lineage, is_selection, new, old):
+            old = sample_of_old(replaced(), evenly)
+            new = None if old is None else new
+            into.record(target, lineage, is_selection, new, old)
+        return new, old
 
-    shift = history.shift
-    record(new[:0])
-    if is_sampled(values) and history.shift > shift + _SAMPLING_ERROR_BITS:
-        history.past = before  # the sample may have missed the large values
-        record(np.array([_greatest(values, history.kept)], new.dtype))
-
-
-def expect_factors(history: History, factors: Source, divides: bool) -> None:
-    """Keep the steps of those values that uneven factors, such as units, will scale down most.
-
-    The history follows only the largest values. Rare factors are passed over, so that a weight
-    which just touches zero doesn't cost the whole array its compression.
-    """
-    if factors.dtype.kind not in "iufc" or not can_sample(factors) or not factors.shape:
-        return
-    sizes = np.abs(_spread_over(factors).astype(complex if factors.dtype.kind == "c" else float))
-    if not (sizes := sizes[(sizes > 0) & (sizes < np.inf)]).size:
-        return
-    bits = np.sort(np.log2(sizes) * (1 if divides else -1))
-    least, most = max(0.0, bits[0]), bits[-1 - int(_RARE_SHARE * bits.size)]
-    if most - least >= _LEAST_SHIFT:
-        depth, below, births, shift, peak, last, *rest = history.past
-        wanted = math.ceil(min(most, least + _MOST_RESULT_BITS)) + shift * (last != _HELD)
-        history.past = (depth, below, births, max(shift, wanted), peak, _HELD, *rest)
+    if values is None or not can_sample(values) or (is_selection and not lineage.scaling):
+        record(history, None)
+    elif not is_sampled(values):
+        record(history, sample_of(values))
+    elif not history.has_written(target):
+        record(history, None)
+    else:
+        new, old = record(trial := copy.copy(history), sample_of(values))
+        if trial.has_compared and not _has_even_factors(values):
+            new, old = record(trial := copy.copy(history), sample_of(values, True), True)
+        if trial.shift > history.shift + _SAMPLING_ERROR_BITS:  # it may have missed large values
+            new = np.append(new, new.dtype.type(_greatest(values, history.kept)))
+            old = None if old is None else np.append(old, old.dtype.type(np.nan))
+        history.record(target, lineage, is_selection, new, old)
 
 
-def _spread_over(values: Source) -> Array:
-    """Return a few thousand values, evenly spaced, and of every place along a short axis."""
-    steps = [1] * len(values.shape)
-    while math.prod(counts := [-(-n // k) for n, k in zip(values.shape, steps, strict=True)]) > (
-        _FACTORS_SAMPLED
-    ):
-        axis = counts.index(max(counts))
-        steps[axis] = 2 * steps[axis] + 1
-    with Unreported():
-        return to_dense(sliced(values, [slice(None, None, step) for step in steps]))
+def _has_even_factors(values: Any) -> bool:
+    """Return whether this is an update in place by factors of about one size, as a sponge's are."""
+    if getattr(values, "kernel", None) not in (np.multiply, np.divide):
+        return False
+    is_own = [getattr(source, "is_in_step", False) for source in values.inputs]
+    if sorted(is_own) != [False, True]:
+        return False
+    factors = np.abs(sample_of(values.inputs[is_own.index(False)], True))
+    return bool(factors.max() <= _EVEN_RATIO * factors.min(initial=np.inf, where=factors > 0))
 
 
-def result_rounding(codec: Quantize, values: Source, lineage: Lineage) -> tuple[Quantize, History]:
+def _as_update(values: Source, lineage: Lineage, operands: Sequence[Any]) -> History | None:
+    """Return the history that a lossy operand would have if a result replaced it."""
+    arrays = [x for x in operands if isinstance(x, NativeArray) and x.shape == values.shape]
+    lossy: list[Any] = [x for x in arrays if x._buffer.history and x.dtype == values.dtype]
+    if not lossy:
+        return None
+    model = max(lossy, key=lambda array: array._buffer.history.spread)
+    history: History = model._buffer.history
+    # A factor that was rounded is a field of the model, which may well be near zero.
+    if lineage.is_foreign and lineage.scaling == _SCALED_UNEVENLY:
+        record_write(history := copy.copy(history), model, lineage, values, model._source, False)
+    return history
+
+
+def result_rounding(
+    codec: Quantize, values: Source, lineage: Lineage, operands: Sequence[Any]
+) -> tuple[Quantize, History]:
     """Return how a result under the tolerance option is rounded, and its history.
 
     Each operation is a rounding in turn. A result of only a few steps, such as a square or a small
@@ -254,6 +299,7 @@ def result_rounding(codec: Quantize, values: Source, lineage: Lineage) -> tuple[
             size = _greatest(values, kept)
     shift = shortfall(size) + min(shortfall(size), _MOST_RESULT_BITS - _ENOUGH_BITS)
     behind = max(0, lineage.depth - 2)
-    bits = shift + (behind and behind.bit_length() + 1)
-    inherit(history, Lineage(lineage.depth + 1, lineage.births + 1), shift)
+    like = _as_update(values, lineage, operands)
+    bits = shift + (like.spread if like else 0) + (behind and behind.bit_length() + 1)
+    inherit(history, Lineage(lineage.depth + 1, lineage.births + 1), shift, like)
     return codec.with_amount(max(amount - bits, min(amount, -1000))), history

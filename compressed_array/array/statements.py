@@ -15,6 +15,7 @@ from ..codecs.fills import Range, survey
 from ..engine.regions import Region, whole
 from ..engine.source import Source
 from ..engine.storage import Storage
+from ..plan.elementwise import applied, chosen
 from ..plan.errors import ErrorsOnce
 from ..plan.execute import Destination, copy_into, to_dense
 from ..plan.joined import join
@@ -25,8 +26,9 @@ from ..plan.view import reshaped, sliced, view_of
 from . import deferral, residency, rounding
 from .buffer import Buffer, evaluate_smaller_readers
 from .interrupts import postponing_signals
-from .rounding import FOREIGN, Lineage
+from .rounding import FOREIGN, Lineage, Replaced
 from .snapshots import bytes_to_freeze, freeze
+from .storage_options import plan_storage
 
 if TYPE_CHECKING:
     from .base import ArrayBase
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 _ALWAYS_UNDONE_BYTES = 2**24
 _LEAST_RATIO_UNDONE = 4
 _BLANK_RATIO = 50
+_LARGEST_STAGED = 2**28  # bytes; no option, so that no value depends on one
 
 
 def assign(
@@ -49,17 +52,32 @@ def assign(
         values, where = reshaped(values, buffer.shape), where and reshaped(where, buffer.shape)
         array = array._view(buffer.layout)
     is_cached = Destination(view_of(buffer.use(array.nbytes, True), array._layout)).is_cached
-    is_cached &= where is None
     needs_all = (
         buffer.history is not None and lineage is not None and not rounding.is_sampled(values)
     )
-    if (is_cached or needs_all) and type(values) is not Dense:
+    if ((is_cached and where is None) or needs_all) and type(values) is not Dense:
         values = Dense(to_dense(values))
+    if lineage is not None and where is None:
+        where = _changes(array, values)
+    is_cached &= where is None
     with ErrorsOnce(), writing(array, values, lineage, where, is_cached) as target:
         if is_cached and type(values) is Dense:
             target.write(whole(array.shape), values.array)
         else:
             copy_into(target, values, where)
+
+
+def _changes(array: "ArrayBase", values: Source) -> Source | None:
+    """Return a mask of what changes, if a library codec's own values are being written back."""
+    history, codec = array._buffer.history, array._buffer.codec
+    if history is None or codec.rounds(array.dtype) or not history.has_written(array):
+        return None
+    rounder = codec.rounder(array.dtype)
+    if rounder is None or not rounding.is_written_back(
+        values, array._source(), rounder.with_amount(history.amount)
+    ):
+        return None
+    return applied(np.not_equal, values, array._snapshot())
 
 
 def _is_all_reshaped(array: "ArrayBase") -> bool:
@@ -69,7 +87,7 @@ def _is_all_reshaped(array: "ArrayBase") -> bool:
     return is_all and array.shape != buffer.shape and layout.is_contiguous()
 
 
-def redefine(array: "ArrayBase", values: Source) -> bool:
+def redefine(array: "ArrayBase", values: Source, lineage: Lineage) -> bool:
     """Leave a large deferred array so after an update in place, if that keeps no more alive.
 
     `values` won't change. Return False, having done nothing, if they had better be written.
@@ -86,7 +104,7 @@ def redefine(array: "ArrayBase", values: Source) -> bool:
         for snapshot in buffer.live_snapshots():
             snapshot.owner = type(None)  # it has the old expression, which never changes
         buffer.snapshots, buffer.expression, buffer.uses = None, new, 0
-        buffer.lineage = Lineage(*buffer.lineage)._replace(is_foreign=True)
+        array._absorb(lineage, True)
     return True
 
 
@@ -116,18 +134,19 @@ def writing(
     where: Source | None = None,
     in_one_piece: bool = False,
     is_always_undone: bool = False,
+    replaced: Replaced | None = None,
 ) -> Iterator[Source]:
     """Yield the source whose `write` changes the array, for one statement.
 
-    `values` are those to be written, if they are known; they have the array's shape unless only
-    some of its elements are written. `in_one_piece` promises one write that the cache can take.
-    `is_always_undone` keeps the old blocks to the end, whatever they cost.
+    `values` are those to be written, if they are known; they have the array's shape, unless they
+    are those of a selection, which comes with `replaced`. `in_one_piece` promises one write that
+    the cache can take. `is_always_undone` keeps the old blocks to the end, whatever they cost.
     """
     array._check_writeable()
     buffer = array._buffer
     buffer.evaluate()
     with buffer.exclusive(), contextlib.ExitStack() as safeguards:
-        if values is not None and where is None and buffer.statements == 1:
+        if values is not None and not (where or replaced) and buffer.statements == 1:
             _anticipate_noise(array, values)
         freeze_snapshots(buffer)
         buffer.streams = None
@@ -141,7 +160,7 @@ def writing(
         if isinstance(live, Storage) and is_undone:
             safeguards.enter_context(_undoing_blocks(live))
         if lineage is not None:
-            target = _rounding(array, target, values, lineage, where)
+            target = _rounding(array, target, values, lineage, where, replaced)
         if type(live) is Dense and any(part and part.may_fail for part in (values, where)):
             safeguards.enter_context(_undoing_plain(view_of(live, array._layout)))
         elif not (is_undone or in_one_piece):
@@ -181,20 +200,24 @@ def _rounding(
     values: Source | None,
     lineage: Lineage,
     where: Source | None,
+    replaced: Replaced | None,
 ) -> Source:
     """Return the target with the loss that this write has."""
     buffer, history = array._buffer, array._buffer.history
+    is_selection = bool(where or replaced)
     if history is None or array.dtype.kind not in "fc":
-        buffer.lineage = Lineage(*buffer.lineage)._replace(is_foreign=True)
+        array._absorb(lineage, values is not None and not is_selection)
         return target
     if lineage.is_foreign and values is not None and rounding.can_sample(values):
         _find_fills(buffer, values)
-    is_complete = values is not None and values.shape == array.shape and where is None
-    rounding.record_write(history, array, values if is_complete else None, lineage, target)
+    new = values
+    if values and where and not replaced and lineage.scaling:
+        new = chosen(where, values, target)
+    rounding.record_write(history, array, lineage, new, replaced or (lambda: target), is_selection)
     codec = buffer.codec = buffer.codec.keeping_only(history.kept)
     if (storage := buffer.storage) is not None and not codec.rounds(storage.dtype):
         # New data goes through the library, and anything else is rounded and stored as it is.
-        is_for_library = history.is_fresh and not history.shift
+        is_for_library = history.is_fresh and not (history.shift or history.spread)
         if storage.coder.was_rounded == is_for_library or storage.codec is not codec:
             storage.write_back()
         storage.coder.was_rounded, storage.coder.codec = not is_for_library, codec
@@ -202,11 +225,7 @@ def _rounding(
             return target
     rounder = codec.rounder(buffer.dtype)
     assert rounder is not None
-    amount = history.amount
-    is_computed_selection = not is_complete and lineage.is_rounded
-    if is_computed_selection and values is not None and rounding.can_sample(values):
-        amount = history.amount_for_selection(rounding.sample_of(values))
-    rounder = rounder.with_amount(amount)
+    rounder = rounder.with_amount(history.amount)
     if values is None or rounding.can_sample(values) or isinstance(values, Poured):
         return Target(target, rounder)
     return _Surveying(target, rounder, buffer)
@@ -278,12 +297,28 @@ def _undoing_plain(target: Source) -> Iterator[None]:
         raise
 
 
-class Scope(contextlib.ExitStack):
-    """A call that may write to some of its arguments. Those statements end when it does."""
+@contextlib.contextmanager
+def _staging(array: "ArrayBase", lineage: Lineage) -> Iterator[Source]:
+    """Yield a place for all of an array's new values, and then assign them."""
+    array._check_writeable()
+    staged: Source
+    if rounding.is_sampled(array):
+        staged = plan_storage(array.shape, array.dtype, {}).in_ram()
+    else:
+        staged = Dense(np.zeros(array.shape, array.dtype))
+    yield staged
+    assign(array, staged, lineage)
 
-    def __init__(self, *operands: Any) -> None:
+
+class Scope(contextlib.ExitStack):
+    """A call that may write to some of its arguments. Those statements end when it does.
+
+    `is_direct` says that its writes are being counted, and must not be staged.
+    """
+
+    def __init__(self, *operands: Any, is_direct: bool = False) -> None:
         super().__init__()
-        self._operands, self._targets = operands, dict[Any, Source]()
+        self._operands, self._is_direct, self._targets = operands, is_direct, dict[Any, Source]()
 
     def __enter__(self) -> "Scope":
         self.callback(_scope.reset, _scope.set(self))
@@ -292,8 +327,18 @@ class Scope(contextlib.ExitStack):
     def target(self, array: "ArrayBase") -> Source:
         if (key := (id(array._buffer), array._layout)) not in self._targets:
             array._buffer.use(array.nbytes)
-            self._targets[key] = self.enter_context(writing(array, None, self.lineage))
+            is_staged = not self._is_direct and self._needs_values(array)
+            statement = (_staging if is_staged else writing)(array, lineage=self.lineage)
+            self._targets[key] = self.enter_context(statement)
         return self._targets[key]
+
+    def _needs_values(self, array: "ArrayBase") -> bool:
+        """Return whether the rounding should see a result before any of it is written."""
+        buffer = array._buffer
+        if buffer.history is None or not buffer.history.has_written(array):
+            return False
+        is_operand = any(getattr(x, "_buffer", None) is buffer for x in self._operands)
+        return array.nbytes <= _LARGEST_STAGED if is_operand else not rounding.is_sampled(array)
 
     @property
     def lineage(self) -> Lineage:

@@ -19,6 +19,7 @@ from .indexing import Indexing, in_ram
 from .inputs import converted
 from .limits import fused_bytes
 from .results import result_buffer
+from .rounding import Lineage
 from .storage_options import check_dtype
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -134,6 +135,7 @@ class Views(Indexing):
         if is_quick and self.nbytes <= fused_bytes():
             return self._result(self._values().copy())
         if self._is_whole():
+            Lineage.of(self)  # the values are used, and both arrays remember it
             return in_ram(buffer.copy())
         same_rounding = self.dtype.kind in "fc" and not self._locked
         keeps = same_rounding or self.dtype == self._buffer.dtype

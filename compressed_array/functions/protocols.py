@@ -10,11 +10,9 @@ from ..array.array import CompressedArray
 from ..array.lending import any_are_lent, is_alias, lent_view
 from ..array.statements import Scope
 from ..plan.sources import unmasked
-from .computing import only
 from .fallback import run_dense, substitute
 from .table import FUNCTIONS, GUFUNCS, UFUNC_METHODS
 
-_LARGEST_ASSIGNED = 2**28  # bytes; no option, so that no value depends on one
 _PLAIN = (np.ndarray, np.memmap)
 _LIKE = np.empty_like, np.zeros_like, np.ones_like, np.full_like
 _READING_NO_VALUES = {np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj}
@@ -45,22 +43,6 @@ def _on_aliases(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return originals.get(id(result), result)
 
 
-def _as_assignment(product: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Have a product that replaces a lossy factor assigned, so that its scale is seen first."""
-    out = only(kwargs.get("out"))
-    if not isinstance(out, CompressedArray) or out._buffer.history is None:
-        return NotImplemented
-    is_factor = any(isinstance(x, CompressedArray) and x._buffer is out._buffer for x in args)
-    if not is_factor or out.nbytes > _LARGEST_ASSIGNED:
-        return NotImplemented
-    with options(tolerance=None):
-        values = product(*args, **{name: v for name, v in kwargs.items() if name != "out"})
-    if (values.shape, values.dtype) != (out.shape, out.dtype) or not out.flags.writeable:
-        return NotImplemented
-    out[...] = values
-    return out
-
-
 def _leaves(values: Any) -> Iterator[Any]:
     for value in values:
         yield from _leaves(value) if type(value) in (list, tuple) else [value]
@@ -88,8 +70,6 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any
         with Scope(*inputs):
             result = UFUNC_METHODS[method](ufunc, *inputs, **kwargs)
     elif blockwise and method == "__call__" and ufunc in GUFUNCS:
-        if (result := _as_assignment(ufunc, inputs, kwargs)) is not NotImplemented:
-            return result
         with Scope(*inputs):
             result = GUFUNCS[ufunc](*inputs, **kwargs)
     if result is NotImplemented:
@@ -109,9 +89,6 @@ def array_function(function: Any, types: Any, args: Any, kwargs: dict[str, Any])
         # The option would otherwise round each operator and ufunc among the function's steps.
         with options(tolerance=None):
             return array_function(function, types, args, kwargs)
-    is_product = function in (np.dot, np.einsum)
-    if is_product and (result := _as_assignment(function, args, kwargs)) is not NotImplemented:
-        return result
     if function in FUNCTIONS and not any(map(_needs_numpy, (*args, *kwargs.values()))):
         with Scope(*args):
             result = FUNCTIONS[function].call(*args, **kwargs)

@@ -27,7 +27,7 @@ from .table import UFUNC_METHODS
 
 def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
     """Return deferred results, or evaluate into `out`."""
-    lineage = Lineage.of(*inputs)
+    lineage = Lineage.of(*inputs, by=ufunc)
     outs, masked = out or (None,) * ufunc.nout, where is not True
     if masked and not isinstance(where, CompressedArray | np.ndarray):
         where = np.asarray(where, bool)
@@ -62,12 +62,12 @@ def call(ufunc: np.ufunc, *inputs: Any, out: Any = None, where: Any = True, **op
         kernel = _kernel(ufunc, position, dtypes, masked, options)
         values: Source = Elementwise(kernel, arguments, shape, dtypes[position])
         if target is None:
-            buffer = operation_buffer(values, lineage, fragile or operands.borrowed)
+            buffer = operation_buffer(values, lineage, inputs, fragile or operands.borrowed)
             result = CompressedArray._from_buffer(buffer)
             results.append(result if shape else result[()])
             continue
         can_wait = not (fragile or operands.borrowed) and mask is None and ufunc.nout == 1
-        if can_wait and isinstance(target, CompressedArray) and redefine(target, values):
+        if can_wait and isinstance(target, CompressedArray) and redefine(target, values, lineage):
             return target
         if fragile or _overlaps(target, operands.values, ufunc.nout == 1 and mask is None):
             # Finish computing before changing anything.

@@ -8,10 +8,11 @@ from ..array.array import CompressedArray
 from ..array.buffer import store
 from ..array.fancy import batch_size, check_bounds, points_in, result_order
 from ..array.keys import Basic, Fancy, Masked, parse_key
-from ..array.rounding import sample_of
-from ..codecs.base import Array
+from ..array.rounding import Lineage
+from ..array.statements import assign
 from ..engine.regions import run_shape, shape_of
 from ..engine.source import Source
+from ..plan.elementwise import applied
 from ..plan.errors import ErrorsOnce
 from ..plan.gathering import gather, scatter
 from ..plan.layout import Layout
@@ -35,12 +36,12 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> Any:
         key = _as_points(Layout.contiguous(a.shape, a.dtype), indices)
         offset, shape, strides, _ = key.layout
         target: Source = Dense(np.ndarray(shape, a.dtype, a, offset, strides))
+        is_lossy = False
     else:
         key = _as_points(a._layout, indices)
-        if ufunc in (np.multiply, np.divide) and a._buffer.history is not None:
-            factors = np.unique(np.abs(sample_of(others[0])))
-            a._expect_factors(np.append(factors, 1), ufunc is np.divide)
-        target = a._view(key.layout)._target()
+        view = a._view(key.layout)
+        is_lossy = a._buffer.codec.is_lossy(a._buffer.dtype)
+        target = view._source() if is_lossy else view._target()
     check_bounds(key)
     for other in others:
         if np.broadcast_shapes(other.shape, key.shape) != key.shape:
@@ -49,19 +50,30 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> Any:
     others = [rearranged(broadcast(other, key.shape), order) for other in others]
     shape, rank = tuple([key.shape[axis] for axis in order]), len(key.points)
     batches = Tiles(shape, run_shape(shape, batch_size(a.itemsize) // 2 or 1))
-    lossy = isinstance(a, CompressedArray) and a._buffer.codec.is_lossy(a._buffer.dtype)
-    exact = store(target) if lossy and len(batches) > 1 else target
+    is_staged = is_lossy and len(batches) > 1
+    exact = store(target) if is_staged else target
     with ErrorsOnce():
         for region in batches:
             tiles = [fetch(other, region) for other in others]
             rows = [tile.reshape(-1, *tile.shape[rank:]) for tile in tiles]
-            if type(exact) is Dense:
-                places: Any = (*points_in(key, region[:rank]), *region[rank:])
-                ufunc.at(exact.array, places, *rows)
+            points, rest = points_in(key, region[:rank]), region[rank:]
+            if type(exact) is Dense and not is_lossy:
+                ufunc.at(exact.array, (*points, *rest), *rows)
+                continue
+            sides = exact.shape[: len(points)]
+            flat, inverse = np.unique(np.ravel_multi_index(points, sides), return_inverse=True)
+            distinct = np.unravel_index(flat, sides)
+            if is_lossy and not is_staged:
+                ufunc.at(values := view[distinct], inverse, *rows)
+                view[distinct] = values._made_of(view, *operands, by=ufunc)
             else:
-                _update(ufunc, exact, exact, key, region, rows)
-    for region in batches if exact is not target else ():
-        _update(None, exact, target, key, region, [])
+                values = np.empty((flat.size, *shape_of(rest)), a.dtype)
+                gather(exact, distinct, rest, values)
+                ufunc.at(values, inverse, *rows)
+                scatter(exact, distinct, rest, values)
+    if is_staged:
+        changed = applied(np.not_equal, exact, view._snapshot())
+        assign(view, exact, Lineage.of(view, *operands, by=ufunc), changed)
     return None
 
 
@@ -76,22 +88,6 @@ def _as_points(layout: Layout, indices: Any) -> Fancy:
         return Fancy(key.layout.select([None]), [Dense(np.zeros((), np.intp))], (), 0, [0])
     assert isinstance(key, Fancy)
     return key
-
-
-def _update(
-    ufunc: Any, source: Source, target: Source, key: Fancy, region: Any, rows: list[Array]
-) -> None:
-    """Gather the distinct points of one batch, apply the ufunc if there is one, and scatter."""
-    rank = len(key.points)
-    sides, rest = source.shape[: len(key.indices)], region[rank:]
-    flat = np.ravel_multi_index(points_in(key, region[:rank]), sides)
-    distinct, inverse = np.unique(flat, return_inverse=True)
-    points = np.unravel_index(distinct, sides)
-    values = np.empty((distinct.size, *shape_of(rest)), source.dtype)
-    gather(source, points, rest, values)
-    if ufunc is not None:
-        ufunc.at(values, inverse, *rows)
-    scatter(target, points, rest, values)
 
 
 UFUNC_METHODS["at"] = _at

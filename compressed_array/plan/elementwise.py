@@ -79,6 +79,8 @@ def applied(ufunc: np.ufunc, *operands: Any) -> Elementwise:
 
 
 def chosen(marks: Source, marked: Source, unmarked: Any) -> Elementwise:
-    """Return `marked` where `marks` holds, and elsewhere a scalar of its dtype."""
-    operands = [marks, marked, np.asarray(unmarked, marked.dtype)[()]]
+    """Return `marked` where `marks` holds, and elsewhere a scalar or a source of its dtype."""
+    if not isinstance(unmarked, Source):
+        unmarked = np.asarray(unmarked, marked.dtype)[()]
+    operands = [marks, marked, unmarked]
     return Elementwise(Returning(np.where), operands, marked.shape, marked.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..codecs.base import Array
 from ..engine.program import Axes, Part
-from ..engine.regions import Region, Shape, c_steps, unravel
+from ..engine.regions import Region, Shape, c_steps
 from ..engine.source import Source
 from ..engine.storage import Storage
 from .graph import Cell
@@ -17,7 +17,7 @@ from .joined import Joined
 from .remapped import Periodic
 from .reshaped import Reshaped
 from .sources import Broadcast, Dense
-from .view import Aligned, Strided, strided
+from .view import Aligned, Strided, is_split, placement, strided
 
 _MOST_PARTS = 64
 
@@ -49,12 +49,6 @@ class Seen(NamedTuple):
         ]
         return Seen(operand, start, tuple(axes))
 
-    @property
-    def is_split(self) -> bool:
-        """Whether two of the program's axes run along one of the source's."""
-        followed = [axis[0] for axis in self.axes if axis]
-        return len(set(followed)) < len(followed)
-
     def beneath_views(self, cells: dict[Cell, Source], shape: Shape | None = None) -> "Seen":
         """Return the first source below that isn't a view, and note the cells on the way.
 
@@ -85,20 +79,8 @@ class Seen(NamedTuple):
         if type(view) is not Strided or math.prod(view.shape) > math.prod(view.base.shape):
             return None
         offset, steps = self._through(view.offset, view.steps)
-        base, units = view.base, c_steps(view.base.shape)
-        start = tuple(unravel(offset, base.shape))
-        lows, highs, axes = list(start), list(start), list[tuple[int, int] | None]()
-        for n, step in zip(shape, steps, strict=True):
-            if not step:
-                axes.append(None)
-                continue
-            axis = next(k for k, unit in enumerate(units) if unit <= abs(step))
-            along, remainder = divmod(step, units[axis])
-            (highs if step > 0 else lows)[axis] += (n - 1) * along
-            if remainder or lows[axis] < 0 or highs[axis] >= base.shape[axis]:
-                return None
-            axes.append((axis, along))
-        return Seen(base, start, tuple(axes))
+        placed = placement(view.base.shape, offset, shape, tuple(steps))
+        return placed and Seen(view.base, *placed)
 
     def _in_base(self, view: Aligned) -> "Seen":
         start = list(view.start)
@@ -116,7 +98,7 @@ class Seen(NamedTuple):
         sides = tuple([n if axis else 1 for n, axis in zip(shape, self.axes, strict=True)])
         if sides == self.source.shape and self == Seen.whole(self.source):
             return self.source
-        if self.is_split:
+        if is_split(self.axes):
             offset, steps = self._through(0, c_steps(self.source.shape))
             return strided(self.source, offset, sides, steps)
         return Aligned(self.source, self.start, self.axes, sides)
@@ -146,7 +128,7 @@ def parts_of(
 ) -> list[Part] | None:
     """Return the parts that make up a box of the view, or None if Python must read it."""
     source, start, axes = seen = seen.beneath_views(cells)
-    if seen.is_split:
+    if is_split(seen.axes):
         if type(source) is not Dense or source.dtype.hasobject:
             return None
         own = Dense(plain_view(Part(source.array, start, axes, corner, shape)))

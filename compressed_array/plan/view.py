@@ -69,30 +69,36 @@ def sliced(source: Source, key: Sequence[int | slice | None]) -> Source:
 
 def strided(base: Source, offset: int, shape: Shape, steps: Sequence[int]) -> Source:
     """Return the view with these steps, in elements, through the base's C order."""
-    axes = _axes_followed(base.shape, tuple(steps), tuple([n > 1 for n in shape]))
-    if axes is None:
+    placed = placement(base.shape, offset, shape, tuple(steps))
+    if placed is None or is_split(placed[1]):
         return reshaped_view(Strided(base, offset, shape, steps), base, offset, steps)
-    start = unravel(offset, base.shape)
-    for n, axis in zip(shape, axes, strict=True):
-        if axis and not 0 <= start[axis[0]] + (n - 1) * axis[1] < base.shape[axis[0]]:
-            return reshaped_view(Strided(base, offset, shape, steps), base, offset, steps)
-    return Aligned(base, tuple(start), axes, shape)
+    return Aligned(base, *placed, shape)
 
 
 @functools.lru_cache(maxsize=256)
-def _axes_followed(base_shape: Shape, steps: Shape, moving: tuple[bool, ...]) -> Axes | None:
-    """Return the base's axis that each step runs along, if each has one of its own."""
-    base_steps, axes = c_steps(base_shape), list[tuple[int, int] | None]()
-    for step, moves in zip(steps, moving, strict=True):
-        if not moves:
+def placement(
+    base_shape: Shape, offset: int, shape: Shape, steps: Shape
+) -> tuple[Shape, Axes] | None:
+    """Return a view's start, and the base's axis that each step runs along, if none leaves it."""
+    start, units = tuple(unravel(offset, base_shape)), c_steps(base_shape)
+    lows, highs, axes = list(start), list(start), list[tuple[int, int] | None]()
+    for n, step in zip(shape, steps, strict=True):
+        if n <= 1 or not step:
             axes.append(None)
             continue
-        axis = next(k for k, base_step in enumerate(base_steps) if base_step <= abs(step))
-        along, remainder = divmod(step, base_steps[axis])
-        if remainder or any(other[0] == axis for other in axes if other):
+        axis = next(k for k, unit in enumerate(units) if unit <= abs(step))
+        along, remainder = divmod(step, units[axis])
+        (highs if step > 0 else lows)[axis] += (n - 1) * along
+        if remainder or lows[axis] < 0 or highs[axis] >= base_shape[axis]:
             return None
         axes.append((axis, along))
-    return tuple(axes)
+    return start, tuple(axes)
+
+
+def is_split(axes: Axes) -> bool:
+    """Return whether two of a view's axes run along one of its base's."""
+    followed = [axis[0] for axis in axes if axis]
+    return len(set(followed)) < len(followed)
 
 
 @functools.lru_cache(maxsize=256)

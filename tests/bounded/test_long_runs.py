@@ -170,6 +170,18 @@ def test_data_written_once_keeps_the_plain_step(build):
     kit.assert_same(array, np.array(ca.CompressedArray(HILL, tolerance=TOLERANCE)))
 
 
+@pytest.mark.parametrize("codec", [ca.Multilevel, ca.ZFP, ca.SZ])
+def test_writing_back_moves_nothing_under_any_codec(codec):
+    array = ca.CompressedArray(HILL, codec=codec(tolerance=TOLERANCE))
+    values = np.array(array)
+    array += 0
+    array[7] = values[7]
+    values[9, 9] = 5.0
+    array[...] = values
+    array.clear_cache()
+    kit.assert_same(array, values)
+
+
 def test_a_write_moves_nothing_else_and_writing_back_moves_nothing(build):
     array = diffuse(build(HILL, tolerance=TOLERANCE), 40)
     before = np.array(array)
@@ -340,11 +352,14 @@ def test_compressing_each_steps_result_does_not_freeze():
 
 
 @pytest.mark.parametrize(
-    "key", [HILL > 0.3, [23, 24], ([20, 24], [20, 21])], ids=["mask", "rows", "cells"]
+    "key",
+    [HILL > 0.3, [23, 24], ([20, 24], [20, 21]), np.s_[:, 20], np.s_[:30]],
+    ids=["mask", "rows", "cells", "column", "most"],
 )
 def test_scaling_a_selection_down_and_back_keeps_it(key, build):
     def loop(u):
         u[key] *= 1e-6
+        u += 0
         u[key] *= 1e6
         return u
 
@@ -370,8 +385,60 @@ def test_scaling_unevenly_and_back_keeps_the_smallest_part(factors, build):
         np.divide(u, 1 / factors, out=u)
         return np.multiply(1 / factors, u, out=u)
 
-    for loop in (operators, ufuncs):
-        assert tolerances_off(loop, build(HILL + 1, tolerance=TOLERANCE)) < 2
+    def assignments(u):
+        u[...] = u * factors
+        u += 0
+        u[...] = u / factors
+        return u
+
+    def choices(u):
+        u[...] = np.where(_y < 0.3, factors * u, u)
+        u[...] = np.where(_y < 0.3, u / factors, u)
+        return u
+
+    def halves(u):
+        for root in (factors**0.5, factors**0.5, factors**-0.5, factors**-0.5):
+            u *= root
+        return u
+
+    def ndarrays(u):
+        u[...] = np.array(u) * factors
+        u[...] = np.array(u) / factors
+        return u
+
+    def results(u):
+        with ca.options(tolerance=TOLERANCE):
+            return u * factors / factors
+
+    for loop in (operators, ufuncs, assignments, choices, halves, ndarrays, results):
+        assert tolerances_off(loop, build(HILL + 1, tolerance=TOLERANCE)) < 2, loop.__name__
+
+
+@pytest.mark.parametrize("part", [np.s_[:, 400], np.s_[300], np.s_[100:200, 500:600]])
+def test_scaling_a_small_part_of_a_large_array_and_back_keeps_it(part):
+    factors = np.ones((700, 801))
+    factors[part] = 1e-6
+
+    def loop(u):
+        u[...] = u * factors
+        u /= factors
+        return u
+
+    array = ca.CompressedArray(
+        1 + np.sin(np.arange(801) / 90) ** 2 * np.ones((700, 1)), tolerance=TOLERANCE
+    )
+    assert tolerances_off(loop, array) < 2
+
+
+def test_scaling_a_column_back_gives_up_its_bits():
+    array = ca.CompressedArray(HILL, tolerance=TOLERANCE)
+    array[:, 20] *= 1e-6
+    array[:, 20] *= 1e6
+    array *= 0.9
+    assert (
+        array.compressed_nbytes
+        < 1.5 * ca.CompressedArray(HILL, tolerance=TOLERANCE).compressed_nbytes
+    )
 
 
 def test_a_sponge_or_a_mask_costs_no_more_than_any_update():
@@ -403,6 +470,8 @@ def test_large_planes_made_from_the_last_through_ndarrays_do_not_freeze(leave):
         lambda u, c: u.__imatmul__(c * np.eye(40)),
         lambda u, c: np.dot(u, c * np.eye(40), out=u),
         lambda u, c: np.einsum("ij,j->ij", u, np.full(40, c), out=u),
+        lambda u, c: ca.matmul(u, c * np.eye(40), out=u),
+        lambda u, c: np.multiply(u, c, out=u, where=HILL > 0.3),
         lambda u, c: np.multiply.at(u, np.arange(48), c),
         lambda u, c: np.divide.at(u, [20, 24], 1 / c),
     ],
@@ -413,3 +482,101 @@ def test_scaling_through_a_product_or_at_and_back_keeps_the_values(scale, build)
         return u
 
     assert tolerances_off(loop, build(HILL, tolerance=TOLERANCE)) < 2
+
+
+def turn(values):
+    """Change every value entirely, with a decay that the plain step would lose."""
+    return -0.9996 * values[::-1]
+
+
+def between_two_arrays(u):
+    v = u.copy()
+    for _ in range(100):
+        v[...] = turn(np.array(u))
+        u[...] = turn(np.array(v))
+    return u
+
+
+def round_three_arrays(u):
+    v, w = u.copy(), u.copy()
+    for _ in range(70):
+        v[...] = turn(np.asarray(u))
+        w[...] = turn(v)
+        u[...] = turn(w)
+    return u
+
+
+def out_of_a_result(u):
+    for _ in range(200):
+        u[...] = np.asarray(turn(u))
+    return u
+
+
+def back_in_parts_after_clearing(u):
+    values = np.empty(u.shape)
+    for _ in range(100):
+        np.multiply(u, 1, out=values)
+        u[...] = 0
+        u[:20], u[20:] = np.split(turn(values), [20])
+    return u
+
+
+def through_a_lossless_array(u):
+    exact = np.zeros_like(u)
+    for _ in range(200):
+        exact[...] = turn(u)
+        u[...] = exact
+    return u
+
+
+def through_a_product(u):
+    for _ in range(100):
+        np.matmul(turn(np.eye(len(u))), np.array(u), out=u)
+    return u
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        between_two_arrays,
+        round_three_arrays,
+        out_of_a_result,
+        back_in_parts_after_clearing,
+        through_a_lossless_array,
+        through_a_product,
+    ],
+)
+def test_state_that_changes_entirely_outside_the_array_does_not_freeze(loop, build):
+    assert tolerances_off(loop, build(np.tile(HILL, (1, 3)), tolerance=TOLERANCE)) < 3
+
+
+def test_such_a_loop_is_known_though_its_file_is_reopened_at_each_step(tmp_path):
+    with ca.MappedFlashArray.from_array(tmp_path / "u.ca", HILL, tolerance=TOLERANCE) as u:
+        expected = np.array(u)
+    for _ in range(30):
+        with ca.MappedFlashArray.open(tmp_path / "u.ca", "r+") as u:
+            u[...], expected = turn(np.array(u)), turn(expected)
+    kit.assert_same(ca.load(tmp_path / "u.ca"), expected, atol=3 * TOLERANCE)
+
+
+def test_new_data_gets_the_plain_step_unless_the_old_keeps_leaving(build):
+    hill = np.tile(HILL, (1, 3))
+    frame, total = diffuse(build(hill, tolerance=TOLERANCE), 9), ca.zeros(hill.shape)
+    np.array(frame)
+    for step in range(1, 9):
+        frame[...] = values = np.roll(hill, 19 * step, 0)
+        total += frame
+        frame.mean(), frame.max(0), frame[3, 3]
+    kit.assert_same(frame, np.array(ca.CompressedArray(values, tolerance=TOLERANCE)))
+
+
+@pytest.mark.parametrize("codec", [ca.Multilevel, ca.ZFP, ca.SZ])
+@pytest.mark.parametrize("lossy", [False, True])
+def test_an_unrelated_product_goes_through_the_codec(codec, lossy):
+    left, right = np.sin(_y + np.arange(3)), np.cos(_x * np.arange(3)[:, None])
+    left = ca.CompressedArray(left, tolerance=1e-9) if lossy else left
+    out, blank = [ca.CompressedArray(x, codec=codec(tolerance=TOLERANCE)) for x in (HILL, 0 * HILL)]
+    for array in (out, blank):
+        np.matmul(left, right, out=array)
+        array.clear_cache()
+    assert out.compressed_nbytes == blank.compressed_nbytes

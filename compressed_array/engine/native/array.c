@@ -217,8 +217,19 @@ static PyObject *array_result(PyObject *array, PyObject *values) {
     return finished(Py_NewRef(values), &array, 1, WRAPS);
 }
 
-static PyObject *array_note_export(PyObject *array, PyObject *unused) {
-    note_export(array);
+static PyObject *array_note_leaving(PyObject *array, PyObject *unused) {
+    note_leaving((Array *)array, ((Array *)array)->size);
+    Py_RETURN_NONE;
+}
+
+/* _absorb(lineage, is_complete) */
+static PyObject *array_absorb(PyObject *array, PyObject *arguments) {
+    PyObject *tuple;
+    Lineage lineage;
+    int is_complete;
+    if (!PyArg_ParseTuple(arguments, "Op", &tuple, &is_complete) || read_lineage(tuple, &lineage) < 0)
+        return NULL;
+    absorb((Array *)array, lineage, is_complete);
     Py_RETURN_NONE;
 }
 
@@ -299,7 +310,8 @@ static PyMethodDef array_methods[] = {
     {"_attach", (PyCFunction)array_attach, METH_VARARGS},
     {"_view", (PyCFunction)array_view, METH_VARARGS | METH_KEYWORDS},
     {"_values", (PyCFunction)array_values, METH_NOARGS},
-    {"_note_export", array_note_export, METH_NOARGS},
+    {"_note_leaving", array_note_leaving, METH_NOARGS},
+    {"_absorb", array_absorb, METH_VARARGS},
     {"_result", array_result, METH_O},
     {"_method", (PyCFunction)array_method, METH_FASTCALL},
     {"__array_ufunc__", (PyCFunction)array_ufunc, METH_FASTCALL | METH_KEYWORDS},

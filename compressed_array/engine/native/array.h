@@ -7,7 +7,10 @@ typedef struct {
     uint32_t births; /* how many of those were first writes */
     char is_foreign; /* some came from where that can't be known, such as an ndarray */
     char is_rounded; /* some came from a lossy array */
+    char scaling;    /* whether they may be far smaller than those */
 } Lineage;
+
+enum { UNSCALED, SCALED_EVENLY, SCALED_UNEVENLY };
 
 enum { AREA_AXES = 4, FIRST_WRITES_AT_FULL_STEP = 3 };
 
@@ -28,14 +31,24 @@ typedef struct {
         int shift;         /* further bits, because the values were scaled down */
         double peak,
             last; /* the greatest magnitude since fresh data, and that when `shift` was set */
+        int spread;         /* yet further bits, because some were scaled down more */
+        double debt;        /* the bits that those lost, as a mean over the array */
         double least, most; /* values between these are known not to be fill values */
         uint64_t fingerprint;
         char was_altered;
+        char was_spread;   /* whether the latest write set `spread` */
+        char has_returned; /* whether new data has followed a read of the old */
     } past;
     int amount;    /* of the latest write's rounding */
     char is_fresh; /* whether that write was of new data */
-    uint32_t escaped; /* the greatest depth of few values that may have left as plain ones */
-    uint32_t exported; /* that of any which have become an ndarray since the latest write */
+    char has_compared; /* and whether each value was held against the one that it replaced */
+    char is_in_use; /* whether any values were read since most were written */
+    char may_leave; /* whether any were read since rounded values last left */
+    uint64_t used_at; /* this thread's tally of those, at that read */
+    struct {
+        double size;
+        uint32_t count; /* one more than their depth, or 0 if that is to be ignored */
+    } left;             /* values that may have come of these, and are now plain ones */
 } History;
 
 typedef struct Buffer {
@@ -163,6 +176,7 @@ enum {
     VIEWS = 128,
     MIMICS = 256,
     OF_FIRST = 512,
+    ADDS = 1024,
 };
 
 int mode_of(PyObject *function); /* or -1 */
@@ -171,10 +185,8 @@ int is_at_hand(PyObject *operand, Index largest);
 double broadcast_bytes(PyObject *const *operands, Index count);
 double product_bytes(PyObject *const *operands, int *mode);
 double outer_bytes(PyObject *const *operands);
-Lineage lineage_of_all(PyObject *const *operands, Index count);
 /* Take NumPy's result, and return it as the kind of array that `mode` says. */
 PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int mode);
-PyObject *traced(PyObject *result, Lineage lineage);
 
 extern PyNumberMethods array_operators;
 PyObject *compare_arrays(PyObject *left, PyObject *right, int operation);
@@ -188,14 +200,52 @@ PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count
 PyObject *array_method(PyObject *self, PyObject *const *arguments, Index count);
 /* Take the arguments of `__array_ufunc__`, and the mode of a plain call or else -1. Return NULL
  * without an error if Python must make the call. */
-PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *names, int mode);
+PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *names, int mode,
+                            int adds);
 
 /* temporaries.c */
 
 /* Return whether an operator's operand is an ndarray of over `least` bytes that nothing else has. */
 int is_temporary(PyObject *operand, Index least);
 
-/* history.c */
+/* lineage.c */
+
+enum { FEW_ELEMENTS = 4096 }; /* more are a plane of data, not the state of a recurrence */
+
+static inline uint32_t one_more(uint32_t count) { return count + (count < UINT32_MAX); }
+
+typedef struct {
+    uint64_t elements;
+    uint32_t depth;
+} Departure;
+
+Area area_of(const History *history, const Array *array);
+int overlap(const Area *first, const Area *second);
+uint32_t depth_in(const struct Past *past, const Area *area);
+/* Return the lineage of an operation's result, and take note that its operands were used. */
+Lineage lineage_of_all(PyObject *const *operands, Index count, int mode);
+/* Give a result its lineage, or count it as having left if it can't carry one. */
+PyObject *traced(PyObject *result, Lineage lineage);
+void note_leaving(const Array *array, Index size);
+/* Return how many values have left since the tally was `elements`, and their greatest depth. */
+Departure departed_since(uint64_t elements);
+/* Take note of a write to a lossless array. */
+void absorb(Array *target, Lineage lineage, int is_complete);
+PyObject *lineage_of(PyObject *module, PyObject *arguments);
+PyObject *lineage_tuple(Lineage lineage);
+int read_lineage(PyObject *tuple, Lineage *lineage);
+
+/* survey.c */
+
+enum { LEAST_SHIFT = 3, MOST_RATIO_BITS = 64 };
+
+/* Contiguous floats of `size` bytes: those of a write, and those that they replace, if known. */
+typedef struct {
+    const char *new, *old;
+    Index count;
+    int size;
+    char is_selection; /* whether they go through a mask or an index array */
+} Values;
 
 typedef struct {
     double least, most;
@@ -205,24 +255,27 @@ typedef struct {
 typedef struct {
     Extent new, old, change;
     uint64_t fingerprint;
-    Index count;
-    char has_new, has_old;
 } Survey;
 
-void note_read(const Array *array, int is_one_element);
-/* Note that an array's values, or those of any in a tuple, went into an ndarray. */
-void note_export(PyObject *operand);
-void note_result(PyObject *result, PyObject *const *operands, Index count);
-/* Prepare for `target *= factor`, or for a division. */
-int note_factor(PyObject *target, PyObject *factor, int divides);
-void add_lineage(Lineage *lineage, PyObject *operand);
-PyObject *lineage_of(PyObject *module, PyObject *operands);
-PyObject *lineage_tuple(Lineage lineage);
-int read_lineage(PyObject *tuple, Lineage *lineage);
-Survey blank_survey(void);
-void survey_values(const History *history, const char *new, const char *old, Index count, int size,
-                   int is_foreign, Survey *survey);
+/* Counts of the values that a write changes much. */
+typedef struct {
+    Index shrunk[MOST_RATIO_BITS + 1], grown, grown_bits, born;
+    Index signs[2];     /* kept, and changed */
+    Index alike, alien; /* of all: those that keep their sign, and that get another or a first */
+} Ratios;
+
+static inline double magnitude(Extent extent) { return fmax(0, fmax(extent.most, -extent.least)); }
+
+static inline Index nbytes_in(const History *history) {
+    return product(history->shape, history->rank) * history->itemsize;
+}
+
+Survey survey_values(const History *history, Values values, int is_foreign);
+void compare_values(const History *history, Values values, int goes_on, Ratios *ratios);
 int may_have_fills(const History *history, const Survey *survey);
-int amount_for_selection(const History *history, const Survey *survey);
+
+/* history.c */
+
 /* Choose `amount` for a write and take note of it, or return 0 if that needs the old values. */
-int record_write(History *history, const Array *target, Lineage lineage, const Survey *survey);
+int record_write(History *history, const Array *target, Lineage lineage, Values values,
+                 const Survey *survey);

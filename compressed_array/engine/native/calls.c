@@ -100,7 +100,7 @@ static PyObject *call_writing(PyObject *implementation, PyObject *lent, PyObject
                               PyObject *target, int is_first) {
     Buffer *buffer = is_array(target) ? ((Array *)target)->buffer : NULL;
     if (buffer && !is_open_to_numpy((Array *)target)) return NULL;
-    if (buffer) buffer->writers++, buffer->lineage.is_foreign = 1;
+    if (buffer) buffer->writers++;
     PyObject *plain = buffer ? (PyObject *)plain_view((Array *)target, 1) : Py_NewRef(target);
     PyObject *result = NULL;
     if (plain && is_first) Py_SETREF(PySequence_Fast_ITEMS(lent)[0], Py_NewRef(plain));
@@ -182,6 +182,10 @@ static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arg
     if (result == Py_NotImplemented) Py_CLEAR(result);
     Py_XDECREF(lent);
     Py_XDECREF(named);
+    if (result && target && is_array(target))
+        absorb((Array *)target, lineage_of_all(operands, count, mode), 0);
+    else if (result && target)
+        traced(target, lineage_of_all(operands, count, mode));
     if (!result || target || mode & VIEWS || is_among(result, operands, count)) return result;
     if (is_unfit(result, mode)) return Py_DECREF(result), NULL;
     return finished(result, operands, count, mode);
@@ -195,7 +199,8 @@ static int mode_of_method(PyObject *name) {
                                                                    : -1;
 }
 
-PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *names, int mode) {
+PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *names, int mode,
+                            int adds) {
     if (mode >= 0 && !names) return NULL;
     if (mode >= 0 && !(mode & MULTIPLIES)) mode |= BROADCASTS;
     if (mode < 0 && (mode = mode_of_method(arguments[1])) < 0) return NULL;
@@ -210,7 +215,7 @@ PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *n
         if (is_out && PyTuple_GET_SIZE(value) == 1) value = PyTuple_GET_ITEM(value, 0);
         is_ready = !PyDict_SetItem(keywords, name, value);
     }
-    if (is_ready) result = call_directly(method, mode, inputs, keywords);
+    if (is_ready) result = call_directly(method, mode | adds, inputs, keywords);
     Py_XDECREF(method);
     Py_XDECREF(inputs);
     Py_XDECREF(keywords);
@@ -244,11 +249,13 @@ PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count
     if (entry && !may_be_group(mode, arguments[2], arguments[3]))
         result = call_directly(PyTuple_GET_ITEM(entry, 0), mode, arguments[2], arguments[3]);
     if (result || PyErr_Occurred()) return noting_fills(result, arguments[2], arguments[3]);
-    Lineage lineage = lineage_of_all(arguments + 2, 2);
+    Lineage lineage = lineage_of_all(arguments + 2, 2, 0);
     PyObject *method = PyObject_GetAttrString(self, "_function");
     result = method ? PyObject_Vectorcall(method, arguments, 4, NULL) : NULL;
     Py_XDECREF(method);
-    note_result(result, arguments + 2, 1);
+    /* A function that returns nothing has written to its first argument. */
+    PyObject *first = PyTuple_GET_SIZE(arguments[2]) ? PyTuple_GET_ITEM(arguments[2], 0) : Py_None;
+    if (result == Py_None && PyArray_Check(first)) traced(first, lineage);
     return noting_fills(traced(result, lineage), arguments[2], arguments[3]);
 }
 

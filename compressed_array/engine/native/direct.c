@@ -100,16 +100,8 @@ static int is_direct(PyObject *const *operands, Index count, int *mode) {
                                : broadcast_bytes(operands, count)) <= (double)largest;
 }
 
-Lineage lineage_of_all(PyObject *const *operands, Index count) {
-    Lineage lineage = {0};
-    for (Index i = 0; i < count; i++) add_lineage(&lineage, operands[i]);
-    return lineage;
-}
-
 PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int mode) {
-    note_result(mode & WRAPS ? NULL : result, operands, count);
-    if (!result || !(mode & WRAPS))
-        return result && is_array(result) ? traced(result, lineage_of_all(operands, count)) : result;
+    if (!result || !(mode & WRAPS)) return traced(result, lineage_of_all(operands, count, mode));
     const Limits *limits = current_limits();
     if (!limits) return Py_DECREF(result), NULL;
     int rounds = mode & ROUNDS && limits->rounds;
@@ -122,20 +114,10 @@ PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int
         }
         return Py_DECREF(result), parts;
     }
-    result = wrap(result, lineage_of_all(operands, count));
-    note_result(result, operands, count);
+    Lineage lineage = lineage_of_all(operands, count, mode);
+    result = traced(wrap(result, lineage), lineage);
     if (result && rounds && is_array(result))
-        Py_SETREF(result, call_python(result, "_with_tolerance", NULL, NULL, NULL));
-    return result;
-}
-
-/* Let a result that Python made know what it was made of. */
-PyObject *traced(PyObject *result, Lineage lineage) {
-    if (result && is_array(result) && Py_REFCNT(result) == 1) {
-        Array *array = (Array *)result;
-        if (Py_REFCNT(array->buffer) == 1 + (array->base && Py_REFCNT(array->base) == 1))
-            array->buffer->lineage = lineage;
-    }
+        Py_SETREF(result, call_python(result, "_with_tolerance", operands[0], operands[count - 1], NULL));
     return result;
 }
 
@@ -154,7 +136,7 @@ typedef PyObject *Update(void *function, PyObject **plains, Index count, PyObjec
 
 /* Return 1 if the target was updated, 0 if Python must do it, or -1. */
 static int update(Array *target, PyObject *const *operands, Index count, Update *call,
-                  void *function) {
+                  void *function, int adds) {
     Buffer *buffer = target->buffer;
     PyObject *plains[MOST_INPUTS], *result;
     int mode = FUSES;
@@ -162,26 +144,26 @@ static int update(Array *target, PyObject *const *operands, Index count, Update 
     if (!begin_write(buffer)) return 0;
     if (unwrap_all(operands, count, plains) < 0) return -1;
     int is_in_place = !buffer->history && begin_write(buffer) && buffer->plain, done = -1;
+    Lineage lineage = lineage_of_all(operands, count, adds);
     PyArrayObject *out;
     buffer->writers += is_in_place;
     if (is_in_place)
-        buffer->lineage.is_foreign = 1, out = plain_view(target, 1);
+        absorb(target, lineage, 1), out = plain_view(target, 1);
     else
         out = (PyArrayObject *)PyArray_Empty(target->rank, target->shape,
                                              (PyArray_Descr *)Py_NewRef(target->dtype), 0);
     if (out && (result = call(function, plains, count, (PyObject *)out))) {
         Py_DECREF(result);
-        done = is_in_place ? 1 : store_values(target, out, lineage_of_all(operands, count));
+        done = is_in_place ? 1 : store_values(target, out, lineage);
     }
     buffer->writers -= is_in_place;
     if (!done) {
         /* Computing again would warn again. */
-        PyObject *lineage = lineage_tuple(lineage_of_all(operands, count));
-        result = lineage ? call_python((PyObject *)target, "_write_values", (PyObject *)out,
-                                       lineage, NULL)
-                         : NULL;
+        PyObject *tuple = lineage_tuple(lineage);
+        result = tuple ? call_python((PyObject *)target, "_write_values", (PyObject *)out, tuple, NULL)
+                       : NULL;
         done = result ? 1 : -1;
-        Py_XDECREF(lineage);
+        Py_XDECREF(tuple);
         Py_XDECREF(result);
     }
     Py_XDECREF(out);
@@ -189,18 +171,18 @@ static int update(Array *target, PyObject *const *operands, Index count, Update 
     return done;
 }
 
-static PyObject *operate_in_python(const char *name, PyObject *self, PyObject *other) {
+static PyObject *operate_in_python(const char *name, PyObject *self, PyObject *other, int mode) {
     PyObject *operands[] = {self, other}, *text = PyUnicode_InternFromString(name);
-    Lineage lineage = lineage_of_all(operands, other ? 2 : 1);
+    Lineage lineage = lineage_of_all(operands, other ? 2 : 1, mode);
     PyObject *result = text ? call_python(self, "_operate", text, other, NULL) : NULL;
     Py_XDECREF(text);
-    note_result(result, operands, other ? 2 : 1);
     return traced(result, lineage);
 }
 
-static PyObject *operate_on_temporary(const char *name, PyObject *self, PyObject *temporary) {
+static PyObject *operate_on_temporary(const char *name, PyObject *self, PyObject *temporary,
+                                      int mode) {
     PyObject *other = call_python(self, "_adopt", temporary, NULL, NULL);
-    PyObject *result = other ? operate_in_python(name, self, other) : NULL;
+    PyObject *result = other ? operate_in_python(name, self, other, mode) : NULL;
     Py_XDECREF(other);
     return result;
 }
@@ -211,9 +193,9 @@ static PyObject *binary(PyObject *left, PyObject *right, binaryfunc operate, con
     if (!is_direct(operands, 2, &mode)) {
         if (PyErr_Occurred()) return NULL;
         if (is_array(left) && mode & FUSES && is_temporary(right, current_limits()->small))
-            return operate_on_temporary(reflected + 1, left, right);
-        return is_array(left) ? operate_in_python(reflected + 1, left, right)
-                              : operate_in_python(reflected, right, left);
+            return operate_on_temporary(reflected + 1, left, right, mode);
+        return is_array(left) ? operate_in_python(reflected + 1, left, right, mode)
+                              : operate_in_python(reflected, right, left, mode);
     }
     if (unwrap_all(operands, 2, plains) < 0) return NULL;
     PyObject *result = operate(plains[0], plains[1]);
@@ -229,29 +211,29 @@ static PyObject *call_operator(void *operate, PyObject **plains, Index count, Py
     return ((binaryfunc)operate)(out, plains[1]);
 }
 
-static PyObject *in_place(PyObject *self, PyObject *other, binaryfunc operate, const char *name) {
-    int divides = operate == PyNumber_InPlaceTrueDivide;
-    if ((divides || operate == PyNumber_InPlaceMultiply) && note_factor(self, other, divides) < 0)
-        return NULL;
-    int done = update((Array *)self, (PyObject *[]){self, other}, 2, call_operator, operate);
-    return done < 0 ? NULL : done ? Py_NewRef(self) : operate_in_python(name, self, other);
+static PyObject *in_place(PyObject *self, PyObject *other, binaryfunc operate, const char *name,
+                          int mode) {
+    int done = update((Array *)self, (PyObject *[]){self, other}, 2, call_operator, operate, mode);
+    return done < 0 ? NULL : done ? Py_NewRef(self) : operate_in_python(name, self, other, mode);
 }
 
+enum { OPERATOR = WRAPS | FUSES | ROUNDS };
+
 static PyObject *unary(PyObject *self, unaryfunc operate, const char *name) {
-    int mode = WRAPS | FUSES | ROUNDS;
+    int mode = OPERATOR;
     if (!is_direct(&self, 1, &mode))
-        return PyErr_Occurred() ? NULL : operate_in_python(name, self, NULL);
+        return PyErr_Occurred() ? NULL : operate_in_python(name, self, NULL, mode);
     PyObject *plain = plain_of(self), *result = plain ? operate(plain) : NULL;
     Py_XDECREF(plain);
     return finished(result, &self, 1, mode);
 }
 
-#define BINARY(name, Name)                                                                  \
+#define BINARY(name, Name, adds)                                                            \
     static PyObject *name##_arrays(PyObject *left, PyObject *right) {                       \
-        return binary(left, right, PyNumber_##Name, "r" #name, WRAPS | FUSES | ROUNDS);     \
+        return binary(left, right, PyNumber_##Name, "r" #name, adds | OPERATOR);            \
     }                                                                                       \
     static PyObject *name##_in_place(PyObject *self, PyObject *other) {                     \
-        return in_place(self, other, PyNumber_InPlace##Name, "i" #name);                    \
+        return in_place(self, other, PyNumber_InPlace##Name, "i" #name, adds);              \
     }
 
 #define UNARY(name, Name) \
@@ -270,18 +252,18 @@ static PyObject *PyNumber_InPlaceRaise(PyObject *base, PyObject *exponent) {
     return PyNumber_InPlacePower(base, exponent, Py_None);
 }
 
-BINARY(add, Add)
-BINARY(sub, Subtract)
-BINARY(mul, Multiply)
-BINARY(truediv, TrueDivide)
-BINARY(floordiv, FloorDivide)
-BINARY(mod, Remainder)
-BINARY(lshift, Lshift)
-BINARY(rshift, Rshift)
-BINARY(and, And)
-BINARY(xor, Xor)
-BINARY(or, Or)
-BINARY(pow, Raise)
+BINARY(add, Add, ADDS)
+BINARY(sub, Subtract, ADDS)
+BINARY(mul, Multiply, 0)
+BINARY(truediv, TrueDivide, 0)
+BINARY(floordiv, FloorDivide, 0)
+BINARY(mod, Remainder, 0)
+BINARY(lshift, Lshift, 0)
+BINARY(rshift, Rshift, 0)
+BINARY(and, And, 0)
+BINARY(xor, Xor, 0)
+BINARY(or, Or, 0)
+BINARY(pow, Raise, 0)
 UNARY(neg, Negative)
 UNARY(pos, Positive)
 UNARY(abs, Absolute)
@@ -365,38 +347,37 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
     int is_call = ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) &&
                   count <= MOST_INPUTS && PyUnicode_Check(arguments[1]) &&
                   !PyUnicode_CompareWithASCIIString(arguments[1], "__call__");
-    int mode = !is_call ? -1 : ufunc->core_enabled ? mode_of(arguments[0]) : WRAPS | FUSES | ROUNDS;
+    int mode = !is_call ? -1 : ufunc->core_enabled ? mode_of(arguments[0]) : OPERATOR;
+    int adds = ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) &&
+                       (!strcmp(ufunc->name, "add") || !strcmp(ufunc->name, "subtract"))
+                   ? ADDS
+                   : 0;
     if (mode >= 0 && !keywords && is_direct(inputs, count, &mode)) {
         if (unwrap_all(inputs, count, plains) < 0) return NULL;
         PyObject *result = call_ufunc(ufunc, plains, count, NULL);
         release_all(plains, count);
-        return finished(result, inputs, count, mode);
+        return finished(result, inputs, count, mode | adds);
     }
     if (mode >= 0 && keywords == 1 && ufunc->nout == 1 && !ufunc->core_enabled &&
         PyTuple_Check(arguments[total]) &&
         !PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), "out")) {
         PyObject *out = PyTuple_GetItem(arguments[total], 0);
         if (out && is_array(out)) {
-            int divides = !strcmp(ufunc->name, "divide");
-            if ((divides || !strcmp(ufunc->name, "multiply")) &&
-                note_factor(out, inputs[divides || inputs[1] != out], divides) < 0)
-                return NULL;
-            int done = update((Array *)out, inputs, count, call_ufunc, ufunc);
+            int done = update((Array *)out, inputs, count, call_ufunc, ufunc, adds);
             if (done) return done < 0 ? NULL : Py_NewRef(out);
         } else if (out && is_plain(out) && is_direct(inputs, count, &mode)) {
             if (unwrap_all(inputs, count, plains) < 0) return NULL;
             PyObject *result = call_ufunc(ufunc, plains, count, out);
-            return release_all(plains, count), result;
+            return release_all(plains, count), traced(result, lineage_of_all(inputs, count, adds));
         }
     }
     if (ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) && !PyErr_Occurred()) {
-        PyObject *result = call_ufunc_method(arguments, total, names, mode);
+        PyObject *result = call_ufunc_method(arguments, total, names, mode, adds);
         if (result) return result;
     }
     PyObject *method = PyErr_Occurred() ? NULL : PyObject_GetAttrString(self, "_ufunc");
-    Lineage lineage = lineage_of_all(inputs, count + keywords);
+    Lineage lineage = lineage_of_all(inputs, count, adds);
     PyObject *result = method ? PyObject_Vectorcall(method, arguments, total, names) : NULL;
     Py_XDECREF(method);
-    note_result(result, inputs, count);
     return traced(result, lineage);
 }

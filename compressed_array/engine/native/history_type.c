@@ -1,6 +1,4 @@
 /* A `History` as Python sees it, and as files and pickles hold it. history.c has its rule. */
-#include <math.h>
-
 #include "array.h"
 
 /* History(shape, itemsize, mode, amount, is_written) */
@@ -29,46 +27,56 @@ static int are_floats(PyObject *object) {
     return PyErr_SetString(PyExc_TypeError, "expected a contiguous array of floats"), 0;
 }
 
-/* record(target, lineage, new, old): the values are contiguous floats, or None. */
+static Values values_in(PyObject *floats) {
+    PyArrayObject *array = (PyArrayObject *)floats;
+    return (Values){PyArray_BYTES(array), NULL, PyArray_SIZE(array), (int)PyArray_ITEMSIZE(array)};
+}
+
+/* record(target, lineage, is_selection, new, old): the values are contiguous floats, or None. */
 static PyObject *history_record(History *history, PyObject *arguments) {
     PyObject *target, *tuple, *new, *old;
     Lineage lineage;
-    if (!PyArg_ParseTuple(arguments, "O!OOO", &ArrayType, &target, &tuple, &new, &old) ||
-        read_lineage(tuple, &lineage) < 0)
+    int is_selection;
+    if (!PyArg_ParseTuple(arguments, "O!OpOO", &ArrayType, &target, &tuple, &is_selection, &new,
+                          &old) ||
+        read_lineage(tuple, &lineage) < 0 || (new != Py_None && !are_floats(new)) ||
+        (old != Py_None && !are_floats(old)))
         return NULL;
-    Survey survey = blank_survey();
-    PyArrayObject *news = (PyArrayObject *)new,
-                  *olds = old == Py_None ? news : (PyArrayObject *)old;
-    if (new != Py_None) {
-        if (!are_floats(new) || !are_floats((PyObject *)olds)) return NULL;
-        if (PyArray_TYPE(news) != PyArray_TYPE(olds) || PyArray_SIZE(news) != PyArray_SIZE(olds))
+    Values values = new == Py_None ? (Values){0} : values_in(new);
+    if (old != Py_None) {
+        Values olds = values_in(old);
+        if (olds.size != values.size || olds.count != values.count)
             return PyErr_Format(PyExc_ValueError, "the old and new values don't match");
-        const char *before = old == Py_None ? NULL : PyArray_BYTES(olds);
-        survey_values(history, PyArray_BYTES(news), before, PyArray_SIZE(news),
-                      (int)PyArray_ITEMSIZE(news), lineage.is_foreign, &survey);
+        values.old = olds.new;
     }
-    return PyBool_FromLong(record_write(history, (Array *)target, lineage, &survey));
+    values.is_selection = (char)is_selection;
+    Survey survey = survey_values(history, values, lineage.is_foreign);
+    return PyBool_FromLong(record_write(history, (Array *)target, lineage, values, &survey));
 }
 
 #define AREA(area) area.low[0], area.low[1], area.low[2], area.low[3], area.low[4], \
     area.high[0], area.high[1], area.high[2], area.high[3], area.high[4]
 #define AREA_FORMAT "(nnnnnnnnnn)"
 
-/* Files and pickles hold this tuple, so its fields never change. */
+/* Files and pickles hold this tuple, so it may only gain fields at its end. */
 static PyObject *get_past(History *history, void *unused) {
     struct Past *p = &history->past;
-    return Py_BuildValue("IIIidd" AREA_FORMAT AREA_FORMAT "Ki", p->depth, p->below, p->births,
+    return Py_BuildValue("IIIidd" AREA_FORMAT AREA_FORMAT "Kiidii", p->depth, p->below, p->births,
                          p->shift, p->peak, p->last, AREA(p->touched), AREA(p->latest),
-                         (unsigned long long)p->fingerprint, p->was_altered);
+                         (unsigned long long)p->fingerprint, p->was_altered, p->spread, p->debt,
+                         p->was_spread, p->has_returned);
 }
 
 static int set_past(History *history, PyObject *tuple, void *unused) {
     struct Past past = history->past, *p = &past;
-    if (!PyArg_ParseTuple(tuple ? tuple : Py_None, "IIIidd" AREA_FORMAT AREA_FORMAT "Kb", &p->depth,
-                          &p->below, &p->births, &p->shift, &p->peak, &p->last, AREA(&p->touched),
-                          AREA(&p->latest), &p->fingerprint, &p->was_altered))
+    p->spread = p->was_spread = p->has_returned = 0, p->debt = 0;
+    if (!PyArg_ParseTuple(tuple ? tuple : Py_None, "IIIidd" AREA_FORMAT AREA_FORMAT "Kb|idbb",
+                          &p->depth, &p->below, &p->births, &p->shift, &p->peak, &p->last,
+                          AREA(&p->touched), AREA(&p->latest), &p->fingerprint, &p->was_altered,
+                          &p->spread, &p->debt, &p->was_spread, &p->has_returned))
         return -1;
-    if (p->shift < 0 || p->shift > 4096 || !isfinite(p->peak) || !isfinite(p->last))
+    if (Py_MIN(p->shift, p->spread) < 0 || Py_MAX(p->shift, p->spread) > 4096 ||
+        !isfinite(p->peak) || !isfinite(p->last) || !isfinite(p->debt))
         return PyErr_SetString(PyExc_ValueError, "the record of rounding is out of range"), -1;
     history->past = past;
     return 0;
@@ -95,29 +103,24 @@ static PyMemberDef history_members[] = {
     {"amount", T_INT, offsetof(History, amount), READONLY},
     {"is_fresh", T_BOOL, offsetof(History, is_fresh), READONLY},
     {"shift", T_INT, offsetof(History, past.shift), READONLY},
+    {"spread", T_INT, offsetof(History, past.spread), READONLY},
+    {"has_compared", T_BOOL, offsetof(History, has_compared), READONLY},
     {"least", T_DOUBLE, offsetof(History, past.least)},
     {"most", T_DOUBLE, offsetof(History, past.most)},
     {NULL},
 };
 
-static int survey_all(const History *history, PyObject *values, Survey *survey) {
-    if (!are_floats(values)) return 0;
-    PyArrayObject *array = (PyArrayObject *)values;
-    survey_values(history, PyArray_BYTES(array), NULL, PyArray_SIZE(array),
-                  (int)PyArray_ITEMSIZE(array), 1, survey);
-    return 1;
-}
-
 static PyObject *history_may_have_fills(History *history, PyObject *values) {
-    Survey survey;
-    if (!survey_all(history, values, &survey)) return NULL;
+    if (!are_floats(values)) return NULL;
+    Survey survey = survey_values(history, values_in(values), 1);
     return PyBool_FromLong(may_have_fills(history, &survey));
 }
 
-static PyObject *history_amount_for_selection(History *history, PyObject *values) {
-    Survey survey;
-    if (!survey_all(history, values, &survey)) return NULL;
-    return PyLong_FromLong(amount_for_selection(history, &survey));
+static PyObject *history_has_written(History *history, PyObject *arguments) {
+    PyObject *target;
+    if (!PyArg_ParseTuple(arguments, "O!", &ArrayType, &target)) return NULL;
+    Area area = area_of(history, (Array *)target);
+    return PyBool_FromLong(overlap(&history->past.touched, &area));
 }
 
 static PyObject *history_copy(History *history, PyObject *unused) {
@@ -129,7 +132,7 @@ static PyObject *history_copy(History *history, PyObject *unused) {
 static PyMethodDef history_methods[] = {
     {"record", (PyCFunction)history_record, METH_VARARGS},
     {"may_have_fills", (PyCFunction)history_may_have_fills, METH_O},
-    {"amount_for_selection", (PyCFunction)history_amount_for_selection, METH_O},
+    {"has_written", (PyCFunction)history_has_written, METH_VARARGS},
     {"__copy__", (PyCFunction)history_copy, METH_NOARGS},
     {NULL},
 };

@@ -142,14 +142,12 @@ static PyObject *get_fancy(Array *array, PyObject *key) {
     if (!limits) return NULL;
     int is_at_hand = array->buffer->plain || nbytes_of(array) <= limits->small;
     PyObject *parts = is_at_hand ? plain_key(array, key, limits->whole) : NULL, *result;
-    Lineage lineage = {0};
-    add_lineage(&lineage, (PyObject *)array);
     if (!parts) return call_python((PyObject *)array, "_get", key, NULL, NULL);
     PyArrayObject *values = values_of(array);
     result = values ? PyObject_GetItem((PyObject *)values, parts) : NULL;
     Py_XDECREF(values);
     Py_DECREF(parts);
-    return wrap(result, lineage);
+    return finished(result, (PyObject **)&array, 1, WRAPS);
 }
 
 PyObject *get_item(Array *array, PyObject *key) {
@@ -162,10 +160,11 @@ PyObject *get_item(Array *array, PyObject *key) {
                                selection.strides);
         if (view && PyLong_CheckExact(key))
             view->occasion = occasion_of(key), array->buffer->latest_row = view;
-        if (view && array->buffer->history) note_read(view, 0);
+        /* Nothing says how a few values will be used, so they are taken to leave. */
+        if (view && view->size < FEW_ELEMENTS) note_leaving(view, view->size);
         return (PyObject *)view;
     }
-    if (array->buffer->history) note_read(array, 1);
+    note_leaving(array, 1);
     char *element = is_number(array->dtype) ? find_element(array, selection.offset, 0) : NULL;
     if (!element) return call_python((PyObject *)array, "_get", key, NULL, NULL);
     return PyArray_Scalar(element, array->dtype, NULL);
@@ -180,28 +179,33 @@ int can_store(Array *array) {
     return nbytes_of(array) <= (buffer->plain ? limits->fused : limits->small);
 }
 
-/* Round values in place as this write must. Return 0 if Python must look at them first. */
-static int round_write(Array *array, char *values, const char *old, Lineage lineage) {
+/* Round values in place as this write must. They are the array's, or those of `key`, if any.
+ * Return 0 if Python must look at them first. */
+static int round_write(Array *array, PyObject *key, Values values, Lineage lineage) {
     History *history = array->buffer->history;
-    int size = (int)PyDataType_ELSIZE(array->dtype) / (array->dtype->kind == 'c' ? 2 : 1);
-    Index count = nbytes_of(array) / size;
-    Survey survey;
-    survey_values(history, values, NULL, count, size, lineage.is_foreign, &survey);
+    Survey survey = survey_values(history, values, lineage.is_foreign);
     if (lineage.is_foreign && may_have_fills(history, &survey)) return 0;
-    if (!record_write(history, array, lineage, &survey)) {
-        PyArrayObject *present = old ? NULL : values_of(array);
-        if (present && !PyArray_ISCARRAY_RO(present))
-            Py_SETREF(present, (PyArrayObject *)PyArray_NewCopy(present, NPY_CORDER));
-        if (!old && !present) return -1;
-        survey_values(history, values, old ? old : PyArray_BYTES(present), count, size,
-                      lineage.is_foreign, &survey);
-        Py_XDECREF(present);
-        record_write(history, array, lineage, &survey);
+    if (!record_write(history, array, lineage, values, &survey)) {
+        PyObject *old = (PyObject *)values_of(array);
+        if (old && key) Py_SETREF(old, PyObject_GetItem(old, key));
+        if (old) Py_SETREF(old, PyArray_FROM_OF(old, NPY_ARRAY_CARRAY_RO));
+        if (!old) return -1;
+        values.old = PyArray_BYTES((PyArrayObject *)old);
+        int is_paired = PyArray_NBYTES((PyArrayObject *)old) == values.count * values.size;
+        if (is_paired) survey = survey_values(history, values, lineage.is_foreign);
+        if (is_paired) record_write(history, array, lineage, values, &survey);
+        Py_DECREF(old);
+        if (!is_paired) return 0;
     }
     Rounder rounder = history->plain;
     rounder.rounding.amount = history->amount;
-    round_values(&rounder, values, count, size);
+    round_values(&rounder, (char *)values.new, values.count, values.size);
     return 1;
+}
+
+static Values floats_in(const Array *array, const char *new, const char *old, Index count) {
+    int parts = array->dtype->kind == 'c' ? 2 : 1;
+    return (Values){new, old, count * parts, (int)PyDataType_ELSIZE(array->dtype) / parts};
 }
 
 static int put_values(Array *array, const PyArrayObject *values) {
@@ -230,9 +234,10 @@ int store_values(Array *array, PyArrayObject *values, Lineage lineage) {
     History *history = buffer->history;
     if (!array->size) return 1;
     if (PyDataType_HASFIELDS(array->dtype) || !begin_write(buffer)) return 0;
-    if (!history) return buffer->lineage.is_foreign = 1, put_values(array, values);
+    if (!history) return absorb(array, lineage, 1), put_values(array, values);
     Py_INCREF(history);
-    int done = round_write(array, PyArray_BYTES(values), NULL, lineage);
+    int done = round_write(array, NULL, floats_in(array, PyArray_BYTES(values), NULL, array->size),
+                           lineage);
     Py_DECREF(history);
     if (done <= 0 || (done = put_values(array, values))) return done;
     PyObject *stored =
@@ -242,10 +247,10 @@ int store_values(Array *array, PyArrayObject *values, Lineage lineage) {
 }
 
 /* Have NumPy write to the resident values themselves. `value` is plain, and `key` may be NULL. */
-static int write_in_place(Array *array, PyObject *key, PyObject *value) {
+static int write_in_place(Array *array, PyObject *key, PyObject *value, Lineage lineage) {
     Buffer *buffer = array->buffer;
     if (!begin_write(buffer) || !buffer->plain) return 0;
-    buffer->writers++, buffer->lineage.is_foreign = 1;
+    buffer->writers++, absorb(array, lineage, !key);
     PyArrayObject *target = plain_view(array, 1);
     int status = !target ? -1
                  : key   ? PyObject_SetItem((PyObject *)target, key, value)
@@ -256,8 +261,8 @@ static int write_in_place(Array *array, PyObject *key, PyObject *value) {
 }
 
 static Lineage lineage_of_value(PyObject *value) {
-    Lineage lineage = {.is_foreign = !is_array(value)};
-    add_lineage(&lineage, value);
+    Lineage lineage = lineage_of_all(&value, 1, 0);
+    lineage.is_foreign |= !is_array(value);
     return lineage;
 }
 
@@ -274,7 +279,7 @@ static int assign(Array *array, PyObject *value) {
     if (!plain) return PyErr_Occurred() ? -1 : 0;
     int done;
     if (array->buffer->plain && !array->buffer->history) {
-        done = write_in_place(array, NULL, plain);
+        done = write_in_place(array, NULL, plain, lineage_of_value(value));
     } else {
         PyArrayObject *values = (PyArrayObject *)PyArray_Empty(
             array->rank, array->shape, (PyArray_Descr *)Py_NewRef(array->dtype), 0);
@@ -298,7 +303,8 @@ static int assign_element(Array *array, Index offset, PyObject *value) {
     if (!element) return 0;
     buffer->lineage.is_foreign = 1;
     Array target = {.buffer = buffer, .dtype = array->dtype, .offset = offset, .size = 1};
-    if (buffer->history && !round_write(&target, cell, element, (Lineage){.is_foreign = 1}))
+    if (buffer->history &&
+        !round_write(&target, NULL, floats_in(array, cell, element, 1), (Lineage){.is_foreign = 1}))
         return 0;
     memcpy(element, cell, PyDataType_ELSIZE(array->dtype));
     return 1;
@@ -322,19 +328,13 @@ static int write_rounded(Array *array, PyObject *parts, PyObject *plain, Lineage
         plain, (PyArray_Descr *)Py_NewRef(array->dtype), 0, 0, flags, NULL);
     if (!values) return -1;
     History *history = array->buffer->history;
-    int size = (int)PyArray_ITEMSIZE(values), done = 0;
-    Survey survey, unseen = blank_survey();
-    survey_values(history, PyArray_BYTES(values), NULL, PyArray_SIZE(values), size, 1, &survey);
-    if (begin_write(array->buffer) && array->buffer->plain &&
-        !(lineage.is_foreign && may_have_fills(history, &survey))) {
-        struct Past before = history->past;
-        record_write(history, array, lineage, &unseen);
-        Rounder rounder = history->plain;
-        rounder.rounding.amount =
-            lineage.is_rounded ? amount_for_selection(history, &survey) : history->amount;
-        round_values(&rounder, PyArray_BYTES(values), PyArray_SIZE(values), size);
-        if ((done = write_in_place(array, parts, (PyObject *)values)) < 0) history->past = before;
-    }
+    struct Past before = history->past;
+    Values floats = floats_in(array, PyArray_BYTES(values), NULL, PyArray_SIZE(values));
+    floats.is_selection = 1;
+    int done = begin_write(array->buffer) && array->buffer->plain;
+    if (done) done = round_write(array, parts, floats, lineage);
+    if (done > 0) done = write_in_place(array, parts, (PyObject *)values, lineage);
+    if (done <= 0) history->past = before;
     Py_DECREF(values);
     return done;
 }
@@ -349,7 +349,7 @@ static int assign_fancy(Array *array, PyObject *key, PyObject *value) {
     PyObject *plain = parts ? unwrapped(value, largest) : NULL;
     int done = !plain            ? -(PyErr_Occurred() != NULL)
                : buffer->history ? write_rounded(array, parts, plain, lineage_of_value(value))
-                                 : write_in_place(array, parts, plain);
+                                 : write_in_place(array, parts, plain, lineage_of_value(value));
     Py_XDECREF(parts);
     Py_XDECREF(plain);
     return done;

@@ -91,6 +91,7 @@ PyObject *lend_natively(Array *array) {
         return NULL;
     PyObject *bytes = PyMemoryView_FromObject((PyObject *)buffer);
     if (!bytes) return NULL;
+    note_leaving(array, array->size);
     PyObject *alias = PyArray_NewFromDescr(
         &PyArray_Type, (PyArray_Descr *)Py_NewRef(array->dtype), array->rank, array->shape,
         array->strides, PyArray_BYTES(buffer->plain) + array->offset,

@@ -159,7 +159,7 @@ def predict_matmul(
     (100, 100, 1000000)
     """
     check_settings(memory, plan, schedule)
-    with budget(memory), Scope(a, b):
+    with budget(memory), Scope(a, b, is_direct=True):
         product, plan, storages = _prepared(a, b, out, memory, plan, schedule)
     return _as_counts(_tiled_counts(product, plan, storages) if plan else rowwise_counts(product))
 
@@ -196,7 +196,7 @@ def profile_matmul(
     PerMatrix(a=4, b=4, c=0)
     """
     check_settings(memory, plan, schedule)
-    with budget(memory), Scope(a, b):
+    with budget(memory), Scope(a, b, is_direct=True):
         product, plan, storages = _prepared(a, b, out, memory, plan, schedule)
         for storage in storages:
             storage.stats.reset()

@@ -83,7 +83,7 @@ def matmul(
     array([-1., -1.])
     """
     check_settings(memory, plan, schedule)
-    with budget(memory), Scope(a, b):
+    with budget(memory), Scope(a, b, is_direct=schedule == "rowwise"):
         if is_dask_array(a) or is_dask_array(b):
             if out is not None or plan is not None or schedule != "tiled":
                 raise ValueError("a product of Dask arrays takes no out, plan or schedule")
