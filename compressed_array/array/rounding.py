@@ -196,7 +196,7 @@ def is_written_back(values: Source, old: Source, rounder: Quantize) -> bool:
         return False
     rounder.round(rounded := (new := sample_of(values)).copy())
     moves = (rounded != new) & np.isfinite(new)
-    return 2 * np.count_nonzero(moves & (new == before)) > np.count_nonzero(moves)
+    return bool(2 * np.count_nonzero(moves & (new == before)) > np.count_nonzero(moves))
 
 
 def find_new_fills(history: History, values: Source, known_range: Range | None) -> Range | None:
@@ -265,8 +265,12 @@ def _has_even_factors(values: Any) -> bool:
 
 def _as_update(values: Source, lineage: Lineage, operands: Sequence[Any]) -> History | None:
     """Return the history that a lossy operand would have if a result replaced it."""
-    arrays = [x for x in operands if isinstance(x, NativeArray) and x.shape == values.shape]
-    lossy: list[Any] = [x for x in arrays if x._buffer.history and x.dtype == values.dtype]
+    arrays: list[Any] = [x for x in operands if isinstance(x, NativeArray)]
+    lossy = [
+        x
+        for x in arrays
+        if x._buffer.history and (x.shape, x.dtype) == (values.shape, values.dtype)
+    ]
     if not lossy:
         return None
     model = max(lossy, key=lambda array: array._buffer.history.spread)

@@ -58,7 +58,8 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> Any:
             rows = [tile.reshape(-1, *tile.shape[rank:]) for tile in tiles]
             points, rest = points_in(key, region[:rank]), region[rank:]
             if type(exact) is Dense and not is_lossy:
-                ufunc.at(exact.array, (*points, *rest), *rows)
+                places: Any = (*points, *rest)
+                ufunc.at(exact.array, places, *rows)
                 continue
             sides = exact.shape[: len(points)]
             flat, inverse = np.unique(np.ravel_multi_index(points, sides), return_inverse=True)
