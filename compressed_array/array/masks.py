@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.regions import Region
-from ..engine.scratch import Scratch
 from ..engine.source import Source
+from ..plan.execute import copy_into, read_all
 from ..plan.marked import Marked
-from ..plan.sources import Dense, broadcast, fetch
+from ..plan.sources import Dense, broadcast
 from ..plan.targets import guarded
+from ..plan.view import sliced
 from .base import ArrayBase
 from .buffer import Buffer
 from .inputs import unshaped
@@ -20,25 +20,19 @@ from .storage_options import plan_storage
 
 
 def take_masked(source: Source, mask: Source, is_rounded: bool) -> Buffer:
-    marked = Marked(mask, source)
-    shape, dtype = (marked.total,), source.dtype
-    result: Source
+    marked, dtype = Marked(mask, source), source.dtype
     # A selection seldom lives long, and has lost the neighbours that would predict it.
     largest = min(whole_bytes(), source.nbytes // 4 if is_rounded else source.nbytes)
     if marked.total * dtype.itemsize <= max(small_bytes(), largest):
-        result = Dense(np.empty(shape, dtype))
-    else:
-        blocks = (marked.block_length(dtype.itemsize),)
-        result = plan_storage(shape, dtype, {"block_shape": blocks}).in_ram()
-    target = guarded(result)
-
-    def take(region: Region, where: Any, scratch: Scratch) -> None:
-        values = fetch(source, region, scratch)[where]
-        for own, span in marked.spans(region):
-            target.write((span,), values[own])
-
-    marked.for_each(take, source)
-    return Buffer.of_values(result.array) if type(result) is Dense else Buffer(result)
+        found = [lot.take(source) for lot in marked.lots()]
+        return Buffer.of_values(found[0] if found else np.empty(0, dtype))
+    blocks = {"block_shape": (marked.block_length(dtype.itemsize),)}
+    target = guarded(result := plan_storage((marked.total,), dtype, blocks).in_ram())
+    for lot in marked.lots(dtype.itemsize):
+        values = lot.take(source)
+        for own, span in lot.stretches():
+            copy_into(sliced(target, [span]), Dense(values[own]))
+    return Buffer(result)
 
 
 def put_masked(array: ArrayBase, mask: Source, value: Any) -> None:
@@ -58,14 +52,12 @@ def put_masked(array: ArrayBase, mask: Source, value: Any) -> None:
             f"to the {marked.total} output values where the mask is true"
         )
 
-    def put(region: Region, where: Any, scratch: Scratch) -> None:
-        staged = scratch.empty(where.shape, array.dtype)
-        parts = [fetch(values, (span,)) for _, span in marked.spans(region)]
-        staged[where] = np.concatenate(parts)
-        target.write(region, staged, where)
-
     def replaced() -> Source:
         return take_masked(array._source(), mask, True).readable()
 
     with writing(array, values, Lineage.of(value), mask, replaced=replaced) as target:
-        marked.for_each(put)
+        for lot in marked.lots(array.itemsize):
+            staged = np.empty(lot.size, array.dtype)
+            for own, span in lot.stretches():
+                read_all(sliced(values, [span]), staged[own])
+            lot.put(staged, target)

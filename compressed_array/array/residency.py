@@ -110,7 +110,7 @@ def adapt(buffer: "Buffer", written_bytes: int = 0) -> None:
     # One too large for the pool had better become plain before a write than after it.
     if written_bytes > _room():
         passes += _PASSES_OF_A_WRITE * written_bytes / storage.nbytes
-    is_thrashing = not storage.cache.may_outgrow_pool and storage.accesses.are_telling()
+    is_thrashing = not storage.has_chosen_blocks and storage.accesses.are_telling()
     # What has never been written costs nothing to decode.
     is_blank = buffer.uses == 1 and _is_unwritten(storage) and is_born_resident(storage, storage)
     # Whoever chose the blocks of a small array may be studying them.
@@ -214,7 +214,8 @@ def _reblock(buffer: "Buffer", storage: Storage) -> None:
     """Choose blocks that suit the latest accesses or, if there are none, let the cache grow."""
     sides = storage.accesses.better_block_shape(may_lengthen=not buffer.was_reblocked)
     if sides is None or storage.store.nbytes > available_memory() // 2:
-        storage.cache.may_outgrow_pool, storage.cache.reloads = True, 0
+        if not storage.cache.may_outgrow_pool:
+            storage.cache.may_outgrow_pool, storage.cache.reloads = True, 0
         return
     grid = make_grid(storage.shape, storage.dtype.itemsize, sides, None, storage.grid.transposed)
     other = storage.like(RamStore(), buffer.stats, grid)

@@ -16,6 +16,7 @@ _SMALLEST_BLOCK_BYTES = 2**11
 _LAYERS_IN_POOL = 6
 _GATHERED_BLOCK_BYTES = 2**14
 _LEAST_STEP = 3
+_STEPS_OF_A_LOOP = 5
 _COST_OF_REBLOCKING = 3
 """In passes of decoding. So is that of a write to part of each block."""
 
@@ -63,14 +64,19 @@ class Accesses:
     def _skips_too_much(self) -> bool:
         return self._wasted >= _COST_OF_REBLOCKING * self._grid.count > 0
 
+    def note_sweep(self) -> None:
+        """Take a pass over most of the array, which these blocks suit."""
+        if not self._cache.may_outgrow_pool:
+            self._cache.reloads = max(0, self._cache.reloads - self._grid.count)
+
     def note(self, accessed: Region | Sequence[int]) -> None:
         """Take a region or a point. Warn once if only the user can end the thrashing."""
         cache, latest = self._cache, self._latest
-        if not cache.reloads or self._has_warned:
+        if not cache.reloads:
             return
         latest.append(tuple([p if isinstance(p, slice) else slice(p, p + 1) for p in accessed]))
         is_plain = cache.reloads > _RELOADS_BEFORE_WARNING and len(latest) == _ACCESSES_STUDIED
-        if is_plain and cache.may_outgrow_pool:
+        if is_plain and cache.may_outgrow_pool and not self._has_warned:
             self._has_warned = True
             _warn(self._grid, self._itemsize, list(latest))
 
@@ -78,13 +84,21 @@ class Accesses:
         """Return whether enough has been lost, and seen, to choose other blocks."""
         if self._skips_too_much():
             return True
-        if 4 * self._cache.reloads < min(self._grid.count, 4 * _RELOADS_BEFORE_WARNING):
+        reloads, latest = self._cache.reloads, list(self._latest)
+        if 4 * reloads < min(self._grid.count, 4 * _RELOADS_BEFORE_WARNING) or not latest:
             return False
-        return len(self._latest) == _ACCESSES_STUDIED or any(
-            part.stop - part.start > side
-            for region in list(self._latest)[-1:]
-            for part, side in zip(region, self._grid.block_shape, strict=False)
-        )
+        if not any(wide := self._wide_axes(latest[-1])):
+            return len(latest) == _ACCESSES_STUDIED
+        # A few faces, such as boundaries, are no loop over planes.
+        places = {
+            tuple([part.start for part, is_wide in zip(region, wide, strict=True) if not is_wide])
+            for region in latest
+            if self._wide_axes(region) == wide
+        }
+        return len(places) >= _STEPS_OF_A_LOOP or reloads >= _COST_OF_REBLOCKING * self._grid.count
+
+    def _wide_axes(self, region: Region) -> list[bool]:
+        return [n > side for n, side in zip(_spans(region), self._grid.block_shape, strict=False)]
 
     def better_block_shape(self, may_lengthen: bool) -> Shape | None:
         """Return blocks of which the pool holds a few such accesses, if there are any."""

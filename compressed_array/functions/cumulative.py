@@ -111,9 +111,9 @@ def _reduceat(
 
 def _groups(starts: Array, stops: Array, room: int) -> Iterator[slice]:
     """Yield consecutive segments that lie within `room` elements, or else one alone."""
-    first = 0
+    first, count = 0, room
     while first < starts.size:
-        ahead = slice(first, first + room)
+        ahead = slice(first, first + min(room, 2 * count))
         spans = np.maximum.accumulate(stops[ahead]) - np.minimum.accumulate(starts[ahead])
         count = max(1, int(spans.searchsorted(room, "right")))
         yield slice(first, first + count)

@@ -11,13 +11,14 @@ from .._options import current_options
 from ..array.array import CompressedArray
 from ..array.buffer import Buffer
 from ..array.storage_options import plan_storage
-from ..engine.regions import Region, c_steps, whole
-from ..engine.scratch import Scratch
+from ..engine.regions import c_steps, whole
 from ..engine.source import Source
 from ..plan.elementwise import cast
+from ..plan.execute import copy_into
 from ..plan.marked import Marked
 from ..plan.sources import Dense
 from ..plan.targets import guarded
+from ..plan.view import sliced
 from .building import any_array, compressed, deliver, pointwise, with_side
 from .table import implements
 
@@ -32,30 +33,25 @@ def _marked_places(a: Any, shape: tuple[int, ...], stacked: bool = False) -> lis
     mask = a.astype(bool, copy=False)._source()
     # Tiles are sized for the indices that they can yield.
     marked = Marked(mask, cast(mask, _INDEX))
-    rank, steps = len(shape), c_steps(a.shape)
-    columns, count = ((rank,), 1) if stacked else ((), rank)
-    sides = (marked.total, *columns)
+    rank = len(shape)
+    sides, count = ((marked.total, rank), 1) if stacked else ((marked.total,), rank)
+    row_bytes = rank * _INDEX.itemsize
     results: list[Source]
-    if marked.total * rank * _INDEX.itemsize <= current_options().memory:
+    if marked.total * row_bytes <= current_options().memory:
         results = [Dense(np.empty(sides, _INDEX)) for _ in range(count)]
     else:
-        blocks = (marked.block_length(rank * _INDEX.itemsize), *columns)
-        plan = plan_storage(sides, _INDEX, {"block_shape": blocks})
-        results = [plan.in_ram() for _ in range(count)]
+        blocks = {"block_shape": (marked.block_length(row_bytes), *sides[1:])}
+        results = [plan_storage(sides, _INDEX, blocks).in_ram() for _ in range(count)]
     targets = list(map(guarded, results))
-
-    def record(region: Region, where: Any, scratch: Scratch) -> None:
-        places = list(np.nonzero(where))
-        for indices, part in zip(places, region, strict=True):
-            indices += part.start
-        if rank < a.ndim:
-            places = [functools.reduce(np.add, map(np.multiply, places, steps))]
-        parts = [np.stack(places, 1)] if stacked else places
-        for own, span in marked.spans(region):
+    for lot in marked.lots(row_bytes):
+        places, rest = [], lot.flat_indices()
+        for step in c_steps(shape)[:-1]:
+            places.append(rest // step)
+            rest -= places[-1] * step
+        parts = [np.stack([*places, rest], 1)] if stacked else [*places, rest]
+        for own, span in lot.stretches():
             for target, indices in zip(targets, parts, strict=True):
-                target.write((span, *whole(columns)), indices[own])
-
-    marked.for_each(record)
+                copy_into(sliced(target, [span, *whole(sides[1:])]), Dense(indices[own]))
     return [
         result.array if isinstance(result, Dense) else CompressedArray._from_buffer(Buffer(result))
         for result in results

@@ -8,7 +8,6 @@ import numpy as np
 from .._options import current_options
 from .._threads import thread_count
 from ..engine.program import Part
-from ..engine.regions import Shape
 from ..engine.source import Source
 from ..engine.storage import Storage
 from .tiles import Tiles, tile_bytes
@@ -28,8 +27,8 @@ def ring_bytes() -> int:
     return min(_MOST_RING_BYTES, options.memory * 3 // (8 * options.threads))
 
 
-def tile_of(like: Source, parts: Sequence[Part]) -> tuple[Shape, Shape]:
-    """Return the sides and phase of tiles that follow the blocks of `like`."""
+def tiles_for_parts(like: Source, parts: Sequence[Part]) -> Tiles:
+    """Return tiles that follow the blocks of `like`."""
     shape, sides = like.shape or (1,), list(like.block_shape or (1,))
     free = {axis for axis, side in enumerate(sides) if side == 1}
     last = max([axis for axis, n in enumerate(shape) if n > 1], default=0)
@@ -49,7 +48,7 @@ def tile_of(like: Source, parts: Sequence[Part]) -> tuple[Shape, Shape]:
     for axis in sorted(free, reverse=True):
         room = _TILE_ELEMENTS * sides[axis] // math.prod(map(min, shape, sides))
         sides[axis] = max(sides[axis], min(shape[axis], room))
-    return tuple(sides), like.phase or (0,)
+    return Tiles(shape, tuple(sides), like.phase or (0,))
 
 
 def _fastest_axis(part: Part) -> int | None:
@@ -60,7 +59,7 @@ def _fastest_axis(part: Part) -> int | None:
     return min(moving, key=strides.__getitem__) if len(moving) > 1 else None
 
 
-def _shared_axes(parts: Sequence[Part], tiles: Tiles) -> set[int]:
+def shared_axes(parts: Sequence[Part], tiles: Tiles) -> set[int]:
     """Return the axes along which neighbouring tiles need some of the same blocks."""
     shared = set()
     for part in parts:
@@ -77,16 +76,16 @@ def _shared_axes(parts: Sequence[Part], tiles: Tiles) -> set[int]:
     return shared
 
 
-def batches_of(like: Source, parts: Sequence[Part], along: Sequence[int] = ()) -> Tiles:
+def batches_of(
+    tiles: Tiles, shared: set[int], parts: Sequence[Part], width: int, along: Sequence[int]
+) -> Tiles:
     """Return boxes of whole tiles, each worth one native call.
 
     Those of a reduction are long `along` its axes, and the same for any number of threads.
     """
-    shape = like.shape or (1,)
-    tiles = Tiles(shape, *tile_of(like, parts))
+    shape = tiles.shape
     stored = {part.array for part in parts if type(part.array) is Storage}
-    widest = max([like.width, *[part.array.dtype.itemsize for part in parts]])
-    nbytes, shared = tiles.size * widest, _shared_axes(parts, tiles)
+    nbytes = tiles.size * max([width, *[part.array.dtype.itemsize for part in parts]])
     threads = 2 if along else thread_count()
     share = len(tiles) // (threads * (2 if shared else _BATCHES_FOR_A_THREAD) if threads > 1 else 1)
     usual = tile_bytes(_SHARING_BATCH_TILES if shared else _BATCH_TILES, within_budget=False)
@@ -102,9 +101,9 @@ def batches_of(like: Source, parts: Sequence[Part], along: Sequence[int] = ()) -
         # Batches of one size keep the threads equally busy.
         counts[axis] = -(-tiles.counts[axis] // -(-tiles.counts[axis] // counts[axis]))
 
+    first = min(shared, default=0)
     if shared:
         # Two layers across the first such axis stay decoded while tiles move along it.
-        first = min(shared)
         across = min(room, ring_bytes() // (2 * nbytes * max(1, len(stored) - 1)))
         for position, axis in enumerate(
             rest := sorted(shared - {first}, key=tiles.counts.__getitem__)
@@ -116,7 +115,7 @@ def batches_of(like: Source, parts: Sequence[Part], along: Sequence[int] = ()) -
             )
         grow(first, room)
     for axis in [*reversed(along), *reversed(range(len(shape)))]:
-        grow(axis, room if not shared or axis <= first else min(room, across * counts[first]))
+        grow(axis, min(room, across * counts[first]) if axis in shared - {first} else room)
     # A reduction's results, which each batch has its own of, stay small.
     kept = [axis for axis in range(len(shape)) if along and axis not in along]
     while kept and 8 * math.prod(

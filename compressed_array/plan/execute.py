@@ -14,7 +14,6 @@ from ..engine.regions import Region, part_of, shape_of, whole
 from ..engine.scratch import Scratch
 from ..engine.source import Source
 from ..engine.storage import Storage
-from .batches import batches_of
 from .errors import ErrorsOnce
 from .graph import Cell
 from .parts import Seen, bounds_of
@@ -107,7 +106,7 @@ def tiles_for(sweep: Sweep, *sources: Source, along: Sequence[int] = ()) -> Tile
     if steps.foreign or any(source.on_flash for source in sources):
         nbytes = reading_bytes(sources[0]) if steps.foreign else tile_bytes(_FLASH_TILES)
         return tiles_of(*sources, nbytes=nbytes)
-    return batches_of(sweep.like, steps.parts, along)
+    return sweep.batches(along)
 
 
 def map_sweep(
@@ -124,6 +123,8 @@ def map_sweep(
     for part in thin:
         part.array.accesses.note(bounds_of(part))
     for part in steps.parts:
+        if type(part.array) is Storage and 2 * math.prod(part.shape) > math.prod(part.array.shape):
+            part.array.accesses.note_sweep()
         if type(part.array) is Storage and any(axis and abs(axis[1]) > 1 for axis in part.axes):
             strides = {axis[0]: abs(axis[1]) for axis in part.axes if axis}
             by_axis = [strides.get(axis, 1) for axis in range(len(part.start))]

@@ -19,7 +19,6 @@ from .view import sliced
 BYTES_FOR_A_POINT = 24
 """What the engine needs to sort one."""
 
-_FEW_POINTS = 8
 _BATCH_TILES = 4
 _MOST_BLOCKS = 2**10
 
@@ -63,8 +62,8 @@ def _move_natively(
         indices = tuple([np.ascontiguousarray(places, np.intp) for places in points])
         block_bytes, coder = storage.grid.block_size * storage.width, storage.coder
         at_once = tile_bytes(_BATCH_TILES) // block_bytes if storage.on_flash else _MOST_BLOCKS
-        # Only a few large blocks are worth keeping for the next statement.
-        caching = len(values) <= _FEW_POINTS and 4 * block_bytes >= BLOCK_BYTES
+        # Only large blocks are worth Python's time to keep for the next statement.
+        caching = 4 * block_bytes >= BLOCK_BYTES
         encoding = None if coder.codec.needs_previous else coder.encoding
         arguments = indices, values, writing, encoding, at_once, caching
         decodes = storage.stats.decodes

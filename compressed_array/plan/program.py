@@ -12,13 +12,13 @@ from ..engine.program import STRIP_BYTES, Op, Part, Step, argument
 from ..engine.regions import Region, Shape, shape_of, whole
 from ..engine.scratch import Scratch
 from ..engine.source import Source
-from .batches import ring_bytes, tile_of
+from .batches import batches_of, ring_bytes, shared_axes, tiles_for_parts
 from .errors import under_modes
 from .graph import Cell, Reading
 from .loops import Lowered
 from .parts import Seen, parts_of
 from .sources import Derived, fetch, project
-from .tiles import for_all_tiles
+from .tiles import Tiles, for_all_tiles
 from .view import sliced
 
 _IN_PLACE = Op.LOOP, Op.ROUND
@@ -94,10 +94,7 @@ class Steps:
     def _scalar(self, value: Any, dtype: np.dtype[Any], op: Op | None) -> int:
         with np.errstate(all="ignore"):  # the call has warned already
             array = np.asarray(value, dtype) if op is Op.LOOP else np.asarray(value).astype(dtype)
-        if op is Op.LOOP:
-            return self.add(Op.SCALAR, (), dtype, array)
-        everywhere = Part(array, (), (None,) * len(self.shape), (0,) * len(self.shape), self.shape)
-        return self.add(Op.LOAD, (), dtype, [everywhere])
+        return self.add(Op.SCALAR, (), dtype, array)
 
     def converted(self, number: int, dtype: np.dtype[Any], errors: Any = None) -> int:
         own = self.steps[number].dtype
@@ -110,19 +107,30 @@ class Steps:
 
     def with_strips(self) -> tuple[Step, ...]:
         """Return the steps, each with a strip that holds nothing still needed."""
-        steps = self.steps
+        steps = self.steps if len(self.steps) == 2 else [*map(_as_scalar, self.steps)]
         last_use = {n: position for position, step in enumerate(steps) for n in step.operands}
         strips: list[int] = []
         free: list[int] = []
         for position, (op, operands, dtype, _, _) in enumerate(steps):
             dying = [n for n in dict.fromkeys(operands) if last_use[n] == position]
+            dying = [n for n in dying if steps[n].op is not Op.SCALAR]  # filled once, for good
             if op in _IN_PLACE:
                 for n in [n for n in dying if steps[n].dtype.itemsize == dtype.itemsize]:
                     dying.remove(n)
                     free.append(strips[n])
-            strips.append(free.pop() if free else max(strips, default=-1) + 1)
+            strips.append(free.pop() if free and op is not Op.SCALAR else max(strips, default=-1) + 1)
             free += [strips[n] for n in dying]
         return tuple([Step(*step[:4], strip) for step, strip in zip(steps, strips, strict=True)])
+
+
+def _as_scalar(step: Step) -> Step:
+    """Return a load of one repeated value as a scalar, and any other step as it is."""
+    if step.op is not Op.LOAD or len(step.details) > 1:
+        return step
+    array, start, axes = step.details[0][:3]
+    if type(array) is not np.ndarray or any(axis and array.strides[axis[0]] for axis in axes):
+        return step
+    return Step(Op.SCALAR, (), step.dtype, array[(*start, ...)].copy())
 
 
 class Sweep:
@@ -142,9 +150,16 @@ class Sweep:
     def steps(self) -> Steps:
         return (self._built or self._compile())[0]
 
+    def batches(self, along: Sequence[int]) -> Tiles:
+        parts = self.steps.parts
+        return batches_of(self._tiles, self._shared, parts, self.like.width, along)
+
     def _compile(self) -> tuple[Steps, Program]:
         self._build(steps := Steps(self.like.shape, self._given))
-        program = Program(steps.with_strips(), *tile_of(self.like, steps.parts), STRIP_BYTES)
+        self._tiles = tiles = tiles_for_parts(self.like, steps.parts)
+        self._shared = shared_axes(steps.parts, tiles)
+        shared = sum([1 << axis for axis in self._shared])
+        program = Program(steps.with_strips(), tiles.sides, tiles.phase, STRIP_BYTES, shared)
         self._built = steps, program
         return steps, program
 

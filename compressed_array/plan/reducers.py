@@ -20,6 +20,7 @@ from .program import Given, read_uncached
 from .sources import Dense
 
 _WORST_CONDITION = 2**10
+_LONG_ROW = 16
 _COUNT = np.dtype(np.intp)
 
 
@@ -226,6 +227,11 @@ class Position(Reducer):
     def partial(self, region: Region, tile: Array) -> Any:
         if len(self.axes) == 1:
             [axis] = self.axes
+            if tile.dtype.kind in "iuf" and math.prod(tile.shape[axis + 1 :]) >= _LONG_ROW:
+                # NumPy would transpose the tile, and marks are the quicker to move.
+                best = (np.min if self._find is np.argmin else np.max)(tile, axis, keepdims=True)
+                marks = (tile == best) | (tile != tile) if (best != best).any() else tile == best
+                return best, marks.argmax(axis, keepdims=True) + region[axis].start
             places = self._find(tile, axis, keepdims=True)
             return np.take_along_axis(tile, places, axis), places + region[axis].start
         point = np.unravel_index(self._find(tile, keepdims=True), tile.shape)

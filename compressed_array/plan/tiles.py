@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from .._options import current_options
 from .._threads import parallel_map
-from ..engine.regions import Region, Shape, run_shape
+from ..engine.regions import Region, Shape, run_shape, shape_of
 from ..engine.source import Source
 
 Result = TypeVar("Result")
@@ -16,6 +16,7 @@ TILE_BYTES = 2**20
 """Large enough to hide Python's overhead, and small enough that temporaries stay in cache."""
 
 _LARGEST_COMMON_UNIT = 2**24
+_SHORTEST_ROW = 256
 _TEMPORARIES = 8
 _READ_AHEAD = 8
 _MOST_MADE = 64
@@ -37,7 +38,7 @@ class Tiles(Sequence[Region]):
         axes = list(zip(shape, sides, self.phase, strict=True))
         self.counts = [n and -(-(n + shift) // side) for n, side, shift in axes]
         self.size = math.prod(map(min, shape, sides))
-        self._length = math.prod(self.counts)
+        self._length, self._corner = math.prod(self.counts), (0,) * len(shape)
         nesting = range(len(shape)) if order is None else order
         self._inner_first = [(axis, self.counts[axis], *axes[axis]) for axis in reversed(nesting)]
 
@@ -50,9 +51,17 @@ class Tiles(Sequence[Region]):
         region: list[slice | None] = [None] * len(self.shape)
         for axis, count, n, side, shift in self._inner_first:
             position, place = divmod(position, count)
-            start = place * side - shift
-            region[axis] = slice(max(0, start), min(n, start + side))
+            start, corner = place * side - shift, self._corner[axis]
+            region[axis] = slice(corner + max(0, start), corner + min(n, start + side))
         return tuple(region)
+
+    def within(self, box: Region) -> "Tiles":
+        """Return these tiles' parts of a box, in C order."""
+        axes = zip(box, self.phase, self.sides, strict=True)
+        phase = tuple([(part.start + shift) % side for part, shift, side in axes])
+        parts = Tiles(shape_of(box), self.sides, phase)
+        parts._corner = tuple([part.start for part in box])
+        return parts
 
 
 def tile_bytes(scale: int = 1, within_budget: bool = True) -> int:
@@ -93,13 +102,15 @@ def tiles_of(
     nbytes: int | None = None,
     order: Sequence[int] | None = None,
 ) -> Tiles:
-    """Return tiles of about `nbytes` for sources of one shape."""
+    """Return tiles of about `nbytes` for sources of one shape, longest along their inner axes."""
     shape = sources[0].shape
     unit, phase = common_unit(sources)
     sides = list(unit)
     width = max(source.width for source in sources)
     room = (nbytes or tile_bytes()) // width
-    for axis in reversed(range(len(shape))):
+    if order is not None and shape and sides[-1] == 1:
+        sides[-1] = max(1, min(shape[-1], _SHORTEST_ROW, room // math.prod(map(min, shape, sides))))
+    for axis in reversed(range(len(shape)) if order is None else order):
         factor = room // max(1, math.prod(map(min, shape, sides)))
         needed = -(-(shape[axis] + phase[axis]) // sides[axis])
         sides[axis] *= max(1, min(factor, needed))

@@ -240,10 +240,18 @@ static Outcome encode_bounded(const Block *block, Encoding encoding, int *tag, u
     return own ? BLOCK_DONE : BLOCK_DECLINED;
 }
 
+static int repeats_one_element(const Block *block) {
+    for (int axis = 0; axis < block->rank; axis++)
+        if (block->strides[axis] && block->shape[axis] > 1) return 0;
+    return 1;
+}
+
 static Outcome encode(const Block *block, Encoding encoding, int *tag, uint8_t *stream,
                       size_t *length, uint8_t *scratch) {
     Method method = encoding.method;
     int is_native = has_native_floats(block);
+    Block single;
+    if (repeats_one_element(block)) single = *block, single.rank = 0, block = &single;
     if (method == AS_RAW) return encode_plainly(block, tag, stream, length);
     if (method == AS_MULTILEVEL)
         return encode_bounded(block, encoding, tag, stream, length, scratch);

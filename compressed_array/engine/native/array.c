@@ -101,6 +101,9 @@ PyArrayObject *values_of(Array *array) {
     if (buffer->plain) return plain_view(array, 0);
     Table *table = buffer->storage;
     Map map;
+    if (!array->size && table && table->guard == Py_None)
+        return (PyArrayObject *)PyArray_Empty(array->rank, array->shape,
+                                              (PyArray_Descr *)Py_NewRef(array->dtype), 0);
     if (table && table->grid && table->dtype == array->dtype && buffer->credit-- > 0 &&
         map_of(array, table->grid->shape, table->grid->rank, PyDataType_ELSIZE(table->dtype),
                &map)) {

@@ -53,13 +53,18 @@ void first_piece(Walk *walk, const Grid *grid, const Map *map, const Box *box, i
     for (int k = 0; k < rank; k++) cut(walk, k, box->start[k]);
 }
 
-int next_piece(Walk *walk) {
+/* Move to the next piece along one axis, or else back to the first and return 0. */
+int advance(Walk *walk, int k) {
     const Box *box = walk->box;
-    for (int k = walk->rank - 1; k >= 0; k--) {
-        Index from = walk->piece.start[k] + walk->piece.count[k];
-        if (from < box->start[k] + box->count[k]) return cut(walk, k, from), 1;
-        if (walk->piece.start[k] != box->start[k]) cut(walk, k, box->start[k]);
-    }
+    Index from = walk->piece.start[k] + walk->piece.count[k];
+    if (from < box->start[k] + box->count[k]) return cut(walk, k, from), 1;
+    if (walk->piece.start[k] != box->start[k]) cut(walk, k, box->start[k]);
+    return 0;
+}
+
+int next_piece(Walk *walk) {
+    for (int k = walk->rank - 1; k >= 0; k--)
+        if (advance(walk, k)) return 1;
     return 0;
 }
 

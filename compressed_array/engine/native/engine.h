@@ -70,6 +70,7 @@ Index product(const Index *sides, int rank);
 void contiguous_strides(const Index *shape, int rank, Index itemsize, Index *strides);
 int intersect(const Box *first, const Box *second, int rank, Box *common);
 void first_piece(Walk *walk, const Grid *grid, const Map *map, const Box *box, int rank);
+int advance(Walk *walk, int k);
 int next_piece(Walk *walk);
 /* The strides, by the grid's axes, of the piece's block once it is decoded. */
 void block_strides(const Walk *walk, Index itemsize, Index *strides);
@@ -133,6 +134,11 @@ int read_encoding(PyObject *description, Encoding *encoding);
 
 extern PyTypeObject ProgramType;
 PyObject *count_in_bins(PyObject *module, PyObject *arguments);
+
+/* marks.c */
+
+PyObject *count_marks(PyObject *module, PyObject *arguments);
+PyObject *move_marked(PyObject *module, PyObject *arguments);
 PyObject *table_move_points(Table *table, PyObject *arguments);
 
 #endif

@@ -57,6 +57,8 @@ static PyMethodDef functions[] = {
     {"report_errors", report_errors, METH_VARARGS},
     {"return_free_memory", return_free_memory, METH_NOARGS},
     {"count_in_bins", count_in_bins, METH_VARARGS},
+    {"count_marks", count_marks, METH_VARARGS},
+    {"move_marked", move_marked, METH_VARARGS},
     {"lineage_of", lineage_of, METH_VARARGS},
     {"pooled_buffers", pooled_buffers, METH_NOARGS},
     {"use_loans", use_loans, METH_VARARGS},

@@ -133,8 +133,8 @@ static int read_step(Program *program, PyObject *description, Step *step) {
 static int read_program(Program *program, PyObject *arguments) {
     PyObject *steps, *sides, *phase;
     Grid *tiles = &program->tiles;
-    if (!PyArg_ParseTuple(arguments, "O!OOn", &PyTuple_Type, &steps, &sides, &phase,
-                          &program->strip_bytes) ||
+    if (!PyArg_ParseTuple(arguments, "O!OOn|K", &PyTuple_Type, &steps, &sides, &phase,
+                          &program->strip_bytes, &program->shared) ||
         (tiles->rank = read_indices(sides, tiles->sides)) < 0 ||
         read_indices(phase, program->phase.start) < 0)
         return -1;

@@ -66,6 +66,7 @@ typedef struct {
     Table **tables;
     Grid tiles; /* unless the target is stored: then its blocks are the tiles */
     Map phase;
+    unsigned long long shared; /* a bit for each axis along which tiles share blocks */
     Index strip_length, strip_bytes;
 } Program;
 
@@ -183,4 +184,5 @@ typedef struct Run {
 
 int run_box(Run *run, int caching);
 int open_target(Run *run);
+void fill_scalars(Run *run);
 int run_strips(Run *run);

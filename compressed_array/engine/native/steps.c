@@ -131,8 +131,10 @@ FOR_EACH_CPU static void select_values(const char *restrict marks, const char *m
     case 4: _Pragma("GCC ivdep") SELECT_AS(uint32_t);
     case 8: _Pragma("GCC ivdep") SELECT_AS(uint64_t);
     }
-    for (Index i = 0; i < count; i++)
-        memmove(out + i * size, (marks[i] ? marked : unmarked) + i * size, size);
+    for (Index i = 0; i < count; i++) {
+        const char *chosen = (marks[i] ? marked : unmarked) + i * size;
+        size == 16 ? memmove(out + 16 * i, chosen, 16) : memmove(out + i * size, chosen, size);
+    }
 }
 
 static int any_marked(const char *marks, Index count) {
@@ -151,21 +153,40 @@ typedef struct {
     Index count, results, values;
 } Lane;
 
-static void fold_lanes(const Step *step, char *results, char *values, const Lane *lane, int rank) {
+/* Fold short rows into the first of them by halves, in `spare`, since few long calls are quicker. */
+static char *halve_rows(const Step *step, char *values, Index rows, Index length, char *spare) {
+    Index size = step->itemsize, row_bytes = length * size;
+    for (; rows > 1; rows -= rows / 2, values = spare) {
+        Index half = rows / 2;
+        combine(step, values, size, values + (rows - half) * row_bytes, size, spare, size,
+                half * length);
+        if (rows % 2 && values != spare)
+            memcpy(spare + half * row_bytes, values + half * row_bytes, row_bytes);
+    }
+    return values;
+}
+
+static void fold_lanes(const Step *step, char *results, char *values, const Lane *lane, int rank,
+                       char *spare) {
     if (rank == 2 && step->arithmetic && lane[1].results) {
         Sweep rows = {lane->count, lane->results, lane->results, lane->values};
         Sweep row = {lane[1].count, lane[1].results, lane[1].results, lane[1].values};
         return step->arithmetic(results, results, values, rows, row);
+    }
+    if (rank == 2 && !lane->results && lane[1].values == step->itemsize) {
+        values = halve_rows(step, values, lane->count, lane[1].count, spare);
+        lane++, rank--;
     }
     if (rank == 1)
         return combine(step, results, lane->results, values, lane->values, results, lane->results,
                        lane->count);
     for (Index i = 0; i < lane->count; i++)
         fold_lanes(step, results + i * lane->results, values + i * lane->values, lane + 1,
-                   rank - 1);
+                   rank - 1, spare);
 }
 
-static void fold(const Step *step, const Piece *piece, const Strip *strip, int rank, char *values) {
+static void fold(const Step *step, const Piece *piece, const Strip *strip, int rank, char *values,
+                 char *spare) {
     Lane lanes[AXES + 1];
     int end = 1;
     lanes[0] = (Lane){1, 0, step->itemsize};
@@ -182,7 +203,7 @@ static void fold(const Step *step, const Piece *piece, const Strip *strip, int r
         lanes[end - 1] = lanes[end - 2], lanes[end - 2] = shorter;
     }
     char *results = address_in(&piece->memory, &piece->box, &strip->box, rank);
-    fold_lanes(step, results, values, lanes + (end > 1), end - (end > 1));
+    fold_lanes(step, results, values, lanes + (end > 1), end - (end > 1), spare);
 }
 
 /* Carry running results through a strip. Each depends on the last, as in `ufunc.accumulate`. */
@@ -217,6 +238,28 @@ static char *rounded(const Step *step, char *values, Index count, char *own) {
     return own;
 }
 
+static int stores_scalar(const Program *program) {
+    const Step *last = &program->steps[program->step_count - 1];
+    const Step *value = &program->steps[last->operands[0]];
+    return last->op == STORE && value->op == SCALAR && value->uses == 1;
+}
+
+/* A scalar's strip is filled, and rounded if it is only stored, once for a run. */
+void fill_scalars(Run *run) {
+    const Program *program = run->program;
+    const Step *last = &program->steps[program->step_count - 1];
+    for (const Step *step = program->steps; step < last; step++) {
+        if (step->op != SCALAR) continue;
+        char *own = run->strips + step->strip * program->strip_bytes;
+        Index count = step->has_other_uses ? program->strip_length : 1;
+        copy_box(own, &step->itemsize, PyArray_BYTES(step->scalar), &(Index){0}, &count, 1,
+                 step->itemsize);
+        if (step == &program->steps[last->operands[0]] && stores_scalar(program) &&
+            last->rounder.rounding.mode != EXACT)
+            rounded(last, own, count, own);
+    }
+}
+
 static int store(Run *run, const Step *step, const Piece *target, const Strip *strip, char *own) {
     int rank = run->program->rank;
     char *values = run->values[step->operands[0]];
@@ -224,7 +267,8 @@ static int store(Run *run, const Step *step, const Piece *target, const Strip *s
     if (marks && !any_marked(marks, strip->size)) return 0;
     if (!run->is_open && open_target(run) < 0) return -1;
     char *in_place = run_in(target, strip, rank, step);
-    if (step->rounder.rounding.mode != EXACT && !run->is_rounded_by_codec)
+    int is_rounded = run->is_rounded_by_codec || stores_scalar(run->program);
+    if (step->rounder.rounding.mode != EXACT && !is_rounded)
         values = rounded(step, values, strip->size, in_place && !marks ? in_place : own);
     Index strides[AXES];
     strides_of(strip, rank, step->itemsize, strides);
@@ -253,7 +297,7 @@ static int run_strip(Run *run, const Strip *strip) {
         const Step *step = &program->steps[i];
         const int *operands = step->operands;
         char *own = run->strips + step->strip * program->strip_bytes;
-        if (step + 1 == last && last->op == STORE && last->operand_count == 1 && step->op != LOAD) {
+        if (step + 1 == last && last->op == STORE && last->operand_count == 1 && step->op > SCALAR) {
             char *in_place = run_in(run->inputs[i + 1]->pieces, strip, rank, last);
             own = in_place ? in_place : own;
         }
@@ -265,7 +309,6 @@ static int run_strip(Run *run, const Strip *strip) {
                 values[i] = assemble(run->inputs[i], strip, rank, step, own);
             continue;
         case SCALAR:
-            values[i] = PyArray_BYTES(step->scalar);
             continue;
         case SELECT:
             select_values(values[operands[0]], values[operands[1]], values[operands[2]], own,
@@ -281,7 +324,7 @@ static int run_strip(Run *run, const Strip *strip) {
             step->cast(values[operands[0]], own, strip->size);
             break;
         case FOLD:
-            fold(step, run->inputs[i]->pieces, strip, rank, values[operands[0]]);
+            fold(step, run->inputs[i]->pieces, strip, rank, values[operands[0]], own);
             break;
         case SCAN:
             scan(step, run->inputs[i]->pieces, strip, rank, values[operands[0]], own);

@@ -19,6 +19,14 @@ static void first_tile(const Run *run, Walk *walk) {
                 target ? &target->map : &program->phase, &run->box, program->rank);
 }
 
+/* Tiles that need the same blocks follow each other, so that few of those wait in the ring. */
+static int next_tile(const Program *program, Walk *walk) {
+    for (int is_shared = 1; is_shared >= 0; is_shared--)
+        for (int k = program->rank - 1; k >= 0; k--)
+            if ((int)(program->shared >> k & 1) == is_shared && advance(walk, k)) return 1;
+    return 0;
+}
+
 static Index size_of(const Walk *walk) { return product(walk->piece.count, walk->rank); }
 
 /* Return whether the piece is all of its block, each element once. */
@@ -268,7 +276,7 @@ static int fold_summary(Run *run) {
     const Program *program = run->program;
     const Part *part = program->steps->parts;
     Summary kind = last_step(program)->summary;
-    if (!kind || program->steps->part_count > 1 || !part->table) return 1;
+    if (!kind || program->steps->part_count != 1 || !part->table) return 1;
     Walk walk;
     first_piece(&walk, part->table->grid, &part->map, &run->tile->piece, program->rank);
     if (!is_whole(&walk) || size_of(&walk) != size_of(run->tile)) return 1;
@@ -330,7 +338,7 @@ static int gather_streams(Run *run, int caching) {
         if (target &&
             want_block(&run->exchange, target->number, tile.block, !replaces_block(run)) < 0)
             return -1;
-    } while (next_piece(&tile));
+    } while (next_tile(program, &tile));
     for (int number = 1; number <= program->table_count; number++) {
         const char *method = target && number == target->number ? "claim" : "blocks";
         if (fetch_blocks(&run->exchange, number, method, caching ? Py_True : Py_False) < 0)
@@ -341,11 +349,13 @@ static int gather_streams(Run *run, int caching) {
 }
 
 int run_box(Run *run, int caching) {
+    const Program *program = run->program;
     int status = gather_streams(run, caching);
+    fill_scalars(run);
     Walk tile;
     first_tile(run, &tile);
     run->tile = &tile;
-    while (!status && !(status = run_tile(run)) && next_piece(&tile)) {}
+    while (!status && !(status = run_tile(run)) && next_tile(program, &tile)) {}
     release_inputs(run);
     give_memory(run->exchange.spares, run->block);
     return status ? status : send_blocks(&run->exchange);

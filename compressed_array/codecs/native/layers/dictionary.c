@@ -15,6 +15,9 @@ static size_t entry_limit(const Lanes *lanes) {
 }
 
 int has_few_values(const Lanes *lanes, const Survey *survey) {
+    size_t background = survey->tallies[survey->commonest], others = survey->count - background;
+    /* A background's repeats say nothing of the other values. */
+    if (background > 8 && others >= 48 && survey->distinct > others) return 0;
     return may_try(lanes, DICTIONARY) && survey->distinct + 2 <= survey->count &&
            survey->variety <= entry_limit(lanes);
 }
