@@ -213,7 +213,7 @@ class _Moving(Source):
 def _reblock(buffer: "Buffer", storage: Storage) -> None:
     """Choose blocks that suit the latest accesses or, if there are none, let the cache grow."""
     sides = storage.accesses.better_block_shape(may_lengthen=not buffer.was_reblocked)
-    if sides is None or storage.store.nbytes > available_memory() // 2:
+    if sides in (None, storage.block_shape) or storage.store.nbytes > available_memory() // 2:
         if not storage.cache.may_outgrow_pool:
             storage.cache.may_outgrow_pool, storage.cache.reloads = True, 0
         return

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._warnings import PerformanceWarning, warn
 from .cache import Cache, pool_bytes
-from .grid import Grid, automatic_block_shape
+from .grid import BLOCK_BYTES, Grid, automatic_block_shape
 from .regions import Region, Shape
 
 _RELOADS_BEFORE_WARNING = 1000
@@ -17,6 +17,8 @@ _LAYERS_IN_POOL = 6
 _GATHERED_BLOCK_BYTES = 2**14
 _LEAST_STEP = 3
 _STEPS_OF_A_LOOP = 5
+_PASSES_OF_FACES = 8
+_SMALL_SHARE = 8
 _COST_OF_REBLOCKING = 3
 """In passes of decoding. So is that of a write to part of each block."""
 
@@ -29,9 +31,10 @@ class Accesses:
         self._latest: collections.deque[Region] = collections.deque(maxlen=_ACCESSES_STUDIED)
         self._has_warned = False
         self._wasted = 0.0
-        """Blocks decoded for the sake of values that strides and index arrays then skipped."""
+        """Blocks decoded for the sake of values that were then skipped, or as much other time."""
         self._sparing: Shape | None = None
         """The sides that would have spared the latest of those."""
+        self._misses = 0  # at the latest sweep
 
     def note_strides(self, box: Region, steps: Sequence[int], writing: bool) -> None:
         """Take an access that steps through a box, and is too large to stay in the cache."""
@@ -65,9 +68,14 @@ class Accesses:
         return self._wasted >= _COST_OF_REBLOCKING * self._grid.count > 0
 
     def note_sweep(self) -> None:
-        """Take a pass over most of the array, which these blocks suit."""
-        if not self._cache.may_outgrow_pool:
-            self._cache.reloads = max(0, self._cache.reloads - self._grid.count)
+        """Take a pass over most of the array, which the usual blocks suit best."""
+        cache, grid = self._cache, self._grid
+        if not cache.may_outgrow_pool:
+            cache.reloads = 0
+        misses, self._misses = self._misses, cache.coder.stats.misses
+        if misses == self._misses and grid.block_size * self._itemsize * _SMALL_SHARE < BLOCK_BYTES:
+            self._waste(grid.count / 2, False)
+            self._sparing = automatic_block_shape(grid.shape, self._itemsize)
 
     def note(self, accessed: Region | Sequence[int]) -> None:
         """Take a region or a point. Warn once if only the user can end the thrashing."""
@@ -95,7 +103,7 @@ class Accesses:
             for region in latest
             if self._wide_axes(region) == wide
         }
-        return len(places) >= _STEPS_OF_A_LOOP or reloads >= _COST_OF_REBLOCKING * self._grid.count
+        return len(places) >= _STEPS_OF_A_LOOP or reloads >= _PASSES_OF_FACES * self._grid.count
 
     def _wide_axes(self, region: Region) -> list[bool]:
         return [n > side for n, side in zip(_spans(region), self._grid.block_shape, strict=False)]

@@ -15,6 +15,7 @@ from .tiles import Tiles, tile_bytes
 from .view import sliced
 
 _TEMPORARIES = 6
+_SMALLEST_BLOCK_BYTES = 2**15
 _LARGEST_USEFUL_TILE = 2**25
 
 
@@ -39,7 +40,7 @@ class Lanes:
             sides[longest] = -(-sides[longest] // 2)
         for axis in reversed(self.kept):
             sides[axis] = min(shape[axis], sides[axis] * max(1, tile_bytes() // nbytes()))
-        self._sides = sides
+        self._sides, self._ceiling = sides, ceiling
         self._threads = max(1, min(options.threads, room // nbytes()))
 
     def block_shape(self, shape: Shape, itemsize: int) -> Shape:
@@ -47,8 +48,11 @@ class Lanes:
         sides = [self._sides.get(axis, 1) for axis in range(len(shape))]
         lane = tuple([shape[axis] for axis in self._axes])
         along = grid.automatic_block_shape(lane, itemsize * math.prod(sides))
+        # Lanes along another axis often come next, and a tile of those should cover blocks too.
+        across = max([shape[axis] for axis in self.kept], default=1) * itemsize
+        most = max(self._ceiling // across, _SMALLEST_BLOCK_BYTES // (itemsize * math.prod(sides)))
         for axis, side in zip(self._axes, along, strict=True):
-            sides[axis] = side
+            sides[axis] = max(1, min(side, most))
         return tuple(sides)
 
     def visit(self, task: Callable[..., object], *sources: Source) -> None:

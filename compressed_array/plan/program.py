@@ -118,7 +118,9 @@ class Steps:
                 for n in [n for n in dying if steps[n].dtype.itemsize == dtype.itemsize]:
                     dying.remove(n)
                     free.append(strips[n])
-            strips.append(free.pop() if free and op is not Op.SCALAR else max(strips, default=-1) + 1)
+            strips.append(
+                free.pop() if free and op is not Op.SCALAR else max(strips, default=-1) + 1
+            )
             free += [strips[n] for n in dying]
         return tuple([Step(*step[:4], strip) for step, strip in zip(steps, strips, strict=True)])
 

@@ -57,6 +57,45 @@ def test_random_rows(small_budget):
     assert passes(a) < 0.1
 
 
+def test_boundaries_between_sweeps_leave_the_blocks_alone(small_budget):
+    a = ca.CompressedArray(FIELD, tolerance=0.5)
+    blocks = a.block_shape
+    for _ in range(4):
+        for face in (a, a.transpose(1, 0, 2), a.T):
+            face[0], face[-1] = face[1], 0
+        a[1:-1] = np.maximum(a[:-2], a[2:])
+    assert a.block_shape == blocks
+
+
+def test_blocks_follow_one_pattern_after_another(small_budget):
+    a = ca.CompressedArray(FIELD, tolerance=0.5)
+    blocks = a.block_shape
+    for axis in (1, 0, 2):
+        for _ in range(2):
+            passes(a)
+            peaks = [plane.max() for plane in np.moveaxis(a, axis, 0)]
+        assert passes(a) < 1.5
+        assert peaks == [plane.max() for plane in np.moveaxis(FIELD, axis, 0)]
+    assert [a.sum() for _ in range(10)] == [FIELD.sum()] * 10
+    assert np.prod(a.block_shape) >= np.prod(blocks) / 8
+
+
+@pytest.mark.parametrize("memory", ["256KiB", "2MiB", "1GiB"])
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16", "S3"])
+@pytest.mark.parametrize("share", [0, 0.02, 0.7, 1])
+def test_masks_of_any_density_in_any_budget(memory, dtype, share):
+    x = np.abs(FIELD[:40, :50, 3:]).astype("u1").astype(dtype)
+    marks = (np.random.default_rng(0).random(x.shape) < share) * np.uint8(130)
+    with ca.options(memory=memory):
+        a = ca.CompressedArray(x, codec=ca.Lossless(), block_shape=(8, 16, 32))[1:, ::-1]
+        x, mask = x[1:, ::-1], marks.view(bool)[1:]
+        kit.assert_same(a[mask], x[mask])
+        a[mask], x[mask] = a[mask][::-1], x[mask][::-1]
+        kit.assert_same(a, x)
+        stored = ca.CompressedArray(mask, codec=ca.Lossless(), block_shape=(8, 16, 32))
+        kit.assert_same(np.argwhere(stored), np.argwhere(mask))
+
+
 def test_blocks_that_the_user_chose_stay(small_budget):
     a = ca.CompressedArray(FIELD, tolerance=0.5, block_shape=(32, 32, 32))
     for month in range(12):

@@ -144,7 +144,7 @@ def test_short_rolls_decode_each_block_about_once(field):
     field.clear_cache()
     field.stats.reset()
     sum(np.roll(field, shift, axis) for axis in range(3) for shift in (1, -1)).max()
-    assert field.stats.decodes <= 2 * field.nbytes / 2**18
+    assert field.stats.decodes * np.prod(field.block_shape) <= 2 * field.size
 
 
 @pytest.mark.parametrize("dtype", ["f4", ">i2", "M8[s]", [("é→", "u1"), ("b", "f8", 2)]])
