@@ -26,8 +26,9 @@ def take_masked(source: Source, mask: Source, is_rounded: bool) -> Buffer:
     if marked.total * dtype.itemsize <= max(small_bytes(), largest):
         found = [lot.take(source) for lot in marked.lots()]
         return Buffer.of_values(found[0] if found else np.empty(0, dtype))
-    blocks = {"block_shape": (marked.block_length(dtype.itemsize),)}
-    target = guarded(result := plan_storage((marked.total,), dtype, blocks).in_ram())
+    blocks = (marked.block_length(dtype.itemsize),)
+    result = plan_storage((marked.total,), dtype, {"block_shape": blocks}).in_ram()
+    target = guarded(result)
     for lot in marked.lots(dtype.itemsize):
         values = lot.take(source)
         for own, span in lot.stretches():

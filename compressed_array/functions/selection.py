@@ -40,8 +40,9 @@ def _marked_places(a: Any, shape: tuple[int, ...], stacked: bool = False) -> lis
     if marked.total * row_bytes <= current_options().memory:
         results = [Dense(np.empty(sides, _INDEX)) for _ in range(count)]
     else:
-        blocks = {"block_shape": (marked.block_length(row_bytes), *sides[1:])}
-        results = [plan_storage(sides, _INDEX, blocks).in_ram() for _ in range(count)]
+        blocks = marked.block_length(row_bytes), *sides[1:]
+        plan = plan_storage(sides, _INDEX, {"block_shape": blocks})
+        results = [plan.in_ram() for _ in range(count)]
     targets = list(map(guarded, results))
     for lot in marked.lots(row_bytes):
         places, rest = [], lot.flat_indices()

@@ -58,7 +58,7 @@ class Marked:
         def count(region: Region) -> None:
             with Scratch() as scratch:
                 counts = self.counts[self.runs_in(region)]
-                counts.flat = count_marks(_contiguous(mask, region, scratch), counts.size)
+                counts.flat[:] = count_marks(_contiguous(mask, region, scratch), counts.size)
 
         map_tiles(count, self.tiles, mask)
         self.ends = self.counts.cumsum().reshape(self.counts.shape)
