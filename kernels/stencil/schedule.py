@@ -90,11 +90,6 @@ class Axis:
     def reach(self) -> int:
         return self.steps * self.radius
 
-    @property
-    def lag(self) -> int:
-        """How far behind its reading a skewed stage still needs cells."""
-        return round_up(self.reach + self.radius, self.unit)
-
     @functools.cached_property
     def stages(self) -> list[Stage]:
         n, r = self.length, self.radius
@@ -117,8 +112,8 @@ class Axis:
         done = 0
         for number, (start, stop) in enumerate(itertools.pairwise(edges)):
             last = stop == n + margin
-            finished = n if last else min(max(stop - self.lag, 0) // self.unit * self.unit, n)
-            held = range(max(min(start - self.lag, done), -margin), stop)
+            finished = n if last else min(max(stop - self.reach, 0) // self.unit * self.unit, n)
+            held = range(max(min(start - self.reach - r, done), -margin), stop)
             lean = Wedge(start, -r, FAR if last else stop, -r)
             stages.append(
                 Stage(number, range(start, stop), held, range(done, finished), (domain, lean))

@@ -150,10 +150,13 @@ def _pieces(axis: Axis, wedges: Sequence[Wedge], count: int, steps: int) -> list
     r, span = axis.radius, _span(wedges, steps)
     if not count or not span:
         return [_Piece(Wedge())]
-    # An end that shrinks by itself leaves no half gap, so a band of the same area stands in.
-    band = min(r * (steps - 1), len(span) // count - 2 * r * (steps - 1)) // 2 if count > 1 else 0
-    low = span.start + max(band, 0) * any(w.low == span.start and w.low_slope > 0 for w in wedges)
-    high = span.stop - max(band, 0) * any(w.high == span.stop and w.high_slope < 0 for w in wedges)
+    first = _span(wedges, 1) or span
+    # An end that shrinks by itself leaves no half gap, so a band of the same area stands in,
+    # unless the other end grows, and leaves a whole one.
+    band = min(r * (steps - 1), len(first) // count - 2 * r * (steps - 1)) // 2
+    band = max(band, 0) * (count > 1 and first == span)
+    low = first.start + band * any(w.low == first.start and w.low_slope > 0 for w in wedges)
+    high = first.stop - band * any(w.high == first.stop and w.high_slope < 0 for w in wedges)
     cuts = [low + (high - low) * k // count for k in range(count + 1)]
     pieces = [
         _Piece(Wedge(start, r, stop, -r), False, (k + 0.5) / count)

@@ -76,6 +76,12 @@ class System:
         return range(self.parts[-1].stop, len(self.slots))
 
     @property
+    def far_roles(self) -> list[int]:
+        """The roles that the last phase reads in other planes than a cell's own."""
+        radii = _radii(self.phases[-1].program.instructions)
+        return [role for role, (z, _, _) in radii.items() if z]
+
+    @property
     def lanes(self) -> int:
         return self.phases[0].program.lanes
 

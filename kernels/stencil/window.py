@@ -1,8 +1,9 @@
 """The planes of one column of blocks that are in DRAM, and the tables by which code finds them.
 
 Fields and coefficients lie in slabs, which are read and written whole. Spares lie in rings of just
-the planes that are under way. Boundaries along z and y are entries in the tables; along x they are
-ghost cells.
+the planes that are under way. A slab leaves as soon as it has its results; what the last step still
+reads of it is kept in a ring too. Boundaries along z and y are entries in the tables; along x they
+are ghost cells.
 """
 
 import collections
@@ -70,7 +71,9 @@ class Window:
         depth = max(_planes_under_way(axes[0], advance) for axes in passes)
         self._rings = {slot: self._allocate(slot, depth) for slot in system.spares}
         self._ring_addresses = self._addresses(list(self._rings.values()), depth)
-        self._slab_addresses: NDArray[np.int64]  # of each plane of the live slabs
+        streams = z.skewed and len(z.stages) > 1
+        self._kept = {role: self._allocate(role, z.radius) for role in system.far_roles if streams}
+        self._slab_addresses: NDArray[np.int64]  # of each plane from `_first_needed` on
         self._live: collections.deque[Slab] = collections.deque()
         self._faces: dict[int, Face] = {}
         self._patches: dict[int, list[tuple[int, Cells, Array]]] = collections.defaultdict(list)
@@ -104,6 +107,8 @@ class Window:
             astray = [role for role in roles if role not in spares and ends[role] in spares]
             self._homes.update(zip(astray, vacant, strict=True))
         self._astray = [(ends[r], self._homes[r]) for r in self._homes if self._homes[r] != ends[r]]
+        last = self.system.turns[(axes[0].steps - 1) % len(self.system.turns)]
+        self._still_read = [(last[r], self._kept[r]) for r in self._kept if last[r] not in self._rings]
 
     def view(self, slab: Slab, slot: int, cells: Cells) -> Array:
         """Return the part of one of `slab`'s buffers that holds `cells`."""
@@ -142,6 +147,7 @@ class Window:
         self.held = [streamed if z.skewed else slab.held[0], *slab.held[1:]]
         self._column, self._open = slab.stages, range(self.held[0].start, self.held[0].start)
         self._slab_addresses = np.empty((0, self.system.spares.start), np.int64)
+        self._first_needed = self.held[0].start
         self._points = self._samples.table(self.axes, self.held)
         self._rows = _places(y, self.held[1])
         self._ghost_cells: list[tuple[int, int | None]] = []
@@ -258,24 +264,28 @@ class Window:
 
     def context(self) -> list[int]:
         """Return what `advance_piece` is told after the steps done, valid until the next call."""
-        z, first = self.axes[0], self._open.start
-        places, depth = _places(z, self._open), len(self._ring_addresses)
-        in_slabs = self._slab_addresses[places + (first - self._live[0].held[0].start)]
-        in_rings = self._ring_addresses[(places + first) % depth]
-        self._planes = np.concatenate([in_slabs, in_rings], 1)
+        z, first = self.axes[0], self._first_needed
+        places = _places(z, range(first, self._open.stop))
+        in_rings = self._ring_addresses[(places + first) % len(self._ring_addresses)]
+        self._planes = np.concatenate([self._slab_addresses[places], in_rings], 1)
         self._planes[places < 0] = _NO_PLANE
         skipped = z.radius - (first - self.held[0].start)
         return [address_of(self._planes) + skipped * self._planes.strides[0], *self._tables]
 
     def retire(self) -> list[tuple[Slab, list[int]]]:
-        """Close the planes that no later step needs.
+        """Close the planes that have had their last step.
 
         Return the slabs that this finishes, each with the slot of each part of the fields.
         """
         z, (_, y, x), stop = self.axes[0], self._column, self._open.stop
-        needed = stop if stop == self.held[0].stop else stop - z.reach - z.radius
-        closed = range(self._open.start, max(needed, self._open.start))
+        final = stop if stop == self.held[0].stop else stop - z.reach
+        closed = range(self._open.start, max(final, self._open.start))
         self._open = range(closed.stop, stop)
+        if self._open:
+            self._keep(closed[-z.radius :])
+        needless = max(closed.stop - z.radius - self._first_needed, 0)
+        self._slab_addresses = self._slab_addresses[needless:]
+        self._first_needed += needless
         following = None
         if (k := self._leaning) and self._column[k] is not self.axes[k].stages[-1]:
             following = self.axes[k].stages[self._column[k].number + 1]
@@ -286,7 +296,6 @@ class Window:
         finished = []
         while self._live and self._live[0].held[0].stop <= closed.stop:
             slab = self._live.popleft()
-            self._slab_addresses = self._slab_addresses[len(slab.held[0]) :]
             for role, cells, values in self._patches.pop(slab.stages[0].number, ()):
                 common = list(map(overlap, cells, slab.held))
                 if all(common):
@@ -296,6 +305,17 @@ class Window:
                     self._patches[slab.stages[0].number].append((role, cells, values))
             finished.append((slab, [self._homes[role] for role in self.system.field_roles]))
         return finished
+
+    def _keep(self, planes: range) -> None:
+        """Copy out of the slabs what the next planes' last step reads of these."""
+        _, y, x = self.held
+        whole = [planes, y, range(x.start - self._ghosts, x.stop + self._ghosts)]
+        for slot, ring in self._still_read:
+            for (run, *_), values in self._runs(slot, whole):
+                for plane, cells in zip(run, values, strict=True):
+                    kept = ring[plane % len(ring), None]
+                    kept[0, : len(y), : len(whole[2])] = cells
+                    self._slab_addresses[plane - self._first_needed, slot] = self._start(kept)
 
 
 def _planes_under_way(z: Axis, advance: int) -> int:

@@ -57,6 +57,7 @@ class StencilProblem:
     itemsize: int  # of the widest real part of a field
     field_bytes: int
     spare_bytes: int  # of the buffers for results that can't overwrite old values
+    far_bytes: int  # of what a step's last phase reads in other planes
     halo_bytes: int  # of the fields that no snapshot keeps the old values of
     operations: int  # the loads and arithmetic of one cell's step
     phases: int = 1  # the sweeps of a step
@@ -147,7 +148,7 @@ def _axis(
         ends = 2 * turns * count + _ceil(rest, side) + (count - (n - rest) // side) * (rest > 0)
         stages = count + wraps * ends
         twice = beyond(n + reach) - n - before(-reach) if periodic else 0
-        lag = _ceil(reach + radius, unit) * unit + wraps * unit
+        lag = max(reach + radius, _ceil(reach, unit) * unit) + wraps * unit
         short = (wraps & (n % side > 0)) * ((reach + radius) // n + 1)
         return _Axis(
             stages=stages,
@@ -155,7 +156,7 @@ def _axis(
             computed=n + wraps * (reach - radius),
             side=side,
             held=np.minimum(side + lag, n + wraps * 2 * reach),
-            slabs=np.minimum(stages, _ceil(reach + radius, side) + 1 + short),
+            slabs=np.minimum(stages, _ceil(reach, side) + 1 + short),
             face=cut * np.minimum(lag, n + wraps * 2 * reach),
             halo=wraps * min(halo, n),
         )
@@ -198,7 +199,7 @@ def predict(
     passes = problem.passes(time_block)
     time_block = max(passes)
     longest = _axes(problem, algorithm, time_block, sides)
-    advance, slabs = _streaming(problem, longest, algorithm, time_block)
+    advance, slabs = _streaming(problem, longest, algorithm)
     memory, spills = _memory(problem, longest, algorithm, time_block, advance, slabs)
     io_bytes: Any = 0
     updates: Any = 0
@@ -263,12 +264,12 @@ def _refill_seconds(problem: StencilProblem) -> float:
 
 
 def _streaming(
-    problem: StencilProblem, axes: Sequence[_Axis], algorithm: str, steps: int
+    problem: StencilProblem, axes: Sequence[_Axis], algorithm: str
 ) -> tuple[Figures, Figures]:
     """Return the planes of each advance, and the slabs to hold.
 
     A slab that is thick only because storage blocks are goes through its steps in thinner parts.
-    That takes fewer spare planes, and frees the oldest slab early enough to refill it meanwhile.
+    That takes fewer spare planes. If storage would make threads wait, one more slab is on its way.
     """
     z, blocks = axes[0], math.prod(axis.stages for axis in axes)
     if len(axes) == 1 or not SKEWED_AXES[algorithm]:
@@ -278,9 +279,7 @@ def _streaming(
     cells = z.side * math.prod(axis.held for axis in axes[1:])
     parts = np.clip(cells // _LEAST_ADVANCE, 1, most)
     advance = np.ceil(z.side / np.where(cut & (z.side == problem.storage[0]), parts, 1))
-    oldest_needed = ((steps * problem.phases + 1) * radius - 1) % z.side + 1
-    too_late = ~cut | (_ceil(oldest_needed, advance) * advance > z.side / 2)
-    return advance, np.minimum(z.slabs + problem.waits * too_late, blocks)
+    return advance, np.minimum(z.slabs + problem.waits, blocks)
 
 
 def _memory(
@@ -313,6 +312,9 @@ def _memory(
         cells = pitch(rows * (row if x else 1)) if y else row if x else 1
         slab = slab + (cells * (planes if z else 1) + margins) * itemsize
     memory = slabs * slab + (under_way * plane + margins) * problem.spare_bytes
+    if len(axes) > 1 and SKEWED_AXES[algorithm]:
+        still_read = (problem.radius[0] * plane + margins) * problem.far_bytes
+        memory = memory + still_read * (stream.stages > 1)
     if len(axes) > 1:
         memory = memory + (row + margins) * problem.cell_bytes  # rows of cval
         memory = memory + under_way * 40 * problem.slots + rows * 32  # tables

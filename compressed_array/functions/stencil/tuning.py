@@ -115,6 +115,7 @@ def problem_of(job: StencilJob, hardware: HardwareLike = None) -> StencilProblem
         field_bytes=sum(fields),
         halo_bytes=sum(fields),
         spare_bytes=sum(system.slots[role].dtype.itemsize for role in system.spares),
+        far_bytes=sum(system.slots[role].dtype.itemsize for role in system.far_roles),
         coefficient_bytes=sum(dtype.itemsize for dtype, spans in others if all(spans)),
         profiles=tuple((dtype.itemsize, spans) for dtype, spans in others if not all(spans)),
         layer_bytes=sum(fields[role] for role in trailing) * ("fixed" in system.boundaries),
@@ -156,6 +157,7 @@ def make_problem(
         itemsize=parts[0].itemsize,
         field_bytes=nbytes,
         spare_bytes=nbytes,
+        far_bytes=nbytes,
         halo_bytes=nbytes,
         operations=(3 * points - 1) * len(parts),
         radius=radii,
@@ -271,9 +273,9 @@ def tune_stencil(
         problem, coefficients = make_problem(shape, steps, dtype, radius, boundary, hardware), ()
         if len(fields) > 1:  # each as if it took the star by itself
             nbytes = sum(np.dtype(field.dtype).itemsize for field in fields)
-            sizes: Any = {"field_bytes": nbytes, "spare_bytes": nbytes, "slots": 2 * len(fields)}
-            operations = problem.operations * len(fields)
-            problem = dataclasses.replace(problem, operations=operations, **sizes)
+            sizes: Any = dict.fromkeys(["field_bytes", "spare_bytes", "far_bytes"], nbytes)
+            sizes |= {"slots": 2 * len(fields), "operations": problem.operations * len(fields)}
+            problem = dataclasses.replace(problem, **sizes)
     limit = budget(memory, None if hardware is None else problem.hardware)
     choose = functools.partial(choose_plan, memory=limit, algorithm=algorithm, preset=preset)
     return fitted(problem, fields, coefficients, choose)[1] if fields else choose(problem)
