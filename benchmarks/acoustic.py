@@ -1,6 +1,6 @@
 """A 3-D acoustic wave of eighth order, with a source, probes and a sponge: ours and Devito's.
 
-`python -m benchmarks.acoustic --full` takes twice the steps, and the best of three runs.
+`python -m benchmarks.acoustic --full` takes twice the steps, and the better of two runs in RAM.
 """
 
 import contextlib
@@ -126,6 +126,9 @@ def against_devito(full, clock):
     shot = Shot((512,) * 3, 96 if full else 48)
     devito, tolerance = Devito(shot, THREADS), 1e-3 * float(np.ptp(shot.start))
     devito.choose_blocks(clock)
+    # A long run compiles once more, which Devito has done by now too.
+    warming = Shot((64, *shot.shape[1:]), 40)
+    warming.run(warming.start, warming.start.copy(), warming.speed)
     dense_bytes, lossy = 3 * shot.start.nbytes, ca.Quantize(tolerance=tolerance)
     inputs = [(shot.start, lossy), (shot.start, lossy), (shot.speed, ca.Lossless())]
 
@@ -148,11 +151,11 @@ def against_devito(full, clock):
 
     targets = {"as ndarrays": 1.2, "Quantize in RAM": 1, "Quantize on flash": 1}
     peer, runs = math.inf, {place: [] for place in targets}
-    for _ in range(3 if full else 1):
+    for places in [targets] + full * [["as ndarrays"]]:
         devito.reset()
         peer = min(peer, timed(devito.run, clock))
-        for place, done in runs.items():
-            done.append(advance(place))
+        for place in places:
+            runs[place].append(advance(place))
     for place, target in targets.items():
         ours, traces, peak = min(runs[place], key=lambda run: run[0])
         error = np.abs(traces - devito.traces.data).max() / tolerance

@@ -1,6 +1,7 @@
 """Stencils: Blk-Tune against its poster, and the kernel against Devito, in RAM and out of it.
 
-`python -m benchmarks.stencil --full` takes larger fields, and 16 times each budget up to 1 GiB.
+`python -m benchmarks.stencil --full` takes larger fields, and 16 times each budget. The part
+`flash_1GiB` runs only if it is named; with `--full` it needs 40 GiB of disk and 12 GiB of memory.
 """
 
 import contextlib
@@ -122,14 +123,15 @@ def against_hand_picked(name, tuned, plans, advance, clock):
     # The fastest of 20 single runs is partly luck, so the leaders race again.
     first, second, *_ = sorted(plans, key=lambda plan: timed(lambda: advance(plan), clock))
     leaders = {"tuned": tuned, "first": first, "second": second}
-    seconds = race(1, clock=clock, **{k: functools.partial(advance, v) for k, v in leaders.items()})
+    seconds = race(2, clock=clock, **{k: functools.partial(advance, v) for k, v in leaders.items()})
     ours, best = seconds.pop("tuned"), min(seconds.values())
-    name, detail = f"{name}: tuned plan against 20 hand-picked", f"{ours:.2f} s against {best:.2f}"
+    name = f"{name}: tuned plan against 20 hand-picked"
+    detail = f"{ours:.2f} s against {best:.2f}; adds {tuned.memory_bytes / MIB:.0f} MiB"
     return Row(name, ours / best, "x the fastest's time", None, 1.1, THREADS, detail)
 
 
 def tuning(full, clock):
-    u, steps = field((512 if full else 96, 512, 256)), 64
+    u, steps = field((256 if full else 96, 512, 256)), 64
 
     def diffuse(plan):
         ca.stencil(u, WEIGHTS, steps, plan=plan)
@@ -174,47 +176,48 @@ def digests(u):
     return [zlib.crc32(np.asarray(u[z : z + 16])) for z in range(0, len(u), 16)]
 
 
-def out_of_core(full, clock):
+def out_of_core(memory, full, clock):
     """Advance a field on flash, in default blocks, and as an ndarray.
 
-    It is a cube of 16 times the budget or, unless `full`, that cube's first GiB under its plan.
+    It is a cube of 16 times the budget or, unless `full`, the start of that cube under its plan.
     """
-    steps, tolerance = 96, tolerance_of(cube())
-    for memory in (64 * MIB, 256 * MIB, GIB)[: 2 + full]:
-        side = round((16 * memory / 8) ** (1 / 3))
-        depth = min(side, (4 * GIB if full else GIB) // (8 * side**2))
-        # Where the cube is too large for RAM, a thinner field of the same planes gives the rate.
-        dense = field((depth, side, side))
-        values = Mirrored((side,) * 3) if full else dense.copy()
-        _, in_ram, _ = with_growth(functools.partial(ca.stencil, dense, WEIGHTS, steps), clock)
-        in_ram *= values.shape[0] / depth
-        for codec in (ca.Raw(), ca.Quantize(tolerance=tolerance)):
-            with on_flash(ca.zeros((side,) * 3), codec=codec) as f:
-                plan = ca.tune_stencil(f, steps, rule=WEIGHTS, memory=memory)
-            with on_flash(values, codec=codec) as f:
-                job = functools.partial(ca.stencil, f, WEIGHTS, steps, memory=memory, plan=plan)
-                run, seconds, growth = with_growth(job, clock)
-                passes = math.ceil(steps / plan.time_block)
-                # A thinner field's far boundary hasn't reached this plane.
-                assert np.abs(f[1] - dense[1]).max() <= (1 + passes) * (f.tolerance or 0)
-                assert f.tolerance or f.shape != dense.shape or digests(f) == digests(dense)
-                name = f"on flash, {type(codec).__name__}, {format_size(f.nbytes)}"
-                detail = (
-                    f"{rates(f.size * steps, seconds, in_ram)}; {passes} {plan.algorithm} passes, "
-                    f"{format_size(run.bytes_read + run.bytes_written)} moved; "
-                    f"adds {growth / MIB:.0f} MiB"
-                )
-            name, target = f"{name} in {format_size(memory)}", 0.8 if memory < 256 * MIB else 0.9
-            yield Row(name, in_ram / seconds, "x in RAM", target, None, THREADS, detail)
+    steps, tolerance, side = 96, tolerance_of(cube()), round((16 * memory / 8) ** (1 / 3))
+    # Where the cube is too large for RAM, a thinner field of the same planes gives the rate.
+    depth = min(side, (8 * GIB if full else max(4 * memory, GIB)) // (8 * side**2))
+    dense, values = field((depth, side, side)), Mirrored((side if full else depth, side, side))
+    _, in_ram, added = with_growth(functools.partial(ca.stencil, dense, WEIGHTS, steps), clock)
+    in_ram *= values.shape[0] / depth
+    for codec in (ca.Raw(), ca.Quantize(tolerance=tolerance)):
+        with on_flash(ca.zeros((side,) * 3), codec=codec) as f:
+            plan = ca.tune_stencil(f, steps, rule=WEIGHTS, memory=memory)
+        with on_flash(values, codec=codec) as f:
+            job = functools.partial(ca.stencil, f, WEIGHTS, steps, memory=memory, plan=plan)
+            run, seconds, growth = with_growth(job, clock)
+            passes = math.ceil(steps / plan.time_block)
+            # A thinner field's far boundary hasn't reached this plane.
+            assert np.abs(f[1] - dense[1]).max() <= (1 + passes) * (f.tolerance or 0)
+            assert f.tolerance or f.shape != dense.shape or digests(f) == digests(dense)
+            name = f"on flash, {type(codec).__name__}, {format_size(f.nbytes)}"
+            detail = (
+                f"{rates(f.size * steps, seconds, in_ram)}; {passes} {plan.algorithm} passes, "
+                f"{format_size(run.bytes_read + run.bytes_written)} moved; "
+                f"{growth / MIB:.0f} MiB against {(f.nbytes + added) / MIB:.0f}"
+            )
+        name, target = f"{name} in {format_size(memory)}", 0.8 if memory < 256 * MIB else 0.9
+        yield Row(name, in_ram / seconds, "x in RAM", target, None, THREADS, detail)
 
 
-PARTS = {part.__name__: part for part in (table_1, seven_points, tuning, out_of_core)}
+PARTS = {part.__name__: part for part in (table_1, seven_points, tuning)}
+PARTS |= {
+    f"flash_{format_size(memory).replace(' ', '')}": functools.partial(out_of_core, memory)
+    for memory in (64 * MIB, 256 * MIB, GIB)
+}
 
 
 def run(parts=PARTS, full=False, clock=time.perf_counter):
     ca.stencil(np.zeros((4, 4, 4)), WEIGHTS, 1)  # compile
     with ca.options(threads=THREADS):
-        for name in parts:
+        for name in [*parts][:-1] if parts is PARTS else parts:
             yield from PARTS[name](full, clock)
 
 
