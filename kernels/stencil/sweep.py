@@ -60,7 +60,7 @@ def _binding(outer: Wedge, inner: Wedge, steps: int) -> Wedge:
     return outer
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(16)
 def _laid_out(
     axes: Sequence[Axis],
     wedges: Sequence[Sequence[Wedge]],
@@ -146,17 +146,24 @@ def _even_share(total: int, most: int) -> int:
     return -(-total // -(-total // most))
 
 
+def _shared_cells(wedges: Sequence[Wedge], lean: int, count: int, span: range) -> tuple[int, int]:
+    """Return the ends of the pieces that shrink, chosen to leave about one gap's work outside."""
+    first = _span(wedges, 1) or span
+    low_shrinks = any(w.low == first.start and w.low_slope > 0 for w in wedges)
+    high_shrinks = any(w.high == first.stop and w.high_slope < 0 for w in wedges)
+    if first.start > span.start:
+        # An end that grows leaves a whole gap; from this far out, half of one.
+        return max(first.start - 3 * lean // 5 * (not high_shrinks), span.start), first.stop
+    # An end that stays leaves half a gap. For one that shrinks, a band of that area stands in.
+    band = max(min(lean, len(first) // count - 2 * lean) // 2, 0) * (count > 1)
+    return first.start + band * low_shrinks, first.stop - band * high_shrinks
+
+
 def _pieces(axis: Axis, wedges: Sequence[Wedge], count: int, steps: int) -> list[_Piece]:
     r, span = axis.radius, _span(wedges, steps)
     if not count or not span:
         return [_Piece(Wedge())]
-    first = _span(wedges, 1) or span
-    # An end that shrinks by itself leaves no half gap, so a band of the same area stands in,
-    # unless the other end grows, and leaves a whole one.
-    band = min(r * (steps - 1), len(first) // count - 2 * r * (steps - 1)) // 2
-    band = max(band, 0) * (count > 1 and first == span)
-    low = first.start + band * any(w.low == first.start and w.low_slope > 0 for w in wedges)
-    high = first.stop - band * any(w.high == first.stop and w.high_slope < 0 for w in wedges)
+    low, high = _shared_cells(wedges, r * (steps - 1), count, span)
     cuts = [low + (high - low) * k // count for k in range(count + 1)]
     pieces = [
         _Piece(Wedge(start, r, stop, -r), False, (k + 0.5) / count)

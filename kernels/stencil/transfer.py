@@ -125,26 +125,47 @@ class Transfers:
         self, array: Sliceable, cells: Cells, views: list[Array]
     ) -> Iterator[tuple[Region, list[Array], float]]:
         """Cut `cells` at storage blocks into pieces that need little time and scratch."""
-        sides, cuts = [axis.unit for axis in self.window.axes], []
+        units = [axis.unit for axis in self.window.axes]
         across = self._array_axes[min(1, len(self._array_axes) - 1)]
         room = self._piece_bytes // (len(views) * views[0].itemsize)
         if len(views) == 1:  # the parts of complex values pass through a copy
             share = max(views[0].nbytes // (_PIECES_A_THREAD * self._threads), _WORTH_SHARING)
             share //= views[0].itemsize
             room = max(room, min(room * getattr(array, "shrinkage", 1), share))
-        for k in (2, 1, 0):
-            start, stop, unit = cells[k].start, cells[k].stop, sides[k]
-            units = -(-stop // unit) - start // unit
-            count = -(-units // max(room // math.prod(sides), 1))
-            sides[k] *= -(-units // count)
-            cuts.append([start, *range(start // unit * unit + sides[k], stop, sides[k]), stop])
-        for edges in itertools.product(*map(itertools.pairwise, reversed(cuts))):
+        spanned = [range(c.start // u * u, c.stop, u) for c, u in zip(cells, units, strict=True)]
+        sides = _piece_sides(tuple(map(len, spanned)), room // math.prod(units), self._threads)
+        cuts = [
+            [side.start, *starts[step::step], side.stop]
+            for side, starts, step in zip(cells, spanned, sides, strict=True)
+        ]
+        for edges in itertools.product(*map(itertools.pairwise, cuts)):
             key: list[Any] = [0, 0, 0]
             for k in self._array_axes:
                 key[k] = slice(edges[k][0] - cells[k].start, edges[k][1] - cells[k].start)
             region = tuple([slice(*edges[k]) for k in self._array_axes])
             middle = sum(edges[across]) / 2 - cells[across].start
             yield region, [view[tuple(key)] for view in views], middle / len(cells[across])
+
+
+@functools.lru_cache(64)
+def _piece_sides(counts: tuple[int, ...], room: int, threads: int) -> list[int]:
+    """Return the sides of pieces of up to `room` storage blocks, which threads share evenly.
+
+    Rows stay whole unless cutting them ends the work a fifth sooner.
+    """
+
+    def filled(order: Sequence[int], room: int) -> list[int]:
+        sides = [1, 1, 1]
+        for k in order:
+            sides[k] = -(-counts[k] // -(-counts[k] // max(room // math.prod(sides), 1)))
+        return sides
+
+    def duration(sides: list[int]) -> int:
+        pieces = math.prod(-(-count // side) for count, side in zip(counts, sides, strict=True))
+        return -(-pieces // threads) * math.prod(sides)
+
+    whole_rows, cut_rows = filled((2, 1, 0), room), filled((1, 2, 0), room)
+    return cut_rows if 5 * duration(cut_rows) <= 4 * duration(whole_rows) else whole_rows
 
 
 def _read(array: Sliceable, region: Region, parts: list[Array]) -> None:

@@ -108,7 +108,9 @@ class Window:
             self._homes.update(zip(astray, vacant, strict=True))
         self._astray = [(ends[r], self._homes[r]) for r in self._homes if self._homes[r] != ends[r]]
         last = self.system.turns[(axes[0].steps - 1) % len(self.system.turns)]
-        self._still_read = [(last[r], self._kept[r]) for r in self._kept if last[r] not in self._rings]
+        self._still_read = [
+            (last[r], self._kept[r]) for r in self._kept if last[r] not in self._rings
+        ]
 
     def view(self, slab: Slab, slot: int, cells: Cells) -> Array:
         """Return the part of one of `slab`'s buffers that holds `cells`."""

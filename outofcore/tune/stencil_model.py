@@ -33,9 +33,10 @@ _POINT_BYTES = 256  # in the kernel's tables, while they are sorted
 _DEVICE_BYTE = 0.1e-9  # the part of a device's time that computing doesn't hide
 _BUSY_DEVICE_BYTE = 0.4e-9  # all of it
 _MOVED_BYTE, _PIECE = 0.15e-9, 1e-4  # on one core, to copy or code a byte; to start on a piece
+_HANDED_BYTE, _SPILLED_BYTE = 0.09e-9, 0.03e-9  # of a face: out and in on two cores; to a file
 _FRESH_BYTE = 0.5e-9
 _OPERATION_BYTE = 0.0025e-9  # on one core, for each byte of an element, with its inputs in cache
-_REFILL_BYTE = 0.03e-9  # to bring a cell from DRAM to one core's cache
+_REFILL_BYTE = 0.02e-9  # to bring a cell from DRAM to one core's cache
 _DEEPEST = 24  # planes; a thicker slab no longer keeps its faces in the last cache
 _ROW = 60  # the updates that it costs to start a row
 _BLOCK, _PASS = 3e-4, 5e-4
@@ -219,11 +220,13 @@ def predict(
         elif len(axes) == 3:
             depth = np.minimum(advance, _DEEPEST * max(problem.radius[0], 1))
             refills += radius[0] / depth + radius[1] / axes[1].side
-        # A face is copied out and in again, by a thread for each of its few buffers.
         faces = sum(a.face * (a.stages - 1) / a.computed for a in axes[len(axes) > 1 :])
-        refills = refills + 4 * max(problem.threads / 2, 1) * faces / steps
         rows = _ROW * axes[-1].stages / axes[-1].computed
         update = _update_seconds(problem) * (1 + rows) + _refill_seconds(problem) * refills
+        # A face is copied by a thread for each of its few buffers.
+        update = (
+            update + _HANDED_BYTE * max(2 / problem.threads, 1) * problem.cell_bytes * faces / steps
+        )
         advances = math.prod(axis.stages for axis in axes) * np.ceil(axes[0].side / advance)
         if len(axes) == 3 and problem.threads > 1:
             # Threads meet whenever their shares of the rows have shrunk away.
@@ -232,7 +235,10 @@ def predict(
         busy = traffic * byte + computed * update + _BLOCK * advances + _PASS
         spilled = _spilled_bytes(problem, axes) * spills if spills.any() else 0
         on_device = spilled + traffic * (problem.files > 0 and not problem.compact)
-        busy = np.maximum(busy + spilled * _DEVICE_BYTE, on_device * _BUSY_DEVICE_BYTE)
+        # Computing hides the device only in part when they take about as long.
+        busy = (
+            (busy + spilled * _SPILLED_BYTE) ** 4 + (on_device * _BUSY_DEVICE_BYTE) ** 4
+        ) ** 0.25
         seconds, traffic = seconds + count * busy, traffic + spilled
         io_bytes, updates = io_bytes + count * traffic, updates + count * computed
     return Prediction(io_bytes, memory, updates, seconds, advance, slabs, spills)
@@ -269,7 +275,8 @@ def _streaming(
     """Return the planes of each advance, and the slabs to hold.
 
     A slab that is thick only because storage blocks are goes through its steps in thinner parts.
-    That takes fewer spare planes. If storage would make threads wait, one more slab is on its way.
+    That takes fewer spare planes, which makes room for one more slab to be on its way, if the
+    storage would make threads wait.
     """
     z, blocks = axes[0], math.prod(axis.stages for axis in axes)
     if len(axes) == 1 or not SKEWED_AXES[algorithm]:
