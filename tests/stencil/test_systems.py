@@ -5,8 +5,10 @@ import dataclasses
 import signal
 import tracemalloc
 
+import h5py
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -263,3 +265,42 @@ def test_bad_systems_are_refused_before_any_write(build, change, error, words):
     with pytest.raises(error, match=words):
         ca.stencil(**{"u": (u, v), "rule": pair, "steps": 3} | change(u, v))
     assert_bits([u, v], [noise((8, 8))] * 2)
+
+
+@pytest.fixture(params=["memmap", "zarr", "h5py", "xarray"])
+def handle(request, tmp_path):
+    """A call that gives a new handle on one of two stored fields."""
+    start = noise((2, 8, 8))
+    np.save(tmp_path / "u.npy", start)
+    group, in_ram = zarr.create_group(tmp_path / "u.zarr"), ca.CompressedArray(start)
+    with h5py.File(tmp_path / "u.h5", "w") as file:
+        for k in (0, 1):
+            file[str(k)] = group[str(k)] = start[k]
+        yield {
+            "memmap": lambda k: np.load(tmp_path / "u.npy", mmap_mode="r+")[k],
+            "zarr": lambda k: zarr.open_array(tmp_path / "u.zarr", path=str(k)),
+            "h5py": lambda k: file[str(k)],
+            "xarray": lambda k: xr.DataArray(in_ram[k]),
+        }[request.param]
+
+
+def test_a_second_handle_on_a_field_is_that_field(handle):
+    with pytest.raises(ValueError, match="same array"):
+        ca.stencil((handle(0), handle(0)), pair, 3)
+    with pytest.raises(ValueError, match="shares memory"):
+        ca.stencil(handle(0), lambda u, c: c[0, 1], 3, coefficients=[handle(0)])
+    u, v = handle(0), handle(1)
+    run = ca.stencil((u, v), pair, 3, probes=[(handle(1), [(4, 4)])])
+    wanted = ca.stencil(tuple(noise((2, 8, 8))), pair, 3).result
+    assert run.result[0] is u and run.traces[0][-1] == wanted[1][4, 4]
+    assert np.array_equal([np.asarray(handle(k)[...]) for k in (0, 1)], wanted)
+
+
+def test_named_axes_that_do_not_line_up_are_refused():
+    u, v = (xr.DataArray(noise((8, 8)), dims=("y", "x")) for _ in range(2))
+    with pytest.raises(ValueError, match="by position"):
+        ca.stencil((u, v.T), pair, 1)
+    with pytest.raises(ValueError, match="by position"):
+        ca.stencil(u, lambda u, c: c[0, 0], 1, coefficients=[v[:, 0]])
+    ca.stencil(u, lambda u, c: c[0, 0], 1, coefficients=[v[0]])
+    assert (u == v[0]).all()

@@ -10,9 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._options import current_options
-from ...array.array import CompressedArray
-from ...array.inputs import is_dask_array
-from ...array.lending import lent_view
+from ...array.foreign import library_of
 from ...kernels.stencil.points import Points
 from ...kernels.stencil.rule import Rule, make_rule
 from ...kernels.stencil.system import System, make_system
@@ -21,6 +19,7 @@ from ...outofcore.arguments import one_of, whole_number
 from ...outofcore.sizes import parse_size
 from ...outofcore.tune.stencil_model import SKEWED_AXES
 from ...outofcore.tune.stencil_plan import StencilPlan
+from .identity import bare, share_memory
 from .points import checked_probes, checked_sources
 
 BOUNDARIES = ("fixed", "constant", "periodic", "reflect")
@@ -74,13 +73,14 @@ def spanned_axes(coefficient: Any, shape: Sequence[int]) -> tuple[bool, ...]:
 def fields_of(u: Any) -> tuple[Any, ...]:
     """Return the arrays of one field or of several, having checked that they make a system."""
     fields = tuple(u) if isinstance(u, tuple | list) and u else (u,)
+    _check_names(fields)
     for field in fields:
         _check_array(field, "u" if field is u else "each field")
         check_field(field.shape, field.dtype)
         if tuple(field.shape) != tuple(fields[0].shape):
             raise ValueError(f"the fields need one shape, not {fields[0].shape} and {field.shape}")
     for (k, first), (n, second) in itertools.combinations(enumerate(fields), 2):
-        if _share_memory(first, second):
+        if share_memory(first, second):
             raise ValueError(
                 f"fields {k} and {n} are the same array, or share memory; pass a copy for one"
             )
@@ -113,6 +113,7 @@ def make_job(
     )
     for coefficient in coefficients:
         _check_coefficient(coefficient, fields)
+    _check_names(fields + coefficients)
     if not isinstance(cval, numbers.Real | np.bool_):
         raise TypeError(f"cval must be a real number, not {cval!r}")
     if callback is not None and not callable(callback):
@@ -129,7 +130,7 @@ def make_job(
         steps=steps,
         boundaries=checked_boundaries(boundary, len(shape)),
         cval=float(cval),
-        coefficients=coefficients,
+        coefficients=tuple(map(bare, coefficients)),
         sources=checked_sources(sources, fields, steps),
         probes=checked_probes(probes, fields),
         every=int(callback is not None) if every is None else whole_number(every, "every", 1),
@@ -156,15 +157,19 @@ def _check_coefficient(coefficient: Any, fields: Sequence[Any]) -> None:
         raise ValueError(f"a coefficient has shape {own}, which doesn't broadcast to u's {shape}")
     if not supports(np.dtype(coefficient.dtype)):
         raise TypeError(f"coefficients must be {_DTYPES}, not {coefficient.dtype}")
-    if any(_share_memory(coefficient, field) for field in fields):
+    if any(share_memory(coefficient, field) for field in fields):
         raise ValueError("a coefficient shares memory with u, which changes; pass a copy")
 
 
-def _share_memory(a: Any, b: Any) -> bool:
-    a, b = lent_view(a), lent_view(b)
-    if any(isinstance(a, kind) and isinstance(b, kind) for kind in (np.ndarray, CompressedArray)):
-        return a is b or bool(np.shares_memory(a, b))
-    return a is b and not is_dask_array(a)
+def _check_names(arrays: Sequence[Any]) -> None:
+    """Refuse xarray's arrays whose axes don't line up, since a stencil goes by their order."""
+    named = [tuple(array.dims) for array in arrays if library_of(array) == "xarray"]
+    for names in named:
+        if names != (longest := max(named, key=len))[len(longest) - len(names) :]:
+            raise ValueError(
+                f"an array has the dimensions {names}, which aren't the last of {longest}; "
+                "a stencil goes by position, so transpose or expand_dims it"
+            )
 
 
 def _check_array(array: Any, name: str) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...array.array import CompressedArray
 from ...kernels.stencil.points import Points
+from .identity import place_of
 
 
 class PointError(IndexError, ValueError):
@@ -58,16 +58,9 @@ def _entries(given: Any, name: str, form: str) -> list[Sequence[Any]]:
 
 def _number_of(array: Any, fields: Sequence[Any], kind: str) -> int:
     for number, field in enumerate(fields):
-        if _place(array) == _place(field):
+        if place_of(array) == place_of(field):
             return number
     raise ValueError(f"a {kind}'s array must be one of the fields that the stencil advances")
-
-
-def _place(array: Any) -> Any:
-    """Return what is equal for two views of just the same elements."""
-    if isinstance(array, CompressedArray):
-        return id(array._buffer), array._layout
-    return array.__array_interface__ if isinstance(array, np.ndarray) else id(array)
 
 
 def _cells(points: Any, shape: Sequence[int]) -> Any:

@@ -16,13 +16,13 @@ from ..._options import options
 from ..._threads import parallel_map, thread_count
 from ...array.array import CompressedArray
 from ...array.inputs import is_dask_array
-from ...array.lending import lent_view
 from ...codecs.base import Array
 from ...kernels.stencil.points import Points
 from ...outofcore.tune import numa
 from ...outofcore.tune.stencil import predict_plan, stored_block
 from ...outofcore.tune.stencil_model import StencilProblem, piece_bytes, storage_budget
 from ...outofcore.tune.stencil_plan import StencilPlan
+from .identity import bare
 from .job import StencilJob, fields_of, make_job
 from .storage import Fields
 from .tuning import fitted, io_lanes, plan_for_run, problem_of
@@ -135,9 +135,6 @@ def stencil(
     >>> ca.stencil((u, before), wave, 4, sources=[pluck], probes=[(u, [(4,)])]).traces[0].ravel()
     array([0., 0., 1., 0.])
     """
-    given, is_system = fields_of(u), isinstance(u, tuple | list)
-    # An array that is lent can't leave its plain values, so those are advanced.
-    u = tuple(map(lent_view, given)) if is_system else lent_view(u)
     job = make_job(
         u,
         rule,
@@ -154,7 +151,8 @@ def stencil(
         plan=plan,
         resume=resume,
     )
-    fields = fields_of(u)
+    given, is_system = fields_of(u), isinstance(u, tuple | list)
+    fields = tuple(map(bare, given))
     with contextlib.ExitStack() as held:
         for field in fields:
             if isinstance(field, CompressedArray):  # so that its values stay where they are

@@ -19,6 +19,7 @@ from ...outofcore.tune.paper_preset import plan_as_paper
 from ...outofcore.tune.stencil import check_device, costed, plan_stencil, too_small
 from ...outofcore.tune.stencil_model import StencilProblem
 from ...outofcore.tune.stencil_plan import StencilPlan
+from .identity import bare
 from .job import (
     StencilJob,
     check_field,
@@ -259,7 +260,7 @@ def tune_stencil(
     if isinstance(shape, np.ndarray) and shape.dtype.kind in "iu":
         shape = shape.tolist()
     listed = shape if isinstance(shape, tuple | list) else [shape]
-    fields = [each for each in listed if hasattr(each, "dtype") and each.shape]
+    fields = [bare(each) for each in listed if hasattr(each, "dtype") and each.shape]
     if unknown := system.keys() - {"coefficients", "sources", "probes", "every"}:
         raise TypeError(f"tune_stencil() got an unexpected keyword argument {min(unknown)!r}")
     if rule is not None:
