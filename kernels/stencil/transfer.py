@@ -151,7 +151,7 @@ class Transfers:
 def _piece_sides(counts: tuple[int, ...], room: int, threads: int) -> list[int]:
     """Return the sides of pieces of up to `room` storage blocks, which threads share evenly.
 
-    Rows stay whole unless cutting them ends the work a fifth sooner.
+    Rows stay whole unless cutting them ends the work a tenth sooner.
     """
 
     def filled(order: Sequence[int], room: int) -> list[int]:
@@ -165,7 +165,7 @@ def _piece_sides(counts: tuple[int, ...], room: int, threads: int) -> list[int]:
         return -(-pieces // threads) * math.prod(sides)
 
     whole_rows, cut_rows = filled((2, 1, 0), room), filled((1, 2, 0), room)
-    return cut_rows if 5 * duration(cut_rows) <= 4 * duration(whole_rows) else whole_rows
+    return cut_rows if 10 * duration(cut_rows) <= 9 * duration(whole_rows) else whole_rows
 
 
 def _read(array: Sliceable, region: Region, parts: list[Array]) -> None:
