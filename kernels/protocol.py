@@ -18,7 +18,6 @@ class Sliceable(Protocol):
 
     It may also have `block_shape` (or `chunks`), and `read_into(region, out)` to spare a copy,
     `prefetch(region)`, and a `shrinkage`: by how many times its scratch is less than a region.
-    A matrix that is multiplied by a vector may do that itself, in `times_vector(region, vector)`.
     """
 
     @property

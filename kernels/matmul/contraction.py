@@ -74,10 +74,6 @@ class _Stream:
                 prefetch(region_of(axes, box))
 
     def _term(self, box: Box) -> Any:
-        for number, operand in enumerate(self.operands):
-            if hasattr(operand, "times_vector"):
-                region = region_of(self.nest.operands[number], box)
-                return operand.times_vector(region, self._tile_of(1 - number, box))
         tiles = {number: self._tile_of(number, box) for number in set(self.first_like)}
         return self.combine(*(tiles[number] for number in self.first_like))
 
@@ -126,8 +122,7 @@ def contract(
     sources = apart_from(out, operands, tile)
     positions, steps = nest.count(nest.result, tile), nest.count(nest.summed, tile)
     for number, operand in enumerate(sources if positions and steps else ()):
-        stays = mover.is_ready(operand) or hasattr(operand, "times_vector")
-        if is_held(operand.shape, mover.accumulator, held_bytes) and not stays:
+        if is_held(operand.shape, mover.accumulator, held_bytes) and not mover.is_ready(operand):
             sources[number] = held = aligned_empty(operand.shape, mover.accumulator)
             mover.read(operand, whole(operand), held)
     stream = _Stream(nest, sources, combine, mover, tile, threads)

@@ -134,6 +134,15 @@ def test_einsum_through_blas(subscripts):
     assert_same(out, expected)
 
 
+@pytest.mark.filterwarnings("error")
+def test_einsum_without_a_sum_is_quiet_and_keeps_its_values(engine_only):
+    x, v = np.array([[1e300, -1.0, np.inf]] * 40), np.array([1e300, 0.0, 0.0])
+    a, expected = ca.CompressedArray(x), np.einsum("ij,j->ji", x, v)
+    product = np.einsum("ij,j->ji", a, v)
+    a[...] = v[...] = 1
+    assert np.array(product).tobytes() == expected.tobytes()
+
+
 def test_einsum_sublists_and_views():
     x = sample((4, 4))
     a = ca.CompressedArray(x, block_shape=(3, 2))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import compressed_array as ca
 from compressed_array.codecs import streams
-from tests.kit import assert_same, sample
+from tests.kit import assert_same, sample, tiny_units
 from tests.matmul.test_matmul import ANY_PLAN
 
 
@@ -40,10 +40,10 @@ def test_every_side_and_kind_of_block(build, calls, transposed, dtype, bound):
     a[100, 100] = x[100, 100] = -3
     for ours, dense in (a, x), (a.T, x.T):
         left, right = (np.abs(sample((n,), dtype)) + 1 for n in dense.shape)
-        plan = tiles(70, 70)
         for pair, expected in ((ours, right), dense @ right), ((left, ours), left @ dense):
             calls.clear()
-            assert_same(ca.matmul(*pair, plan=plan), expected)
+            with tiny_units():
+                assert_same(ca.matmul(*pair), expected)
             assert calls
 
 
@@ -60,6 +60,8 @@ def test_any_blocks_match_numpy_and_the_model(data, rows, columns, transposed):
     profile = ca.profile_matmul(a, b, plan=plan)
     assert profile.counts == predicted
     assert_same(profile.result, x @ v)
+    with tiny_units():
+        assert_same([a @ b, np.matmul(v, a.T, out=np.empty(rows))], [x @ v] * 2)
 
 
 def test_every_instruction_set_gives_the_same_bits(calls, engine_only):

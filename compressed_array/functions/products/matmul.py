@@ -14,6 +14,7 @@ from ...array.foreign import entering, library_of
 from ...array.hooks import HOOKS
 from ...array.inputs import is_dask_array
 from ...array.lending import apart_from
+from ...array.limits import fused_bytes
 from ...array.results import option_codec
 from ...array.statements import Scope
 from ...kernels.linalg.workspace import FileMatrix
@@ -28,7 +29,7 @@ from ...outofcore.tune.tiling import Problem
 from ...plan.layout import as_shape
 from . import shortcuts
 from .contracting import Product, layout_of, team
-from .matvec import has_encoded_matrix, widened, with_encoded_matrix
+from .matvec import of_streams
 from .operands import Filed, Operand, check_out
 from .rowwise import multiply_rowwise
 
@@ -131,8 +132,7 @@ def choose_plan(
 ) -> MatmulPlan:
     """Return the plan as it will run. Only a budget given in the call itself can be refused."""
     if plan is None:
-        tuned = product.plan(plan_matmul) if memory is None else plan_matmul(product.problem())
-        return widened(product, tuned)
+        return product.plan(plan_matmul) if memory is None else plan_matmul(product.problem())
     tile = kernel.fitted_tile(product.nest, (*plan.block_shape, plan.time_block), product.out_unit)
     threads = min(plan.threads, thread_count())
     return dataclasses.replace(plan, block_shape=tile[:-1], time_block=tile[-1], threads=threads)
@@ -155,38 +155,42 @@ def _is_brief(product: Product, plan: MatmulPlan) -> bool:
 
 
 def _without_plan(product: Product) -> Any:
-    if product.out is not None or not any(operand.is_compressed for operand in product.operands):
+    """Return what `multiply` does, or None if the product needs the tiled kernel."""
+    if not any(operand.is_compressed for operand in product.operands):
         return None
-    if (values := shortcuts.of_residents(product)) is not None:
-        return values
-    if is_matrix_product(product):
-        return shortcuts.symmetric(product)
-    return None if has_encoded_matrix(product) else shortcuts.folded(product)
+    out, shape, is_matrix = product.out, product.nest.result_shape, is_matrix_product(product)
+    if out is not None:
+        if len(shape) > 1 or type(out) is not np.ndarray or out.nbytes > fused_bytes():
+            return None
+        if (values := _without_plan(dataclasses.replace(product, out=None))) is None:
+            return None
+        out[...] = values
+        return out
+    others: list[Any] = [shortcuts.symmetric] if is_matrix else [of_streams, shortcuts.folded]
+    for shortcut in shortcuts.of_residents, *others:
+        if (values := shortcut(product)) is not None:
+            return shortcuts.as_result(product, values, is_matrix)
+    if not (is_matrix and _is_for_file(shape, product.dtype)):
+        return None
+    matrix = FileMatrix((shape[0], shape[1]), product.dtype, shape[1])
+    multiply(dataclasses.replace(product, out=matrix))
+    return wrap(Filed(matrix))._made_of(*[operand.values for operand in product.operands])
 
 
-def _is_for_file(product: Product) -> bool:
-    """Return whether the result is a tall basis, too large for the budget: it wouldn't shrink."""
-    shape, dtype = product.nest.result_shape, product.dtype
-    if product.out is not None or len(shape) != 2 or not is_matrix_product(product):
-        return False
+def _is_for_file(shape: Shape, dtype: np.dtype[Any]) -> bool:
+    """Return whether a result is a tall basis, too large for the budget: it wouldn't shrink."""
     is_large = math.prod(shape) * dtype.itemsize > current_options().memory // 4
-    is_tall = shape[0] >= _TALL * shape[1]
+    is_tall = len(shape) == 2 and shape[0] >= _TALL * shape[1]
     return is_large and is_tall and has_blas(dtype) and current_options().tolerance is None
 
 
 def multiply(product: Product, plan: MatmulPlan | None = None) -> Any:
     """Run the tiled kernel, and return what `matmul` does."""
-    if plan is None and (values := _without_plan(product)) is not None:
-        return shortcuts.as_result(product, values, is_matrix_product(product))
-    if plan is None and _is_for_file(product):
-        matrix = FileMatrix((shape := product.nest.result_shape), product.dtype, shape[1])
-        multiply(dataclasses.replace(product, out=matrix))
-        return wrap(Filed(matrix))._made_of(*[operand.values for operand in product.operands])
+    if plan is None and (result := _without_plan(product)) is not None:
+        return result
     given, plan = product.out, plan or choose_plan(product)
     tile = (*plan.block_shape, plan.time_block)
     operands, out = product.arrays(tile, is_matrix_product(product), option_codec(product.dtype))
-    for number, matrix in with_encoded_matrix(product, plan).items():
-        operands[number] = matrix
     pool = pool_threads(plan.threads, plan.read_ahead, product.on_flash)
     multiplying = 1 if _is_brief(product, plan) else plan.threads
     with team(multiplying, pool) as parallel_map:

@@ -99,8 +99,10 @@ def _multiplied(arrays: Sequence[Any], labels: Sequence[Labels], output: Labels,
         ]
         for array, names in zip(arrays, labels, strict=True)
     ]
+    is_usual = np.result_type(*[array.dtype for array in arrays]) == dtype
+    casts: Any = {} if is_usual else {"dtype": dtype, "casting": "unsafe"}  # these aren't fused
     with np.errstate(all="ignore"):
-        product = np.multiply(*factors, dtype=dtype, casting="unsafe")
+        product = np.multiply(*factors, **casts)
         # A sum starts from zero, and so is never -0.
         return product + dtype.type(0) if dtype.kind in "fc" else product
 
