@@ -153,17 +153,21 @@ def _panel_tiles(problem: Problem) -> Iterator[tuple[Shape, bool]]:
     units = problem.units(inner)[1] - {1}
     depths = {round_up(depth, unit) for depth in _DEPTHS for unit in units or {1}}
     heights, widths = _even_sides(problem, row), _even_sides(problem, column)
+    choices = (True, False) if problem.on_flash else (False,)
     for sides, depth, read_ahead in itertools.product(
-        sorted(stacks), problem.rounded(inner, {*_DEPTHS, *depths}), (True, False)
+        sorted(stacks), problem.rounded(inner, {*_DEPTHS, *depths}), choices
     ):
+        fitting = len(widths)  # a taller tile is never wider
         for rows in heights:
-            tiles = [(*sides, rows, columns, depth) for columns in widths]
-            memory = functools.partial(_panel_memory, problem, read_ahead=read_ahead)
-            if not (fitting := bisect.bisect_right(tiles, problem.memory, key=memory)):
+            while fitting and problem.memory < _panel_memory(
+                problem, (*sides, rows, widths[fitting - 1], depth), read_ahead
+            ):
+                fitting -= 1
+            if not fitting:
                 break
             for place in {fitting - 1, min(fitting - 1, bisect.bisect_left(widths, rows))}:
                 if rows == heights[0] or widths[place] >= min(rows // 8, widths[-1]):
-                    yield tiles[place], read_ahead
+                    yield (*sides, rows, widths[place], depth), read_ahead
 
 
 def _plan_panels(problem: Problem) -> MatmulPlan | None:

@@ -1,6 +1,7 @@
 """What the tuners of products share: how arrays lie along loops, and what tiles cost to read."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable
 
@@ -22,7 +23,7 @@ class Layout:
 
     def size(self, sides: Shape) -> int:
         """Return the elements of this array in a tile with those `sides`."""
-        return math.prod(sides[loop] for loop in self.loops)
+        return math.prod([sides[loop] for loop in self.loops])
 
     def swept(self, lengths: Shape, tile: Shape) -> int:
         """Return the elements decoded in one sweep of tiles: a block that is cut counts again."""
@@ -68,7 +69,7 @@ class Problem:
         unit = self.units(loop)[0]
         return sorted({min(round_up(side, unit), self.lengths[loop]) for side in sides})
 
-    @property
+    @functools.cached_property
     def largest_block(self) -> int:
         return max(x.block_size for x in (*self.operands, self.result))
 
