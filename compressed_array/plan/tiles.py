@@ -166,7 +166,11 @@ def _map_tiles(
         if not position % ahead:
             for later in range(position and position + ahead, position + 2 * ahead):
                 for source in slow if later < len(tiles) else ():
-                    source.prefetch(tiles[later])
+                    # The tiles may be those of a longer result.
+                    parts = zip(tiles[later], source.shape, strict=False)
+                    region = tuple([slice(part.start, min(part.stop, n)) for part, n in parts])
+                    if all(part.start < part.stop for part in region):
+                        source.prefetch(region)
         return task(tiles[position])
 
     return parallel_map(read_ahead_and_run, range(len(tiles)), threads)

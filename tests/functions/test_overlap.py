@@ -132,6 +132,15 @@ def test_memory_stays_inside_the_budget():
     assert peak < 2**23 and (result[2:] == -2).all() and (result[:2] == 1998).all()
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_full_convolution_on_flash(tmp_path, order, small_tiles):
+    x, kernel = kit.sample((200,)), kit.sample((20,))
+    with ca.MappedFlashArray.from_array(tmp_path / "x.ca", x) as f:
+        kit.assert_same(
+            np.correlate(*[f, kernel][::order], "full"), np.correlate(*[x, kernel][::order], "full")
+        )
+
+
 @pytest.mark.parametrize("function", [np.convolve, np.correlate])
 @pytest.mark.parametrize("mode", [(), ("full",), ("same",), ("valid",), ("other",)])
 def test_convolutions(function, mode, tiny):

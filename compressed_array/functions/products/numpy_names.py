@@ -297,7 +297,7 @@ def matrix_power(a: Any, n: Any) -> Any:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
     if (n := operator.index(n)) < 0:
-        return NotImplemented
+        a, n = np.linalg.inv(a), -n
     if n == 0:
         identity = fromfunction(lambda *place: place[-2] == place[-1], a.shape, int)
         return identity.astype(a.dtype)
