@@ -103,14 +103,17 @@ def adapt(buffer: "Buffer", written_bytes: int = 0) -> None:
     buffer.uses += 1
     # Each time that native hits use this up, they come here to be counted.
     buffer.credit = _HITS_OF_A_USE * (1 + buffer.uses // 16)
+    is_thrashing = not storage.has_chosen_blocks and storage.accesses.are_telling()
+    room = _room()
+    if storage.nbytes > room and not (is_thrashing or _may_be_plain(storage)):
+        return
     calls = storage.stats.decodes + storage.stats.encodes
     buffer.coded_before = min(buffer.coded_before, calls)  # the user may reset the counters
     spent = (calls - buffer.coded_before) * storage.grid.block_size * storage.width
     passes = (spent + (buffer.uses - 1) * _BYTES_OF_A_USE) / max(1, storage.nbytes)
     # One too large for the pool had better become plain before a write than after it.
-    if written_bytes > _room():
+    if written_bytes > room:
         passes += _PASSES_OF_A_WRITE * written_bytes / storage.nbytes
-    is_thrashing = not storage.has_chosen_blocks and storage.accesses.are_telling()
     # What has never been written costs nothing to decode.
     is_blank = buffer.uses == 1 and _is_unwritten(storage) and is_born_resident(storage, storage)
     # Whoever chose the blocks of a small array may be studying them.

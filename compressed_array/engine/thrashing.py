@@ -14,6 +14,7 @@ _RELOADS_BEFORE_WARNING = 1000
 _ACCESSES_STUDIED = 16
 _SMALLEST_BLOCK_BYTES = 2**11
 _LAYERS_IN_POOL = 6
+_BYTES_WORTH_OWN_BLOCKS = 2**20  # a plane this large does better without the cache
 _GATHERED_BLOCK_BYTES = 2**14
 _LEAST_STEP = 3
 _STEPS_OF_A_LOOP = 5
@@ -117,6 +118,8 @@ class Accesses:
         if swept is None:
             return None
         sides, room = list(grid.block_shape), pool_bytes() // _LAYERS_IN_POOL
+        if may_lengthen and math.prod(swept) * self._itemsize >= _BYTES_WORTH_OWN_BLOCKS:
+            return automatic_block_shape(swept, self._itemsize)
 
         def touched_bytes() -> int:
             pairs = zip(swept, sides, strict=True)

@@ -68,14 +68,11 @@ class Destination:
         return self.part is not None and type(self.part.array) is Storage
 
     @property
-    def is_thin(self) -> bool:
-        return self.part is not None and is_thin(self.part)
-
-    @property
     def is_cached(self) -> bool:
         """Whether it is so small a part of its blocks that they had better stay decoded."""
-        part = self.part
-        return part is not None and is_thin(part) and part.array.fits_cache(bounds_of(part))
+        if self.part is None or type(storage := self.part.array) is not Storage:
+            return False
+        return storage.is_thin(box := bounds_of(self.part)) and storage.fits_cache(box)
 
     def add_store(self, steps: Steps, operands: Sequence[int]) -> None:
         """End a program with the store of a value, under a mask if there is a second operand."""
@@ -96,10 +93,6 @@ class Destination:
             self.wrote(math.prod(shape_of(region)))
 
 
-def is_thin(part: Part) -> bool:
-    return type(part.array) is Storage and part.array.is_thin(bounds_of(part))
-
-
 def tiles_for(sweep: Sweep, *sources: Source, along: Sequence[int] = ()) -> Tiles:
     """Return the boxes to run a sweep on: small ones, if Python or a device supplies them."""
     steps = sweep.steps
@@ -114,22 +107,23 @@ def map_sweep(
 ) -> list[Result]:
     """Return `task(region)` for each box of a sweep that reads `sources`."""
     steps = sweep.steps
-    thin = [part for part in steps.parts if is_thin(part)]
+    stored = [(part, bounds_of(part)) for part in steps.parts if type(part.array) is Storage]
+    thin = [(part, box) for part, box in stored if part.array.is_thin(box)]
     is_slow = steps.foreign or any(source.on_flash for source in (sweep.like, *sources))
     # Small boxes share blocks through the cache, and so do statements that take little of them.
     sweep.caching = bool(thin) or (bool(is_slow) and len(tiles) > 1)
     with ErrorsOnce():
         results = map_tiles(task, tiles, *sources) if is_slow else parallel_map(task, tiles)
-    for part in thin:
-        part.array.accesses.note(bounds_of(part))
-    for part in steps.parts:
-        if type(part.array) is Storage and 2 * math.prod(part.shape) > math.prod(part.array.shape):
+    for part, box in thin:
+        part.array.accesses.note(box)
+    for part, box in stored:
+        if 2 * math.prod(part.shape) > math.prod(part.array.shape):
             part.array.accesses.note_sweep()
-        if type(part.array) is Storage and any(axis and abs(axis[1]) > 1 for axis in part.axes):
+        if any(axis and abs(axis[1]) > 1 for axis in part.axes):
             strides = {axis[0]: abs(axis[1]) for axis in part.axes if axis}
             by_axis = [strides.get(axis, 1) for axis in range(len(part.start))]
             is_written = steps.steps[-1].op is Op.STORE and part is steps.steps[-1].details[0][0]
-            part.array.accesses.note_strides(bounds_of(part), by_axis, is_written)
+            part.array.accesses.note_strides(box, by_axis, is_written)
     return results
 
 

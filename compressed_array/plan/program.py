@@ -105,24 +105,27 @@ class Steps:
             self.reports[len(self.steps) - 1] = "cast", errors
         return self._numbers[key][0]
 
-    def with_strips(self) -> tuple[Step, ...]:
+    def with_strips(self) -> tuple[Any, ...]:
         """Return the steps, each with a strip that holds nothing still needed."""
         steps = self.steps if len(self.steps) == 2 else [*map(_as_scalar, self.steps)]
         last_use = {n: position for position, step in enumerate(steps) for n in step.operands}
         strips: list[int] = []
         free: list[int] = []
+        count = 0
         for position, (op, operands, dtype, _, _) in enumerate(steps):
-            dying = [n for n in dict.fromkeys(operands) if last_use[n] == position]
-            dying = [n for n in dying if steps[n].op is not Op.SCALAR]  # filled once, for good
-            if op in _IN_PLACE:
-                for n in [n for n in dying if steps[n].dtype.itemsize == dtype.itemsize]:
-                    dying.remove(n)
-                    free.append(strips[n])
-            strips.append(
-                free.pop() if free and op is not Op.SCALAR else max(strips, default=-1) + 1
-            )
-            free += [strips[n] for n in dying]
-        return tuple([Step(*step[:4], strip) for step, strip in zip(steps, strips, strict=True)])
+            later = []
+            for n in dict.fromkeys(operands):
+                # A scalar's strip is filled once, for good.
+                if last_use[n] == position and steps[n].op is not Op.SCALAR:
+                    is_reusable = op in _IN_PLACE and steps[n].dtype.itemsize == dtype.itemsize
+                    (free if is_reusable else later).append(strips[n])
+            if free and op is not Op.SCALAR:
+                strips.append(free.pop())
+            else:
+                strips.append(count)
+                count += 1
+            free += later
+        return tuple([(*step[:4], strip) for step, strip in zip(steps, strips, strict=True)])
 
 
 def _as_scalar(step: Step) -> Step:

@@ -130,8 +130,11 @@ static inline __attribute__((always_inline)) void copy_runs(char *restrict to,
                                                             const char *restrict from, Loop rows,
                                                             Index bytes) {
     for (Index r = 0; r < rows.count; r++, to += rows.to, from += rows.from) {
+        /* Only the box's own rows: a prefetch from an unmapped page is very slow. */
+        Index ahead = Py_MIN(4, rows.count - 1 - r);
         for (Index at = 0; at + 64 < bytes; at += 64) {
-            __builtin_prefetch(from + 4 * rows.from + at);
+            __builtin_prefetch(from + ahead * rows.from + at);
+            __builtin_prefetch(to + ahead * rows.to + at, 1);
             memcpy(to + at, from + at, 64);
         }
         memcpy(to + bytes - 64, from + bytes - 64, 64);
