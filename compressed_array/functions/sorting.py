@@ -15,7 +15,7 @@ from ..codecs.base import Array
 from ..engine.source import Source
 from ..plan.execute import copy_into, to_dense
 from ..plan.lanes import Lanes
-from ..plan.merging import Columns, merge_sort
+from ..plan.merging import Columns, merge_sort, regrouped
 from ..plan.sources import Dense, fetch
 from ..plan.tiles import runs_of, tile_bytes, tiles_of
 from ..plan.view import sliced
@@ -23,6 +23,7 @@ from .building import along, any_array, compressed, pointwise
 from .computing import Output, computes, is_trivial, ones_for, unordered
 
 _LARGEST_HELD = 2**20
+_SHORTEST_WRITE = 2**14
 
 
 def _sort(function: Any, a: Any, axis: Any = -1, *args: Any, **options: Any) -> Any:
@@ -94,8 +95,9 @@ def _sort_lane(lane: Source, target: Source, indirect: bool) -> None:
 
 def write_runs(target: Source, runs: Iterable[Array]) -> None:
     """Fill a target of one axis from its consecutive parts."""
-    done = 0
-    for run in runs:
+    done, side = 0, target.block_shape[0]
+    # Whole blocks bypass the cache.
+    for [run] in regrouped(([run] for run in runs), side * -(-_SHORTEST_WRITE // side)):
         part = along(target, 0, slice(done, done := done + run.size))
         copy_into(part, Dense(run.astype(target.dtype, copy=False)))
 

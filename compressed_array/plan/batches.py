@@ -90,7 +90,7 @@ def batches_of(
     share = len(tiles) // (threads * (2 if shared else _BATCHES_FOR_A_THREAD) if threads > 1 else 1)
     usual = tile_bytes(_SHARING_BATCH_TILES if shared else _BATCH_TILES, within_budget=False)
     room = min(
-        usual // nbytes, max(share, tile_bytes(1 + 3 * bool(along), within_budget=False) // nbytes)
+        usual // nbytes, max(share, tile_bytes(1 + bool(along), within_budget=False) // nbytes)
     )
     for storage in stored:
         room = min(room, _MOST_BLOCKS * max(1, storage.grid.block_size) // tiles.size)

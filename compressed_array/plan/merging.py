@@ -25,7 +25,7 @@ def merge_sort(parts: Iterable[Columns], row_bytes: int) -> Iterator[Columns]:
     room = min(_LARGEST_USEFUL_RUN, current_options().memory // _TEMPORARIES) // row_bytes
     piece = max(1, room // _FAN_IN)
     runs: list[Iterator[Columns]] = []
-    batches = _regrouped(parts, max(1, room // thread_count()))
+    batches = regrouped(parts, max(1, room // thread_count()))
     while group := list(itertools.islice(batches, thread_count())):
         runs += parallel_map(lambda batch: _stored([_sorted(batch)], piece), group)
     while len(runs) > _FAN_IN:
@@ -47,7 +47,7 @@ def _joined(parts: Sequence[Columns]) -> Columns:
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def _regrouped(parts: Iterable[Columns], length: int) -> Iterator[Columns]:
+def regrouped(parts: Iterable[Columns], length: int) -> Iterator[Columns]:
     """Yield the same rows in parts of `length`; the last may be shorter."""
     held: list[Columns] = []
     missing = length
@@ -66,7 +66,7 @@ def _stored(parts: Iterable[Columns], length: int) -> Iterator[Columns]:
     codec = Lossless()
     pieces: collections.deque[Any] = collections.deque(
         [(column.size, column.dtype, codec.encode_blocks([column])) for column in part]
-        for part in _regrouped(parts, length)
+        for part in regrouped(parts, length)
     )
 
     def replay() -> Iterator[Columns]:
