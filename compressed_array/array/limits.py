@@ -37,6 +37,7 @@ class Direct(enum.IntFlag):
     VIEWS = 128  # it gives a view of its first argument, if it can
     MIMICS = 256  # its result has its argument's memory order, and the tolerance option's codec
     OF_FIRST = 512  # its result is of the kind that its first argument is
+    COPIES = 1024  # what it writes is its last argument
 
 
 DIRECT: dict[Any, tuple[Callable[..., Any], int]] = {}

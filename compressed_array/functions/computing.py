@@ -12,6 +12,7 @@ from ..array.array import CompressedArray
 from ..array.buffer import Buffer
 from ..array.inputs import as_source
 from ..array.limits import DIRECT, Direct, fused_bytes, whole_bytes
+from ..array.statements import assign, present_scope
 from ..array.storage_options import plan_storage
 from ..codecs.base import Array
 from ..engine.regions import Shape
@@ -69,7 +70,7 @@ def _run_small(function: Any, args: Any, kwargs: dict[str, Any], compressed: boo
     result = function(*args, **kwargs)
     if (out := originals.get(id(result))) is not None:
         if result.flags.writeable:
-            out[...] = result
+            assign(out, Dense(result), present_scope().lineage)
         return out
     given = [*args, only(kwargs.get("out"))]
     if compressed and is_plain(result) and not any(result is value for value in given):

@@ -42,7 +42,8 @@ _FUNCTIONS: dict[Direct, str] = {
     _PRODUCT: "dot inner",
     _PRODUCT | Direct.ROUNDS: "matmul",
     _ELEMENTWISE | Direct.OUTER: "outer",
-    Direct.UPDATES | Direct.FUSES: "copyto putmask place put put_along_axis fill_diagonal",
+    Direct.UPDATES | Direct.FUSES: "place put put_along_axis fill_diagonal",
+    Direct.UPDATES | Direct.FUSES | Direct.COPIES: "copyto putmask",
     Direct.VIEWS: "reshape ravel transpose swapaxes moveaxis squeeze expand_dims flip "
     "fliplr flipud rot90",
 }

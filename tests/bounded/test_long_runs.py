@@ -137,6 +137,14 @@ def test_values_depend_on_no_state_thread_count_blocks_or_cache():
             u[:, [7, 19]] += u[:, [8, 20]] / 3
             u[5:30, [21]] = HILL[:25, 20:21]
             u.reshape(-1)[...] *= 0.999
+            np.add(u, HILL / 7, out=u, where=HILL > 0.1)
+            np.multiply(u, 1e-3, out=u, where=HILL > 0.9)
+            np.putmask(u, HILL < 0.01, u * 1.3)
+            np.copyto(u, HILL / 3, where=_y > 0.5)
+            np.add.at(u, ([1, 1, 30], [2, 2, 9]), 0.0123)
+            np.cumsum(u / 9, 0, out=u)
+            np.clip(u, 0.01234, 0.7, out=u)
+            np.copyto(u, -0.7 * np.array(u))
         return np.array(u)
 
     expected = run()

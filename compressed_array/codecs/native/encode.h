@@ -101,15 +101,15 @@ OUTLINE int convert(Encoder *encoder, const Rows *rows, const Samples *samples) 
     return 0;
 }
 
-INLINE int convert_unchanged(int itemsize, const Encoder *encoder, const Rows *rows) {
+INLINE int convert_unchanged(int itemsize, int size, const Encoder *encoder, const Rows *rows) {
     Scale scale = scale_of(&encoder->header);
     uint8_t *lanes = encoder->scratch.lanes;
     for (size_t row = 0; row < rows->count; row++) {
         prefetch_after(rows, row, itemsize);
-        for (size_t at = 0, count; at < rows->length; at += count, lanes += 2 * count) {
+        for (size_t at = 0, count; at < rows->length; at += count, lanes += size * count) {
             const uint8_t *floats = rows->starts[row] + at * itemsize;
             count = smaller(rows->length - at, 8 * SEGMENT);
-            if (!to_lanes(itemsize, 2, floats, count, scale, FOR_ROUNDING, 0, lanes)) return 0;
+            if (!to_lanes(itemsize, size, floats, count, scale, FOR_ROUNDING, 0, lanes)) return 0;
         }
     }
     return 1;
@@ -121,9 +121,10 @@ OUTLINE int convert_on_step(Encoder *encoder, const Rows *rows, const Samples *s
     if (!find_common_step(samples, header->itemsize, &header->exponent)) return 0;
     int common = header->exponent;
     Span span = span_of(samples, header->itemsize, common, (Fill){0});
-    header->centre = (int64_t)((span.least + span.most) / 2), header->lane_size = 2;
-    if (span.count == samples->count && span.most - span.least <= (double)reach(2) &&
-        is_convertible(header) && BY_FLOAT(header->itemsize, convert_unchanged, encoder, rows))
+    header->centre = (int64_t)((span.least + span.most) / 2);
+    int size = header->lane_size = span.most - span.least <= 1.5 * (double)reach(2) ? 2 : 4;
+    if (span.count == samples->count && span.most - span.least <= 1.5 * (double)reach(size) &&
+        is_convertible(header) && BY_SIZES(header, convert_unchanged, encoder, rows))
         return 1;
     encoder->rounding.mode = EXACT;
     return find_exact_step(rows, samples, &header->exponent, &encoder->fill) &&

@@ -160,6 +160,8 @@ int set_item(Array *array, PyObject *key, PyObject *value);
 /* Store values of the array's shape and dtype, contiguous and free to be changed.
  * Return 1 if done, 0 if Python must, or -1. */
 int store_values(Array *array, PyArrayObject *values, Lineage lineage);
+/* The same, for a lossy array, as a selection of the values that differ from its own. */
+int store_changes(Array *array, PyObject *values, Lineage lineage);
 int can_store(Array *array);
 
 /* direct.c */
@@ -176,7 +178,9 @@ enum {
     VIEWS = 128,
     MIMICS = 256,
     OF_FIRST = 512,
-    ADDS = 1024,
+    COPIES = 1024,
+    ADDS = 2048, /* these two are not in Python */
+    AT = 4096,
 };
 
 int mode_of(PyObject *function); /* or -1 */
@@ -221,6 +225,7 @@ typedef struct {
 
 Area area_of(const History *history, const Array *array);
 int overlap(const Area *first, const Area *second);
+int has_written(const History *history, const Array *array);
 uint32_t depth_in(const struct Past *past, const Area *area);
 /* Return the lineage of an operation's result, and take note that its operands were used. */
 Lineage lineage_of_all(PyObject *const *operands, Index count, int mode);

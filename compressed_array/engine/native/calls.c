@@ -2,6 +2,8 @@
  * that are small or resident. */
 #include "array.h"
 
+enum { LARGEST_STAGED = 1 << 19 }; /* bytes: more cost more to copy than Python does */
+
 enum { SHORTEST_GROUPED = 1024 };
 
 static int is_sequence(PyObject *value) {
@@ -112,6 +114,50 @@ static PyObject *call_writing(PyObject *implementation, PyObject *lent, PyObject
     return result;
 }
 
+static int is_only_indices(PyObject *key) {
+    for (Index i = 0; PyTuple_CheckExact(key) && i < PyTuple_GET_SIZE(key); i++)
+        if (!is_only_indices(PyTuple_GET_ITEM(key, i))) return 0;
+    return PyTuple_CheckExact(key) || PyList_CheckExact(key) || PyArray_Check(key) || is_array(key);
+}
+
+/* Make a call on a copy of a small lossy target, and then write what it made of that. Each kind of
+ * call must be rounded as in Python. Return NULL without an error if only Python can. */
+static PyObject *call_staged(PyObject *implementation, int mode, PyObject *arguments,
+                             PyObject *keywords, Array *target) {
+    PyObject *const *operands = ((PyTupleObject *)arguments)->ob_item;
+    Index count = PyTuple_GET_SIZE(arguments);
+    PyObject *last = operands[count - 1], *where = PyDict_GetItemString(keywords, "where");
+    if (!target->buffer->plain || target->buffer->writes_slowly || !target->writeable ||
+        !target->rank || !target->size || nbytes_of(target) > LARGEST_STAGED ||
+        !PyTypeNum_ISFLOAT(target->dtype->type_num) || !has_written(target->buffer->history, target))
+        return NULL;
+    if (where && !(mode & (COPIES | BROADCASTS) && (is_array(where) || PyArray_Check(where))))
+        return NULL;
+    int is_positional = count > 1 && count <= 3 && PyDict_GET_SIZE(keywords) == (where != NULL);
+    if (mode & UPDATES && !(is_positional && (mode & AT ? count == 3 && is_only_indices(operands[1])
+                                                        : mode & COPIES && !PyUnicode_Check(last))))
+        return NULL;
+    if (!begin_write(target->buffer)) return NULL;
+    Lineage lineage = mode & AT       ? lineage_of_all((PyObject *[]){operands[0], last}, 2, mode)
+                      : mode & COPIES ? lineage_of_all(&last, 1, 0)
+                                      : lineage_of_all(operands, count, mode);
+    lineage.is_foreign |= !lineage.is_rounded;
+    PyObject *lent = lend(arguments), *named = lent ? lend(keywords) : NULL;
+    PyObject *stage = named ? (PyObject *)values_of(target) : NULL, *result = NULL;
+    if (stage) Py_SETREF(stage, PyArray_NewCopy((PyArrayObject *)stage, NPY_CORDER));
+    if (stage && mode & UPDATES) Py_SETREF(PySequence_Fast_ITEMS(lent)[0], Py_NewRef(stage));
+    if (stage && (mode & UPDATES || !PyDict_SetItemString(named, "out", stage)))
+        result = PyObject_Call(implementation, lent, named);
+    if (result == stage && result) Py_SETREF(result, Py_NewRef(target));
+    if (result && (result == Py_NotImplemented ||
+                   (where || (mode & UPDATES && count == 3)
+                        ? store_changes(target, stage, lineage)
+                        : store_values(target, (PyArrayObject *)stage, lineage)) <= 0))
+        Py_CLEAR(result);
+    Py_XDECREF(lent), Py_XDECREF(named), Py_XDECREF(stage);
+    return result;
+}
+
 /* Return the view of a resident array that NumPy's `view` of its values is, or else NULL. */
 static PyObject *same_view(Array *array, PyArrayObject *plain, PyArrayObject *view) {
     Index offset = PyArray_BYTES(view) - PyArray_BYTES(plain);
@@ -168,6 +214,8 @@ static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arg
         return NULL;
     PyObject *out = PyDict_GET_SIZE(keywords) ? PyDict_GetItemString(keywords, "out") : NULL;
     PyObject *target = mode & UPDATES ? operands[0] : out == Py_None ? NULL : out;
+    if (target && is_array(target) && ((Array *)target)->buffer->history)
+        return call_staged(implementation, mode, arguments, keywords, (Array *)target);
     if (target && !(is_array(target) ? is_open_to_numpy((Array *)target) : PyArray_Check(target)))
         return NULL;
     PyObject *lent = lend(arguments), *named = lent ? lend(keywords) : NULL, *result = NULL;
@@ -193,7 +241,7 @@ static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arg
 
 static int mode_of_method(PyObject *name) {
     if (!PyUnicode_Check(name)) return -1;
-    return !PyUnicode_CompareWithASCIIString(name, "at")           ? UPDATES
+    return !PyUnicode_CompareWithASCIIString(name, "at")           ? UPDATES | AT
            : !PyUnicode_CompareWithASCIIString(name, "reduce")     ? FUSES
            : !PyUnicode_CompareWithASCIIString(name, "accumulate") ? WRAPS
                                                                    : -1;

@@ -119,8 +119,7 @@ static PyObject *history_may_have_fills(History *history, PyObject *values) {
 static PyObject *history_has_written(History *history, PyObject *arguments) {
     PyObject *target;
     if (!PyArg_ParseTuple(arguments, "O!", &ArrayType, &target)) return NULL;
-    Area area = area_of(history, (Array *)target);
-    return PyBool_FromLong(overlap(&history->past.touched, &area));
+    return PyBool_FromLong(has_written(history, (Array *)target));
 }
 
 static PyObject *history_copy(History *history, PyObject *unused) {

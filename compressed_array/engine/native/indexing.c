@@ -339,6 +339,16 @@ static int write_rounded(Array *array, PyObject *parts, PyObject *plain, Lineage
     return done;
 }
 
+int store_changes(Array *array, PyObject *values, Lineage lineage) {
+    PyObject *present = (PyObject *)values_of(array);
+    PyObject *marks = present ? PyObject_RichCompare(values, present, Py_NE) : NULL;
+    PyObject *parts = marks ? PyTuple_Pack(1, marks) : NULL;
+    PyObject *changes = parts ? PyObject_GetItem(values, parts) : NULL;
+    int done = changes ? write_rounded(array, parts, changes, lineage) : -1;
+    Py_XDECREF(present), Py_XDECREF(marks), Py_XDECREF(parts), Py_XDECREF(changes);
+    return done;
+}
+
 static int assign_fancy(Array *array, PyObject *key, PyObject *value) {
     const Limits *limits = current_limits();
     if (!limits) return -1;

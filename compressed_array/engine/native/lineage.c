@@ -53,6 +53,11 @@ int overlap(const Area *first, const Area *second) {
     return 1;
 }
 
+int has_written(const History *history, const Array *array) {
+    Area area = area_of(history, array);
+    return overlap(&history->past.touched, &area);
+}
+
 uint32_t depth_in(const struct Past *past, const Area *area) {
     return overlap(&past->latest, area) ? past->depth : past->below;
 }

@@ -1,7 +1,7 @@
 /* Looking at the values of a write, beside those that they replace. */
 #include "array.h"
 
-enum { SAMPLE_RUNS = 32, SAMPLE_RUN = 64, BORN_RATIO = 16 };
+enum { SAMPLE_RUNS = 32, SAMPLE_RUN = 64, BORN_RATIO = 16, CALM_RUN = 64 };
 
 static const Extent NOTHING = {INFINITY, -INFINITY};
 
@@ -125,6 +125,23 @@ static void count_ratio(double new, double old, const Floors *floors, Ratios *ra
         ratios->grown++, ratios->grown_bits += bits;
 }
 
+#define COUNT_CALM(type)                                                             \
+    for (int i = 0; i < CALM_RUN; i++) {                                             \
+        type new = ((const type *)news)[i], old = ((const type *)olds)[i];           \
+        calm += 3 * fabs(new - old) <= fabs(old);                                    \
+    }
+
+/* Return whether no value of a run changes by much, as is usual. */
+LOCAL int is_calm(const char *news, const char *olds, int size) {
+    Index calm = 0;
+    if (size == 4) {
+        COUNT_CALM(float)
+    } else {
+        COUNT_CALM(double)
+    }
+    return calm == CALM_RUN;
+}
+
 FOR_EACH_CPU void compare_values(const History *history, Values values, int goes_on,
                                  Ratios *ratios) {
     double floor = ldexp(1, history->plain.rounding.amount - history->past.shift - 1);
@@ -134,6 +151,11 @@ FOR_EACH_CPU void compare_values(const History *history, Values values, int goes
     for (Index i = 0; i < values.count; i += LANES) {
         Lanes new, old;
         Index at = i * values.size;
+        if (!(i % CALM_RUN) && i + CALM_RUN <= values.count &&
+            is_calm(values.new + at, values.old + at, values.size)) {
+            ratios->alike += CALM_RUN, i += CALM_RUN - LANES;
+            continue;
+        }
         load_lanes(&history->plain, values.new + at, values.count - i, values.size, &new);
         load_lanes(&history->plain, values.old + at, values.count - i, values.size, &old);
         Lanes now = (Lanes)((Marks)new & sizes), before = (Lanes)((Marks)old & sizes);
