@@ -54,6 +54,7 @@ class Lineage(NamedTuple):
     is_foreign: bool = True
     is_rounded: bool = False
     scaling: int = 0
+    shift: int = 0
 
     @classmethod
     def of(cls, *operands: Any, by: Any = None) -> "Lineage":
@@ -74,6 +75,22 @@ def inherit(
     counts, scale = (lineage.depth, lineage.depth, lineage.births), (shift, 0.0, 0.0)
     uneven = like.past[_UNEVEN] if like else ()
     history.past = (*counts, *scale, _EVERYWHERE, _EVERYWHERE, 0, False, *uneven)
+
+
+def traced(result: Any, *operands: Any) -> Any:
+    """Let a new result know what it was made of, or else note that those values have left."""
+    if isinstance(result, NativeArray):
+        return result if result._buffer.history else result._made_of(*operands)  # type: ignore[attr-defined]
+    for operand in operands:
+        if isinstance(operand, NativeArray):
+            operand._note_leaving()
+    return result
+
+
+def succeed(array: Any, model: Any) -> None:
+    """Have a blank array expect values from outside that came of `model`'s, as that one does."""
+    if (new := array._buffer.history) and (old := model._buffer.history):
+        new.may_leave, new.used_at = old.may_leave, old.used_at
 
 
 def history_for_copy(array: Any) -> History | None:

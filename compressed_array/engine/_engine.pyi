@@ -56,6 +56,8 @@ class History:
     has_compared: bool
     shift: int
     spread: int
+    used_at: int
+    may_leave: bool
     least: float
     most: float
     def __init__(

@@ -10,6 +10,7 @@ from ..array import creation
 from ..array.array import CompressedArray
 from ..array.exporting import caller_needs_ndarrays
 from ..array.results import option_codec
+from ..array.rounding import succeed
 from ..plan.layout import as_shape
 from .building import any_array, compressed, pointwise, stand_in
 from .fallback import run_dense
@@ -65,7 +66,8 @@ def _like(
         if fill is not None:
             np.copyto(dense, fill, casting="unsafe")
         return dense
-    return _filled(sides, model.dtype, axes, fill, option_codec(model.dtype))
+    succeed(array := _filled(sides, model.dtype, axes, fill, option_codec(model.dtype)), a)
+    return array
 
 
 @implements(np.empty_like)

@@ -14,7 +14,7 @@ from .._options import current_options
 from .._threads import blas_threads, parallel_map
 from ..array.array import CompressedArray
 from ..array.lending import apart_from
-from ..array.rounding import Lineage
+from ..array.rounding import Lineage, traced
 from ..array.statements import writing
 from ..codecs.base import Array
 from ..engine.regions import Region, part_of, shape_of
@@ -99,10 +99,10 @@ def map_overlap(
     results.write_to(output.target)
     result = output.result
     if out is None:
-        return result._made_of(*arrays) if shape else result
+        return traced(result, *arrays)
     # An ndarray can't be undone, and may be an input, so it is written last.
     copy_into(Dense(out), source_of(result))
-    return out
+    return traced(out, *arrays)
 
 
 def _by_axis(name: str, given: Any, rank: int, default: Any) -> list[Any]:

@@ -438,6 +438,13 @@ def test_scaling_a_small_part_of_a_large_array_and_back_keeps_it(part):
     assert tolerances_off(loop, array) < 2
 
 
+def test_values_that_were_scaled_down_survive_a_move_to_a_blank_array(build):
+    array, blank = build(HILL, tolerance=TOLERANCE), build(0 * HILL, tolerance=TOLERANCE)
+    array *= 1e-6
+    blank[...] = array
+    kit.assert_same(1e6 * blank, HILL, atol=3 * TOLERANCE)
+
+
 def test_scaling_a_column_back_gives_up_its_bits():
     array = ca.CompressedArray(HILL, tolerance=TOLERANCE)
     array[:, 20] *= 1e-6
@@ -537,6 +544,30 @@ def through_a_lossless_array(u):
     return u
 
 
+def through_a_blank_twin(u):
+    v = ca.zeros(u.shape, tolerance=TOLERANCE) if hasattr(u, "codec") else np.zeros(u.shape)
+    for _ in range(100):
+        v[...] = 0.9996 * np.array(u)
+        u[...] = np.array(v)
+    return u
+
+
+def through_new_arrays(u):
+    with ca.options(tolerance=TOLERANCE):
+        for _ in range(100):
+            values = turn(np.array(u))
+            u = np.empty_like(u)
+            u[...] = values
+    return u
+
+
+def through_our_own_functions(u):
+    values = np.empty(u.shape)
+    for _ in range(30):
+        u[...] = ca.map_overlap(lambda tile: -0.9996 * tile, u, out=values)
+    return u
+
+
 def through_a_product(u):
     for _ in range(100):
         np.matmul(turn(np.eye(len(u))), np.array(u), out=u)
@@ -551,6 +582,9 @@ def through_a_product(u):
         out_of_a_result,
         back_in_parts_after_clearing,
         through_a_lossless_array,
+        through_a_blank_twin,
+        through_new_arrays,
+        through_our_own_functions,
         through_a_product,
     ],
 )

@@ -7,6 +7,7 @@ typedef struct {
     uint32_t births; /* how many of those were first writes */
     char is_foreign; /* some came from where that can't be known, such as an ndarray */
     char is_rounded; /* some came from a lossy array */
+    uint8_t shift;   /* the further bits that those had, because they were scaled down */
     char scaling;    /* whether they may be far smaller than those */
 } Lineage;
 

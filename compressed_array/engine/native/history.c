@@ -179,9 +179,10 @@ int record_write(History *history, const Array *target, Lineage from, Values val
         past->was_altered = is_first && !vanishes;
     }
     past->fingerprint = is_seen ? survey->fingerprint : 0;
-    int returns = returning && from.is_foreign && (is_first || (is_unknown && !is_repeat));
-    /* Reading and then replacing all the values is no loop until it happens again. */
-    if (returns && is_new && !past->has_returned)
+    int returns = returning && from.is_foreign &&
+                  (is_first || (is_unknown && (!is_repeat || magnitude(survey->change))));
+    /* Reading and then writing new values, or the same, is no loop until it happens again. */
+    if (returns && (is_new || is_repeat) && !past->has_returned)
         past->has_returned = 1, history->left.count = returns = 0;
     if (is_new || (is_first && from.is_foreign)) forget_some(history, target->size, is_first);
     int is_update = returns || (is_unknown && !is_new);
@@ -200,6 +201,8 @@ int record_write(History *history, const Array *target, Lineage from, Values val
                    : extra_bits(behind);
     if ((!is_first || returns) && (!history->is_fresh || is_major || past->was_spread))
         bits += past->shift + past->spread;
+    else if (is_first && has_step)
+        bits += from.shift, past->shift = Py_MAX(past->shift, from.shift);
     int plain = history->plain.rounding.amount;
     history->amount = has_step ? Py_MAX(plain - bits, Py_MIN(plain, LEAST_EXPONENT)) : plain + bits;
 

@@ -105,6 +105,8 @@ static PyMemberDef history_members[] = {
     {"shift", T_INT, offsetof(History, past.shift), READONLY},
     {"spread", T_INT, offsetof(History, past.spread), READONLY},
     {"has_compared", T_BOOL, offsetof(History, has_compared), READONLY},
+    {"used_at", T_ULONGLONG, offsetof(History, used_at)},
+    {"may_leave", T_BOOL, offsetof(History, may_leave)},
     {"least", T_DOUBLE, offsetof(History, past.least)},
     {"most", T_DOUBLE, offsetof(History, past.most)},
     {NULL},

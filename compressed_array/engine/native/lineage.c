@@ -70,20 +70,22 @@ static Lineage lineage_in(const Array *array) {
     if (!history->may_leave) history->used_at = tally.elements;
     history->is_in_use = history->may_leave = 1;
     return (Lineage){depth_in(&history->past, &area), history->past.births, .is_rounded = 1,
+                     .shift = Py_MIN(history->past.shift + history->past.spread, UINT8_MAX),
                      .scaling = history->past.spread ? SCALED_UNEVENLY : UNSCALED};
 }
 
 static void join(Lineage *lineage, Lineage other) {
     lineage->depth = Py_MAX(lineage->depth, other.depth);
     lineage->births = Py_MAX(lineage->births, other.births);
+    lineage->shift = Py_MAX(lineage->shift, other.shift);
     lineage->scaling = Py_MAX(lineage->scaling, other.scaling);
     lineage->is_foreign |= other.is_foreign, lineage->is_rounded |= other.is_rounded;
 }
 
 typedef struct {
-    Lineage lineage;
+    Lineage lineage, least; /* the second has the least of each field that tells of scaling */
     int arrays;
-    char least_scaling, has_far_number;
+    char has_far_number;
 } Operands;
 
 static void add_operand(Operands *all, PyObject *operand) {
@@ -114,14 +116,17 @@ static void add_operand(Operands *all, PyObject *operand) {
         return;
     }
     join(&all->lineage, own);
-    all->least_scaling = all->arrays++ ? Py_MIN(all->least_scaling, own.scaling) : own.scaling;
+    if (!all->arrays++) all->least = own;
+    all->least.shift = Py_MIN(all->least.shift, own.shift);
+    all->least.scaling = Py_MIN(all->least.scaling, own.scaling);
 }
 
 Lineage lineage_of_all(PyObject *const *operands, Index count, int mode) {
     Operands all = {0};
     for (Index i = 0; i < count; i++) add_operand(&all, operands[i]);
     /* A sum has the errors of its least scaled term. */
-    all.lineage.scaling = mode & ADDS     ? all.least_scaling
+    if (mode & ADDS) all.lineage.shift = all.least.shift;
+    all.lineage.scaling = mode & ADDS      ? all.least.scaling
                           : all.arrays > 1 ? SCALED_UNEVENLY
                                            : Py_MAX(all.lineage.scaling, all.has_far_number);
     return all.lineage;
@@ -159,13 +164,14 @@ PyObject *traced(PyObject *result, Lineage lineage) {
 }
 
 PyObject *lineage_tuple(Lineage lineage) {
-    return Py_BuildValue("IIiii", lineage.depth, lineage.births, lineage.is_foreign,
-                         lineage.is_rounded, lineage.scaling);
+    return Py_BuildValue("IIiiii", lineage.depth, lineage.births, lineage.is_foreign,
+                         lineage.is_rounded, lineage.scaling, lineage.shift);
 }
 
 int read_lineage(PyObject *tuple, Lineage *lineage) {
-    return PyArg_ParseTuple(tuple ? tuple : Py_None, "IIbbb", &lineage->depth, &lineage->births,
-                            &lineage->is_foreign, &lineage->is_rounded, &lineage->scaling) - 1;
+    return PyArg_ParseTuple(tuple ? tuple : Py_None, "IIbbbb", &lineage->depth, &lineage->births,
+                            &lineage->is_foreign, &lineage->is_rounded, &lineage->scaling,
+                            &lineage->shift) - 1;
 }
 
 /* lineage_of(operands, whether they are added) */

@@ -9,13 +9,14 @@ import numpy as np
 
 from ..._options import current_options, options
 from ..._threads import thread_count
-from ...array.array import wrap
+from ...array.array import CompressedArray, wrap
 from ...array.foreign import entering, library_of
 from ...array.hooks import HOOKS
 from ...array.inputs import is_dask_array
 from ...array.lending import apart_from
 from ...array.limits import fused_bytes
 from ...array.results import option_codec
+from ...array.rounding import traced
 from ...array.statements import Scope
 from ...kernels.linalg.workspace import FileMatrix
 from ...kernels.matmul import product as kernel
@@ -93,7 +94,8 @@ def matmul(
         if schedule == "rowwise":
             return multiply_rowwise(product)
         is_planned = memory is not None or plan is not None
-        return multiply(product, choose_plan(product, memory, plan) if is_planned else None)
+        result = multiply(product, choose_plan(product, memory, plan) if is_planned else None)
+    return result if isinstance(out, CompressedArray) else traced(result, a, b)
 
 
 def check_settings(memory: Size, plan: Any, schedule: Any) -> None:
