@@ -21,10 +21,11 @@ static const double RARE = 64;
 static double width(Extent extent) { return fmax(0, extent.most - extent.least); }
 static double step_of(const History *history) { return ldexp(1, history->plain.rounding.amount); }
 
-/* The k-th rounding in turn errs by at most 1 / k of the first. A further bit costs the early
- * ones nothing in the end. */
+/* The errors of n roundings in turn add up to at most 1 + ln n times the first. The early ones take
+ * half their share, which costs nothing in the end, so that the k-th of the rest may take 1.5 / k. */
 static int extra_bits(uint32_t behind) {
-    return behind ? 32 - __builtin_clz(behind) + (behind < EARLY_WRITES) : 0;
+    uint32_t share = behind < EARLY_WRITES ? 2 * behind : Py_MAX(behind / 3 * 2, 2 * EARLY_WRITES - 1);
+    return share ? 32 - __builtin_clz(share) : 0;
 }
 
 static void extend(Area *area, const Area *more) {
