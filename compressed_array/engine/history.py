@@ -10,6 +10,7 @@ from .regions import Shape
 
 METADATA_KEY = "rounding"
 _NO_FILL_BELOW = 8.0
+_REQUIRED_FIELDS = 10
 
 
 def new_history(
@@ -29,6 +30,8 @@ def as_record(history: History | None) -> dict[str, Any] | None:
     if history is None or not history.past[0]:
         return None
     past = [list(field) if isinstance(field, tuple) else field for field in history.past]
+    if not any(past[_REQUIRED_FIELDS:]):
+        del past[_REQUIRED_FIELDS:]  # so that a record without them stays as it is
     return {"past": past, "kept": list(history.kept)}
 
 

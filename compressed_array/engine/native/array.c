@@ -230,7 +230,8 @@ static PyObject *array_absorb(PyObject *array, PyObject *arguments) {
     PyObject *tuple;
     Lineage lineage;
     int is_complete;
-    if (!PyArg_ParseTuple(arguments, "Op", &tuple, &is_complete) || read_lineage(tuple, &lineage) < 0)
+    if (!PyArg_ParseTuple(arguments, "Op", &tuple, &is_complete) ||
+        read_lineage(tuple, &lineage) < 0)
         return NULL;
     absorb((Array *)array, lineage, is_complete);
     Py_RETURN_NONE;

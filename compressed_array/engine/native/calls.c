@@ -134,9 +134,9 @@ static PyObject *call_staged(PyObject *implementation, int mode, PyObject *argum
     if (where && !(mode & (COPIES | BROADCASTS) && (is_array(where) || PyArray_Check(where))))
         return NULL;
     int is_positional = count > 1 && count <= 3 && PyDict_GET_SIZE(keywords) == (where != NULL);
-    if (mode & UPDATES && !(is_positional && (mode & AT ? count == 3 && is_only_indices(operands[1])
-                                                        : mode & COPIES && !PyUnicode_Check(last))))
-        return NULL;
+    int is_known = mode & AT ? is_positional && count == 3 && is_only_indices(operands[1])
+                             : is_positional && mode & COPIES && !PyUnicode_Check(last);
+    if (mode & UPDATES && !is_known) return NULL;
     if (!begin_write(target->buffer)) return NULL;
     Lineage lineage = mode & AT       ? lineage_of_all((PyObject *[]){operands[0], last}, 2, mode)
                       : mode & COPIES ? lineage_of_all(&last, 1, 0)

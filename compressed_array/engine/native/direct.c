@@ -117,7 +117,8 @@ PyObject *finished(PyObject *result, PyObject *const *operands, Index count, int
     Lineage lineage = lineage_of_all(operands, count, mode);
     result = traced(wrap(result, lineage), lineage);
     if (result && rounds && is_array(result))
-        Py_SETREF(result, call_python(result, "_with_tolerance", operands[0], operands[count - 1], NULL));
+        Py_SETREF(result,
+                  call_python(result, "_with_tolerance", operands[0], operands[count - 1], NULL));
     return result;
 }
 
@@ -160,7 +161,8 @@ static int update(Array *target, PyObject *const *operands, Index count, Update 
     if (!done) {
         /* Computing again would warn again. */
         PyObject *tuple = lineage_tuple(lineage);
-        result = tuple ? call_python((PyObject *)target, "_write_values", (PyObject *)out, tuple, NULL)
+        result = tuple ? call_python((PyObject *)target, "_write_values", (PyObject *)out, tuple,
+                                     NULL)
                        : NULL;
         done = result ? 1 : -1;
         Py_XDECREF(tuple);

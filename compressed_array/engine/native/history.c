@@ -21,10 +21,10 @@ static const double RARE = 64;
 static double width(Extent extent) { return fmax(0, extent.most - extent.least); }
 static double step_of(const History *history) { return ldexp(1, history->plain.rounding.amount); }
 
-/* The errors of n roundings in turn add up to at most 1 + ln n times the first. The early ones take
- * half their share, which costs nothing in the end, so that the k-th of the rest may take 1.5 / k. */
+/* The errors of n roundings in turn add up to at most 1 + ln n times the first. The early ones
+ * take half their share, which costs little, so that the k-th of the rest may take 1.5 / k. */
 static int extra_bits(uint32_t behind) {
-    uint32_t share = behind < EARLY_WRITES ? 2 * behind : Py_MAX(behind / 3 * 2, 2 * EARLY_WRITES - 1);
+    uint32_t share = Py_MAX(behind / 3 * 2, 2 * Py_MIN(behind, EARLY_WRITES - 1));
     return share ? 32 - __builtin_clz(share) : 0;
 }
 
@@ -114,7 +114,8 @@ static void follow_values(History *history, Lineage from, Values values, const S
     }
     if (history->is_fresh && bits > MOST_SCALE_BITS) bits = 0; /* the tails of new data */
     if (history->is_fresh && is_major) past->spread = 0, past->debt = 0;
-    if (is_major && (written == nbytes || !(bits && from.is_rounded))) follow_scale(history, survey);
+    int spares_some = written < nbytes && bits && from.is_rounded;
+    if (is_major && !spares_some) follow_scale(history, survey);
     double share = (written ? (double)written / values.count : values.size) / nbytes;
     follow_parts(past, &ratios, bits - Py_MAX(0, past->shift - shift), goes_on, share);
 }
@@ -165,7 +166,8 @@ int record_write(History *history, const Array *target, Lineage from, Values val
     int is_unknown = !is_first && from.is_foreign && !(from.is_rounded && behind >= own);
     int compares = has_step && !is_first && may_spread(history, from, survey, written);
     int lacks_peak = has_step && is_major && !is_first && !past->peak;
-    if (values.new && !values.old && (compares || (is_seen && (is_unknown || lacks_peak)))) return 0;
+    int needs_old = compares || (is_seen && (is_unknown || lacks_peak));
+    if (needs_old && values.new && !values.old) return 0;
 
     int is_new = is_unknown && !values.is_selection && (!is_seen || looks_fresh(history, survey));
     int is_repeat = 0;
@@ -189,8 +191,9 @@ int record_write(History *history, const Array *target, Lineage from, Values val
     int is_update = returns || (is_unknown && !is_new);
     if (is_update && !is_first) behind = Py_MAX(behind, own - (is_repeat && own));
     if (returns) behind = Py_MAX(behind, returning - 1);
-    history->is_fresh = !is_update && (is_first ? from.births < FIRST_WRITES_AT_FULL_STEP
-                                                : !from.is_rounded || !(behind || history->is_in_use));
+    int is_unrelated = !from.is_rounded || !(behind || history->is_in_use);
+    history->is_fresh =
+        !is_update && (is_first ? from.births < FIRST_WRITES_AT_FULL_STEP : is_unrelated);
 
     history->has_compared = compares && values.new;
     if (has_step && !is_first && values.new)
