@@ -147,6 +147,8 @@ def _end(buffer: Buffer) -> None:
             return
         if (loan := buffer.loan) is None or loan is NATIVE_LOAN or loan.anchor() is not None:
             return
+        if (store := buffer.file_store) is not None and store.file.unusable is not None:
+            return  # in a forked child, whose changes are its parent's to write
         try:
             loan.settle()
         except BaseException:

@@ -79,9 +79,9 @@ def release_dropped(path: str) -> None:
 
 
 def _flush(store: FlashStore) -> None:
-    if recall := LOANS.get(store):
-        recall()
     if (cache := _caches.get(store)) is not None and store.file.unusable is None:
+        if recall := LOANS.get(store):
+            recall()
         with LOCK:
             cache.write_back()
         store.check_whole()  # only an explicit flush commits half an assignment

@@ -64,14 +64,17 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("state", ["blocked", "resident", "moving", "small"])
+@pytest.mark.parametrize("state", ["blocked", "resident", "moving", "small", "flash"])
 @given(
     steps=st.lists(st.sampled_from(STEPS), min_size=8, max_size=16),
     storage=st.sampled_from([{}, {"tolerance": 0.25}, {"codec": ca.Raw}, {"block_length": 7}]),
 )
-def test_programs_agree_with_numpy(state, steps, storage):
-    with in_state(state):
+def test_programs_agree_with_numpy(state, steps, storage, tmp_path_factory):
+    with in_state("small" if state == "flash" else state):
         ours = {"a": ca.CompressedArray(X, **storage)}
+        if state == "flash":
+            path = tmp_path_factory.mktemp("lent") / "a.ca"
+            ours["a"] = ca.MappedFlashArray.from_array(path, X, **storage)
         ours |= {"flush": ca.CompressedArray.flush, "clear": ca.CompressedArray.clear_cache}
         theirs = {"a": X.copy(), "flush": id, "clear": id}
         for names in (ours, theirs):
@@ -235,7 +238,8 @@ class TestOnFlash:
                     except Exception:
                         continue
                     os._exit(1)
-                os._exit(0)
+                del x
+                os._exit(int(f.sum() != 7))
             assert os.wait()[1] == 0
         """
         subprocess.run([sys.executable, "-c", program], check=True)
