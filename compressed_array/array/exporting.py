@@ -37,9 +37,9 @@ def as_ndarray(
     array: Any, dtype: Any = None, copy: bool | None = None, caller: Caller = None
 ) -> Array:
     """Return what `__array__` does."""
+    array._note_leaving()
     if takes_stand_in(array, caller):
         return stand_in(array, caller)
-    array._note_leaving()
     is_cast, package = dtype is not None and np.dtype(dtype) != array.dtype, _package_of(caller)
     if not (copy or is_cast or package in _GIVEN_COPIES) and can_lend(array):
         if array._buffer.loan is None:

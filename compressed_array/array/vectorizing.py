@@ -30,7 +30,7 @@ _FIRST, _ELEMENTS, _CORES = (
 
 def takes_stand_in(array: Any, caller: FrameType | None) -> bool:
     """Return whether it is `np.vectorize` that asks, for one of its arguments, and a large one."""
-    if array.size * _OBJECT_BYTES <= tile_bytes() or (frame := _method_of(caller)) is None:
+    if (frame := _method_of(caller)) is None or array.size * _OBJECT_BYTES <= tile_bytes():
         return False
     # Another library's array could take the call first, and the stand-in for values.
     arguments = frame.f_locals.get("args", ())
@@ -51,7 +51,7 @@ def _method_of(frame: FrameType | None) -> FrameType | None:
         return None
     if frame.f_code.co_name in ("<listcomp>", "<genexpr>"):
         return _method_of(frame.f_back)
-    is_numpys = frame.f_globals is np.vectorize.__init__.__globals__
+    is_numpys = type(frame.f_locals.get("self")) is np.vectorize  # a subclass may do anything
     return frame if is_numpys and frame.f_code.co_qualname in (_FIRST, _ELEMENTS, _CORES) else None
 
 

@@ -19,6 +19,7 @@ from ..array.statements import writing
 from ..codecs.base import Array
 from ..engine.regions import Region, part_of, shape_of
 from ..engine.source import Source
+from ..kernels.matmul.loops import inside
 from ..plan.execute import copy_into
 from ..plan.halos import PAD_MODES, Halo, Margins
 from ..plan.sources import Dense, broadcast, fetch, unmasked
@@ -174,10 +175,7 @@ class _Results(Source):
                 f"the function returned shape {values.shape} for a tile of shape "
                 f"{shape_of(around)}; it must return the shape that it is given, halo included"
             )
-        pairs = zip(region, around, strict=True)
-        return part_of(
-            values, tuple([slice(p.start - a.start, p.stop - a.start) for p, a in pairs])
-        )
+        return part_of(values, inside(region, around))
 
     def _tile(self, region: Region) -> Array:
         values = self._trial if region == self._corner else self._computed(region)

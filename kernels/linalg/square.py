@@ -8,10 +8,11 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
+from ..matmul.loops import within
 from ..protocol import Sliceable, read_region
 from . import lapack
 from .lapack import Matrix
-from .workspace import Workspace, spans, within
+from .workspace import Workspace, spans
 
 _PACKED_COLUMNS = 1024  # BLAS copies all the columns of a call, outside the budget
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..matmul.loops import inside, within
 from ..matmul.panels import parts_of
 from ..protocol import ParallelMap, Region, Sliceable, block_shape_of, read_region, serial_map
 from .lapack import Matrix
@@ -20,10 +21,6 @@ def spans(start: int, stop: int, step: int) -> list[slice]:
     """Cut a range at the multiples of `step`."""
     firsts = range(start - start % step, stop, step)
     return [slice(max(start, first), min(stop, first + step)) for first in firsts]
-
-
-def within(part: slice, whole: slice) -> slice:
-    return slice(part.start - whole.start, part.stop - whole.start)
 
 
 class FileMatrix:
@@ -112,6 +109,6 @@ class Workspace:
         """Fill `out`, a few blocks at a time and on all threads."""
 
         def read_part(part: Region) -> None:
-            read_region(matrix, part, out[tuple(map(within, part, region))])
+            read_region(matrix, part, out[inside(part, region)])
 
         self.parallel_map(read_part, parts_of(region, block_shape_of(matrix), self.threads))

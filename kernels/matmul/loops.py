@@ -70,6 +70,14 @@ def shape_of(region: Region) -> Shape:
     return tuple(part.stop - part.start for part in region)
 
 
+def within(part: slice, whole: slice) -> slice:
+    return slice(part.start - whole.start, part.stop - whole.start)
+
+
+def inside(part: Region, region: Region) -> Region:
+    return tuple(map(within, part, region))
+
+
 def cut(part: slice, pieces: int, unit: int = 1) -> list[slice]:
     """Cut a range into at most `pieces` of about one length, only at multiples of `unit`."""
     first, units = part.start // unit, -(-part.stop // unit) - part.start // unit

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..protocol import ParallelMap, Region, Sliceable, block_shape_of
 from .blas import add_product, has_blas, is_row_major
-from .loops import Axes, Box, Nest, Shape, cut, region_of, shape_of, split
+from .loops import Axes, Box, Nest, Shape, cut, inside, region_of, shape_of, split
 from .tiles import Mover, aligned_empty
 
 Task = Callable[[], None]
@@ -35,11 +35,6 @@ def parts_of(region: Region, blocks: Shape | None, threads: int) -> list[Region]
 def _buffer(axes: Axes, tile: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     *leading, columns = (1 if loop is None else tile[loop] for loop in axes)
     return aligned_empty((*leading, columns + _PADDING), dtype)
-
-
-def _inside(part: Region, region: Region) -> Region:
-    pairs = zip(part, region, strict=True)
-    return tuple(slice(p.start - r.start, p.stop - r.start) for p, r in pairs)
 
 
 class _Panels:
@@ -66,9 +61,9 @@ class _Panels:
         if self.in_place:
             self.panel = np.asarray(self.array[region])
             return []
-        self.panel = next(self.buffers)[_inside(region, region)]
+        self.panel = next(self.buffers)[inside(region, region)]
         return [
-            functools.partial(self.mover.read, self.array, part, self.panel[_inside(part, region)])
+            functools.partial(self.mover.read, self.array, part, self.panel[inside(part, region)])
             for part in parts_of(region, block_shape_of(self.array), self.threads)
         ]
 
@@ -129,7 +124,7 @@ def multiply_by_panels(
             left.advance(following) + right.advance(following) if read_ahead and following else []
         )
         region = region_of(nest.result, box)
-        total = resident[_inside(region, region)]
+        total = resident[inside(region, region)]
         first, last, rows = box[-1].start == 0, box[-1].stop == nest.lengths[-1], total.shape[-2]
         for band in halves if writes or last else [slice(0, rows)]:
             if band.start >= rows:
@@ -144,7 +139,7 @@ def multiply_by_panels(
                 top, rows_being_written = region[-2].start, band
                 band_rows = slice(top + band.start, top + min(band.stop, rows))
                 writes = [
-                    functools.partial(mover.write, out, part, total[_inside(part, region)])
+                    functools.partial(mover.write, out, part, total[inside(part, region)])
                     for part in parts_of((*region[:-2], band_rows, region[-1]), blocks, threads)
                 ]
     run(writes)

@@ -12,6 +12,7 @@ from ...engine.grid import TileGrid
 from ...engine.regions import Region, shape_of
 from ...engine.storage import Storage
 from ...engine.survey import Uncached
+from ...kernels.matmul.loops import inside
 from ...plan.reduce import combining
 from ...plan.sources import fetch
 from ...plan.tiles import map_tiles, tiles_of
@@ -70,9 +71,6 @@ def _times(storage: Storage, region: Region, vector: Array, axis: int) -> Array:
     sums, others = storage.coder.multiply(indices, shape, vector, axis ^ grid.transposed)
     for bounds in map(grid.bounds, others):
         block = fetch(Uncached(storage), bounds)
-        inside = [
-            slice(own.start - part.start, own.stop - part.start)
-            for own, part in zip(bounds, region, strict=True)
-        ]
-        sums[inside[1 - axis]] += (block if axis else block.T) @ vector[inside[axis]]
+        places = inside(bounds, region)
+        sums[places[1 - axis]] += (block if axis else block.T) @ vector[places[axis]]
     return sums

@@ -149,7 +149,8 @@ class Fields:
         self._resumable = self.has_way_back and files == self._storages
         if job.resume and not self._resumable:
             raise ValueError(
-                "resume=True needs a MappedFlashArray for each field, to record the steps done"
+                "resume=True needs a MappedFlashArray for each field, to record the steps done, "
+                "and no ndarray from np.asarray that aliases one"
             )
         self.journal = Journal(files, job, self._views(), self._inputs()) if files else None
         if self.journal and job.resume:
