@@ -29,7 +29,8 @@ _FUNCTIONS: dict[Direct, str] = {
     "nanmax nanmean nanstd nanvar nanprod allclose array_equal average trapezoid vecdot "
     "cross lexsort unwrap polyfit linalg.solve linalg.inv linalg.cholesky linalg.det "
     "linalg.slogdet linalg.eigh linalg.eigvalsh",
-    Direct.AS_IT_IS: "argmin argmax nanargmin nanargmax median percentile quantile nanmedian trace "
+    Direct.TRUSTED: "argmin argmax",
+    Direct.AS_IT_IS: "nanargmin nanargmax median percentile quantile nanmedian trace "
     "nanpercentile nanquantile vdot histogram histogram2d bincount nonzero flatnonzero argwhere "
     "unique digitize searchsorted isin linalg.norm",
     _ELEMENTWISE: "round around roll diff ediff1d gradient concatenate stack hstack vstack "

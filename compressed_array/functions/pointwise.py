@@ -12,7 +12,7 @@ from ..array.results import expression
 from ..engine.regions import Region
 from ..engine.scratch import Scratch
 from ..plan.sources import fetch
-from ..plan.tiles import map_tiles, tiles_of
+from ..plan.tiles import map_tiles, tile_bytes, tiles_of
 from .building import ABSENT, any_array, holds_objects, pointwise
 from .creation import banded
 from .table import implements
@@ -195,7 +195,7 @@ def _everywhere(test: Callable[..., Any], *inputs: Any) -> Any:
     operands = Operands(inputs)
     if holds_objects(operands):
         return NotImplemented
-    passes = expression(test, operands)
+    passes = expression(test, operands, test if isinstance(test, np.ufunc) else None)
 
     def check(region: Region) -> None:
         with Scratch() as scratch:
@@ -203,7 +203,7 @@ def _everywhere(test: Callable[..., Any], *inputs: Any) -> Any:
                 raise _Failed
 
     try:
-        map_tiles(check, tiles_of(passes), passes)
+        map_tiles(check, tiles_of(passes, nbytes=tile_bytes(4)), passes)
     except _Failed:
         return False
     return True
@@ -226,6 +226,8 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     pair = _as_arrays(a1, a2)
     if pair is None or pair[0].shape != pair[1].shape:
         return False
+    if not equal_nan and all(part.dtype.kind in "biufc" for part in pair):
+        return _everywhere(np.equal, *pair)
     return _everywhere(functools.partial(np.array_equal, equal_nan=equal_nan), *pair)
 
 

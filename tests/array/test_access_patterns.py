@@ -96,6 +96,30 @@ def test_masks_of_any_density_in_any_budget(memory, dtype, share):
         kit.assert_same(np.argwhere(stored), np.argwhere(mask))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "c16", "i2"])
+@pytest.mark.parametrize("steps", [(None, None), (1, 1), (1, 8), (8, 1), (None, 8), (1, None)])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.filterwarnings("ignore:tolerance doesn't apply")
+def test_whole_blocks_are_copied_in_any_orientation(dtype, steps, transposed, small_budget):
+    x = (FIELD[:64, :64, :64] * np.arange(64) * 1.3).astype(dtype)
+    codecs = [ca.Quantize(tolerance=step) if step else ca.Lossless() for step in steps]
+    a = ca.CompressedArray(x, codec=codecs[0], block_shape=(16,) * 3)
+    for pick in (
+        lambda a: a,
+        lambda a: a.T,
+        lambda a: a[::-1],
+        lambda a: a.transpose(0, 2, 1),
+        lambda a: np.roll(a, 16, 1),
+        lambda a: np.roll(a, 5, 2),
+    ):
+        out = ca.zeros(
+            x.shape, dtype, codec=codecs[1], block_shape=(16,) * 3, transposed=transposed
+        )
+        with ca.options(memory="1MiB"):
+            out[...] = pick(a)
+        kit.assert_same(out, np.array(ca.CompressedArray(pick(np.array(a)), codec=codecs[1])))
+
+
 def test_blocks_that_the_user_chose_stay(small_budget):
     a = ca.CompressedArray(FIELD, tolerance=0.5, block_shape=(32, 32, 32))
     for month in range(12):

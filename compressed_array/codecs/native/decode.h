@@ -101,3 +101,11 @@ static int pick(const uint8_t *stream, size_t length, size_t count, int itemsize
     memcpy(element, scratch.staged, (size_t)itemsize);
     return 1;
 }
+
+static int is_on_step(const uint8_t *stream, size_t length, size_t count, int itemsize,
+                      int exponent) {
+    Header header;
+    return read_header(&(Unread){stream, stream + length}, count, itemsize, &header) &&
+           !(header.split || header.dropped_bits || header.palette_size) &&
+           header.exponent >= exponent;
+}

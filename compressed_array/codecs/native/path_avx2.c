@@ -9,5 +9,5 @@
 END_OF_PATH
 
 const Path avx2_path = {
-    "avx2", encode, decode, pick, summarize, multiply, round_window, &avx2_kernels};
+    "avx2", encode, decode, pick, is_on_step, summarize, multiply, round_window, &avx2_kernels};
 #endif

@@ -9,5 +9,5 @@
 END_OF_PATH
 
 const Path avx512_path = {
-    "avx512", encode, decode, pick, summarize, multiply, round_window, &avx512_kernels};
+    "avx512", encode, decode, pick, is_on_step, summarize, multiply, round_window, &avx512_kernels};
 #endif

@@ -6,4 +6,4 @@
 #include "algorithm.h"
 
 const Path portable_path = {
-    "portable", encode, decode, pick, summarize, multiply, round_window, &portable_kernels};
+    "portable", encode, decode, pick, is_on_step, summarize, multiply, round_window, &portable_kernels};

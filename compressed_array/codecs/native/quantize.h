@@ -59,6 +59,8 @@ typedef struct {
     int (*decode)(const uint8_t *stream, size_t length, const Window *out, uint8_t *scratch);
     int (*pick)(const uint8_t *stream, size_t length, size_t count, int itemsize, size_t place,
                 uint8_t *element, uint8_t *scratch);
+    /* Whether rounding to multiples of 2**exponent would plainly change nothing. */
+    int (*is_on_step)(const uint8_t *stream, size_t length, size_t count, int itemsize, int exponent);
     int (*summarize)(const uint8_t *stream, size_t length, size_t count, int itemsize,
                      Statistic statistic, double *result, uint8_t *scratch);
     int (*multiply)(const uint8_t *stream, size_t length, int itemsize, const Product *product,

@@ -182,6 +182,8 @@ enum {
     COPIES = 1024,
     ADDS = 2048, /* these two are not in Python */
     AT = 4096,
+    TRUSTED = 4096,
+    ADDS = 1024,
 };
 
 int mode_of(PyObject *function); /* or -1 */

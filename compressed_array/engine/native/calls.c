@@ -219,6 +219,8 @@ static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arg
     if (target && !(is_array(target) ? is_open_to_numpy((Array *)target) : PyArray_Check(target)))
         return NULL;
     PyObject *lent = lend(arguments), *named = lent ? lend(keywords) : NULL, *result = NULL;
+    if (named && mode & TRUSTED && is_array(operands[0]))
+        PyArray_ENABLEFLAGS((PyArrayObject *)PyTuple_GET_ITEM(lent, 0), NPY_ARRAY_WRITEABLE);
     if (named)
         result = target         ? call_writing(implementation, lent, named, target, mode & UPDATES)
                  : mode & VIEWS ? call_for_view(implementation, lent, named, (Array *)operands[0])

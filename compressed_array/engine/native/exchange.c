@@ -324,25 +324,42 @@ int send_blocks(Exchange *exchange) {
                         PyObject_CallMethod((PyObject *)exchange->target, "put", "N", arguments));
 }
 
+/* Return where the next stream goes, or NULL. */
+static uint8_t *open_outbox(Exchange *exchange) {
+    Table *table = exchange->target;
+    size_t room = codec->stream_room((size_t)block_size(table), (size_t)itemsize_of(table));
+    if (!exchange->outbox &&
+        !(exchange->outbox = take_memory(exchange->spares, OUTBOX_BYTES + room)))
+        return out_of_memory(exchange), NULL;
+    return (uint8_t *)exchange->outbox + exchange->outbox_used;
+}
+
+static int post(Exchange *exchange, struct Waiting stream) {
+    exchange->waiting[exchange->waiting_count++] = stream, exchange->outbox_used += stream.length;
+    int is_full = exchange->waiting_count == (int)Py_ARRAY_LENGTH(exchange->waiting);
+    return is_full || exchange->outbox_used > OUTBOX_BYTES ? send_blocks(exchange) : 0;
+}
+
+int pass_block(Exchange *exchange, Index number, const Slot *slot) {
+    Table *table = exchange->target;
+    if (slot->length > (size_t)(block_size(table) * itemsize_of(table))) return 1;
+    uint8_t *stream = open_outbox(exchange);
+    if (!stream) return -1;
+    memcpy(stream, slot->stream, slot->length);
+    return post(exchange, (struct Waiting){number, slot->tag, slot->length});
+}
+
 int encode_block(Exchange *exchange, Index number, const Block *block, const Encoding *encoding,
                  PyObject *previous) {
     Table *table = exchange->target;
     if (encoding) {
-        size_t room = codec->stream_room((size_t)block_size(table), block->itemsize);
-        if (need_scratch(exchange, table) < 0) return -1;
-        if (!exchange->outbox &&
-            !(exchange->outbox = take_memory(exchange->spares, OUTBOX_BYTES + room)))
-            return out_of_memory(exchange), -1;
-        struct Waiting *waiting = &exchange->waiting[exchange->waiting_count];
-        uint8_t *stream = (uint8_t *)exchange->outbox + exchange->outbox_used;
+        struct Waiting made = {number};
+        uint8_t *stream = need_scratch(exchange, table) < 0 ? NULL : open_outbox(exchange);
+        if (!stream) return -1;
         double start = seconds();
-        if (codec->encode(block, *encoding, &waiting->tag, stream, &waiting->length,
-                          exchange->scratch) == BLOCK_DONE) {
-            exchange->encode_seconds += seconds() - start;
-            waiting->block = number, exchange->outbox_used += waiting->length;
-            int is_full = ++exchange->waiting_count == (int)Py_ARRAY_LENGTH(exchange->waiting);
-            return is_full || exchange->outbox_used > OUTBOX_BYTES ? send_blocks(exchange) : 0;
-        }
+        if (codec->encode(block, *encoding, &made.tag, stream, &made.length, exchange->scratch) ==
+            BLOCK_DONE)
+            return exchange->encode_seconds += seconds() - start, post(exchange, made);
         if (encoding->method == AS_STEPS || encoding->method == AS_MANTISSAS) return 1;
     }
     return leave_to_python(exchange, table, "encode_declined", number, previous, block);

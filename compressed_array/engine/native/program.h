@@ -152,6 +152,8 @@ void release_block(Exchange *exchange, Slot *slot);
  * asked to round, and declined. `previous` is the item that a partly rewritten block came from. */
 int encode_block(Exchange *exchange, Index number, const Block *block, const Encoding *encoding,
                  PyObject *previous);
+/* Give the target a stream as it is, or return 1 if it is too long to be worth that. */
+int pass_block(Exchange *exchange, Index number, const Slot *slot);
 int send_blocks(Exchange *exchange);
 
 typedef struct {

@@ -255,6 +255,47 @@ static int encode_from_source(Run *run) {
     return encode_block(&run->exchange, run->tile->block, &block, &encoding, Py_None);
 }
 
+/* Return whether two whole pieces run through their blocks in the same order. */
+static int lie_alike(const Walk *first, const Walk *second) {
+    Index strides[2][AXES];
+    block_strides(first, 1, strides[0]), block_strides(second, 1, strides[1]);
+    for (int k = 0; k < first->rank; k++)
+        if (first->piece.count[k] > 1 && first->map->step[k] * strides[0][first->map->axis[k]] !=
+                                             second->map->step[k] * strides[1][second->map->axis[k]])
+            return 0;
+    return 1;
+}
+
+static int is_fit_to_store(const Step *step, const Slot *slot, Index floats) {
+    Rounding rounding = step->rounder.rounding;
+    if (step->encoding.method != AS_LOSSLESS && step->encoding.method != AS_MULTIPLES) return 0;
+    if (rounding.mode == EXACT)
+        return slot->tag == QUANTIZE_TAG || slot->tag == SPLIT_TAG || slot->tag == LAYERED_TAG;
+    return rounding.mode == TO_STEP && slot->tag == QUANTIZE_TAG &&
+           codec_path->is_on_step(slot->stream, slot->length, floats, step->float_size,
+                                  rounding.amount);
+}
+
+/* A block that is copied whole, and needs no more rounding, keeps its stream. Return 1 if not. */
+static int copy_stream(Run *run) {
+    const Step *source = run->program->steps, *step = last_step(run->program);
+    const Walk *tile = run->tile;
+    if (!step->parts->table || !replaces_block(run) || !step->is_native) return 1;
+    for (const Part *part = source->parts; part < source->parts + source->part_count; part++) {
+        Box box;
+        Walk walk;
+        if (!part->table || !intersect(&part->box, &tile->piece, tile->rank, &box)) continue;
+        first_piece(&walk, part->table->grid, &part->map, &box, tile->rank);
+        if (size_of(&walk) != size_of(tile) || !is_whole(&walk) || !lie_alike(&walk, tile)) return 1;
+        Slot *slot = find_slot(&run->exchange, part->number, walk.block);
+        if (!is_fit_to_store(step, slot, size_of(tile) * step->itemsize / step->float_size)) return 1;
+        int status = pass_block(&run->exchange, tile->block, slot);
+        if (!status) let_go(run, slot);
+        return status;
+    }
+    return 1;
+}
+
 static void add_summary(Run *run, const Step *step, Index count, const double *summary) {
     Strided result, origin;
     locate_in_array(run, step->parts, &run->tile->piece, &result);
@@ -303,9 +344,10 @@ static int run_tile(Run *run) {
     run->is_open = 0;
     run->is_rounded_by_codec = rounds && target && last->is_native && !last->rounder.kept_count &&
                                last->encoding.method != AS_RAW && replaces_block(run);
-    int is_copy = last->op == STORE && program->step_count == 2 && last->operand_count == 1 &&
-                  (!rounds || run->is_rounded_by_codec);
+    int only_moves = last->op == STORE && program->step_count == 2 && last->operand_count == 1;
+    int is_copy = only_moves && (!rounds || run->is_rounded_by_codec);
     if (last->op == FOLD && (status = fold_summary(run)) <= 0) return status;
+    if (only_moves && (status = copy_stream(run)) <= 0) return status;
     if (is_copy && (status = encode_from_source(run)) <= 0) return status;
     if (last->op == STORE && last->operand_count == 1 && open_target(run) < 0) return -1;
     if (is_copy) {
