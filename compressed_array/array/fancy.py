@@ -13,7 +13,7 @@ from ..engine.source import Source
 from ..plan.execute import fill_storage
 from ..plan.gathering import BYTES_FOR_A_POINT, gather, scatter
 from ..plan.sources import Dense, Derived, broadcast, fetch
-from ..plan.taken import stays_near, taken
+from ..plan.taken import lanes_fit, stays_near, taken
 from ..plan.tiles import Tiles, tiles_of
 from ..plan.view import rearranged, view_of
 from .base import ArrayBase
@@ -98,16 +98,20 @@ def _selected_slices(array: ArrayBase, key: Fancy) -> Source | None:
     if size < _SHORTEST_SLICE_DEFERRED * key.points[0] or size * array.itemsize <= fused_bytes():
         return None
     [places] = points_in(key, (slice(0, key.points[0]),))
-    if not stays_near(view_of(array._buffer.readable(), key.layout), places):
+    view = array._view(key.layout.transpose(result_order(key)))
+    values, axis = view_of(array._buffer.readable(), view._layout), key.position
+    if (is_shuffled := not stays_near(values, axis, places)) and not lanes_fit(
+        values, axis, places
+    ):
         return None
-    return taken(array._view(key.layout)._snapshot(), places.copy())
+    return taken(view._snapshot(), axis, places.copy(), is_shuffled)
 
 
 def take_fancy(array: ArrayBase, key: Fancy) -> Buffer:
     if 0 in key.shape or 0 in key.layout.shape:
         check_bounds(key)
     if (slices := _selected_slices(array, key)) is not None:
-        return result_buffer(rearranged(slices, result_order(key)))
+        return result_buffer(slices)
     values = rearranged(_Gathered(array._view(key.layout)._source(), key), result_order(key))
     check_dtype(values.dtype)
     batch = batch_size(array.itemsize) * values.width

@@ -65,7 +65,7 @@ class _Selection(Cell):
     def __getattr__(self, name: str) -> Any:
         if name not in ("source", "block_shape", "phase"):
             raise AttributeError(name)
-        self.point_to(rearranged(taken(*self.group), self._order))
+        self.point_to(rearranged(taken(self.group[0], 0, self.group[1]), self._order))
         return getattr(self, name)
 
 

@@ -137,7 +137,7 @@ def _histogram_of_columns(
 
     def points(region: Region) -> Array:
         parts = [fetch(c, (*region, *[slice(0, n) for n in c.shape[1:]])) for c in columns]
-        return np.column_stack(parts)
+        return np.vstack([part.T for part in parts]).T  # NumPy is quicker along columns
 
     def total(partial: Callable[[Region], Array], combine: Callable[..., Array]) -> Array:
         tree: Tree[Array] = Tree(len(tiles), combine)

@@ -82,15 +82,22 @@ class Periodic(Derived):
 class Selected(Derived):
     """`length` slices along an axis; `lookup` maps their positions to the base's.
 
-    Reading is efficient when neighbouring positions map to a few short stretches.
+    Reading is efficient when neighbouring positions map to a few short stretches. If they don't,
+    it `is_shuffled`, and asks for tiles that are whole along the axis.
     """
 
     def __init__(
-        self, base: Source, axis: int, length: int, lookup: Callable[[Array], Array]
+        self,
+        base: Source,
+        axis: int,
+        length: int,
+        lookup: Callable[[Array], Array],
+        is_shuffled: bool = False,
     ) -> None:
         super().__init__((*base.shape[:axis], length, *base.shape[axis + 1 :]), base.dtype, [base])
         self._base, self._axis, self._lookup = base, axis, lookup
-        self.block_shape = base.block_shape
+        side = length if is_shuffled else base.block_shape[axis]
+        self.block_shape = (*base.block_shape[:axis], side, *base.block_shape[axis + 1 :])
         self.phase = (*base.phase[:axis], 0, *base.phase[axis + 1 :])
         if len(self.shape) == 1:
             self._width = max(self._width, 2 * _INDEX_BYTES)

@@ -120,6 +120,21 @@ def test_whole_blocks_are_copied_in_any_orientation(dtype, steps, transposed, sm
         kit.assert_same(out, np.array(ca.CompressedArray(pick(np.array(a)), codec=codecs[1])))
 
 
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("share", [0.3, 1, 1.5])
+def test_a_shuffle_along_any_axis(axis, share):
+    places = np.random.default_rng(0).integers(-128, 128, int(128 * share))
+    key = (*[slice(None)] * axis, places)
+    with ca.options(memory="32MiB", threads=1):
+        a = ca.CompressedArray(FIELD, tolerance=0.5, block_shape=(16, 16, 16))
+        passes(a)
+        shuffled = a[key]
+        kit.assert_same(shuffled.max(0), FIELD[key].max(0))
+        assert passes(a) < 2.1
+        a[...] = 0
+        kit.assert_same(shuffled, FIELD[key])
+
+
 def test_blocks_that_the_user_chose_stay(small_budget):
     a = ca.CompressedArray(FIELD, tolerance=0.5, block_shape=(32, 32, 32))
     for month in range(12):
