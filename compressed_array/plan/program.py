@@ -113,7 +113,7 @@ class Steps:
         free: list[int] = []
         count = 0
         for position, (op, operands, dtype, _, _) in enumerate(steps):
-            later = []
+            later: list[int] = []
             for n in dict.fromkeys(operands):
                 # A scalar's strip is filled once, for good.
                 if last_use[n] == position and steps[n].op is not Op.SCALAR:
