@@ -38,7 +38,7 @@ class Direct(enum.IntFlag):
     MIMICS = 256  # its result has its argument's memory order, and the tolerance option's codec
     OF_FIRST = 512  # its result is of the kind that its first argument is
     COPIES = 1024  # what it writes is its last argument
-    TRUSTED = 4096  # it only reads its first argument, but would copy a read-only one
+    TRUSTED = 2048  # it only reads its first argument, but would copy a read-only one
 
 
 DIRECT: dict[Any, tuple[Callable[..., Any], int]] = {}

@@ -180,10 +180,9 @@ enum {
     MIMICS = 256,
     OF_FIRST = 512,
     COPIES = 1024,
-    ADDS = 2048, /* these two are not in Python */
-    AT = 4096,
-    TRUSTED = 4096,
-    ADDS = 1024,
+    TRUSTED = 2048,
+    ADDS = 4096, /* these two are not in Python */
+    AT = 8192,
 };
 
 int mode_of(PyObject *function); /* or -1 */
