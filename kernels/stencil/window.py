@@ -27,6 +27,7 @@ from .team import Task, Team
 Cells = Sequence[range]
 _NO_PLANE = -(2**61)
 _LONG_RUN = 2**35  # operations
+_WORTH_A_THREAD = 2**18  # cells to copy
 
 
 @dataclasses.dataclass
@@ -293,8 +294,7 @@ class Window:
             following = self.axes[k].stages[self._column[k].number + 1]
             handed = range(following.held.start, following.read.start)
             self._exchange(_replaced([closed, y.held, x.held], k, handed), handing_on=True)
-        for ring, home in self._astray:
-            self._copy(ring, home, [closed, y.written, x.written])
+        self._bring_home(closed, y.written, x.written)
         finished = []
         while self._live and self._live[0].held[0].stop <= closed.stop:
             slab = self._live.popleft()
@@ -307,6 +307,18 @@ class Window:
                     self._patches[slab.stages[0].number].append((role, cells, values))
             finished.append((slab, [self._homes[role] for role in self.system.field_roles]))
         return finished
+
+    def _bring_home(self, planes: range, y: range, x: range) -> None:
+        """Move the results that have ended in a ring to their slabs."""
+        threads = min(self._team.threads, len(planes) * len(y) * len(x) // _WORTH_A_THREAD + 1)
+        share = max(-(-len(planes) // threads), 1)
+        copies = [
+            functools.partial(self._copy, ring, home, [planes[k : k + share], y, x])
+            for ring, home in self._astray
+            for k in range(0, len(planes), share)
+        ]
+        if copies:
+            self._team.run([Task(copy, 0) for copy in copies])
 
     def _keep(self, planes: range) -> None:
         """Copy out of the slabs what the next planes' last step reads of these."""
