@@ -7,7 +7,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from .buffers import Array
 from .faces import NewFace
 from .points import Points, Samples
 from .schedule import AXES_OF_RANK, FAR, Axis, Stage, Wedge, in_three_axes
@@ -15,7 +14,7 @@ from .sweep import rounds
 from .system import System
 from .team import Mover, Task, Team, Ticket, wait
 from .transfer import Arrays, Transfers, order_of
-from .window import Slab, Window
+from .window import Buffers, Slab, Window
 
 # How many of the array's axes, from the first, each algorithm skews. The others overlap.
 _SKEWED_AXES = {"overlapped": 0, "wavefront": 1, "skewed": 2}
@@ -53,7 +52,7 @@ class Kernel:
         updates = math.prod(shape) * sum(steps * count for steps, count in lengths.items())
         self._window = Window(system, cval, passes, blocking.advance, updates, team, new_face)
         self._masks = system.mask_values(shape)
-        self._free: list[list[Array]] = []
+        self._free: list[Buffers] = []
         self._slabs = 0
 
     def take_pass(

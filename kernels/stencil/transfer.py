@@ -48,12 +48,18 @@ class Transfers:
         self._array_axes = AXES_OF_RANK[len(arrays.targets[0].shape)]
         self._held: list[tuple[Order, int, int, Cells, list[Array]]] = []
         self._arrivals = itertools.count()
+        self._spread_cells: dict[int, Cells] = {}  # what each buffer of a profile holds, by its id
 
     def reads(self, slab: Slab) -> list[Task]:
         window, tasks = self.window, []
         for number, array in enumerate(self.arrays.sources):
             slots = window.system.parts[number]
-            whole = all(window.system.slots[slots[0]].spans)
+            whole = all(spans := window.system.slots[slots[0]].spans)
+            if not spans[0]:
+                buffer = id(slab.buffers.arrays[slots[0]])
+                if self._spread_cells.get(buffer) == slab.held[1:]:
+                    continue
+                self._spread_cells[buffer] = slab.held[1:]
             # A coefficient that broadcasts is small, so it is read again instead of handed on.
             wanted = [stage.read for stage in slab.stages] if whole else slab.held
             runs = [axis.stored_parts(c) for axis, c in zip(window.axes, wanted, strict=True)]

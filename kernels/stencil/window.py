@@ -7,9 +7,9 @@ are ghost cells.
 """
 
 import collections
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,16 +30,19 @@ _LONG_RUN = 2**35  # operations
 _WORTH_A_THREAD = 2**18  # cells to copy
 
 
-@dataclasses.dataclass
+class Buffers(NamedTuple):
+    """An array for each of some slots, and where each of its planes starts."""
+
+    arrays: list[Array]
+    addresses: NDArray[np.int64]
+
+
 class Slab:
     """One block's buffers, a slot each. They start `radius` ghost cells before the held cells."""
 
-    stages: tuple[Stage, ...]
-    buffers: list[Array]
-
-    @functools.cached_property
-    def held(self) -> list[range]:
-        return [self.stages[0].read, self.stages[1].held, self.stages[2].held]
+    def __init__(self, stages: tuple[Stage, ...], buffers: Buffers) -> None:
+        self.stages, self.buffers = stages, buffers
+        self.held = [stages[0].read, stages[1].held, stages[2].held]
 
 
 class Window:
@@ -70,10 +73,12 @@ class Window:
         row_pitch = pitch(self._shape[2] + 2 * self._ghosts, system.lanes) * pays
         self._boxes = [compile_box(phase.program, row_pitch) for phase in system.phases]
         depth = max(_planes_under_way(axes[0], advance) for axes in passes)
-        self._rings = {slot: self._allocate(slot, depth) for slot in system.spares}
-        self._ring_addresses = self._addresses(list(self._rings.values()), depth)
+        rings, self._ring_addresses = self._allocate(system.spares, depth)
+        self._rings = dict(zip(system.spares, rings, strict=True))
         streams = z.skewed and len(z.stages) > 1
-        self._kept = {role: self._allocate(role, z.radius) for role in system.far_roles if streams}
+        self._kept = {
+            role: self._allocate([role], z.radius) for role in system.far_roles if streams
+        }
         self._slab_addresses: NDArray[np.int64]  # of each plane from `_first_needed` on
         self._live: collections.deque[Slab] = collections.deque()
         self._faces: dict[int, Face] = {}
@@ -83,15 +88,18 @@ class Window:
         self._outside: list[Array] = []
         self._frames: NDArray[np.int64] | None = None
 
-    def _allocate(self, slot: int, planes: int) -> Array:
-        shape = (planes, self._shape[1], self._shape[2])
-        buffer = allocate(self.system.slots[slot], shape, self._ghosts, self.system.lanes)
-        self._team.place(buffer)
-        return buffer
+    def _allocate(self, slots: Sequence[int], planes: int) -> Buffers:
+        system, shape = self.system, (planes, self._shape[1], self._shape[2])
+        arrays = [allocate(system.slots[slot], shape, self._ghosts, system.lanes) for slot in slots]
+        for array in arrays:
+            self._team.place(array)
+        pitches = np.array([array.strides[0] for array in arrays], np.int64)
+        starts = np.array([self._start(array) for array in arrays], np.int64)
+        return Buffers(arrays, np.arange(planes)[:, None] * pitches + starts)
 
-    def new_buffers(self) -> list[Array]:
+    def new_buffers(self) -> Buffers:
         """Return the buffers for one more slab."""
-        return [self._allocate(slot, self._shape[0]) for slot in range(self.system.spares.start)]
+        return self._allocate(range(self.system.spares.start), self._shape[0])
 
     def begin(self, axes: Sequence[Axis], samples: Samples) -> None:
         """Start a pass."""
@@ -116,7 +124,7 @@ class Window:
     def view(self, slab: Slab, slot: int, cells: Cells) -> Array:
         """Return the part of one of `slab`'s buffers that holds `cells`."""
         z, y, x = slab.held
-        return _part(slab.buffers[slot], cells, (z.start, y.start, x.start - self._ghosts))
+        return _part(slab.buffers.arrays[slot], cells, (z.start, y.start, x.start - self._ghosts))
 
     def _runs(self, slot: int, cells: Cells) -> Iterator[tuple[Cells, Array]]:
         """Yield `cells` of any slot, in runs of planes that lie together."""
@@ -127,7 +135,8 @@ class Window:
                 run = [overlap(planes, range(turn, turn + depth)), *cells[1:]]
                 yield run, _part(self._rings[slot], run, (turn, y.start, x.start - self._ghosts))
         for slab in () if slot in self._rings else self._live:
-            if (run := [overlap(planes, slab.held[0]), *cells[1:]])[0]:
+            if (held := slab.held[0]).start < planes.stop and planes.start < held.stop:
+                run = [overlap(planes, held), *cells[1:]]
                 yield run, self.view(slab, slot, run)
 
     def _copy(self, source: int, target: int, cells: Cells) -> None:
@@ -141,7 +150,7 @@ class Window:
         if not (self._live or (self.axes[0].skewed and slab.stages[0].number)):
             self._enter_column(slab)
         self._live.append(slab)
-        arrived = self._addresses(slab.buffers, len(slab.held[0]))
+        arrived = slab.buffers.addresses[: len(slab.held[0])]
         self._slab_addresses = np.concatenate([self._slab_addresses, arrived])
 
     def _enter_column(self, slab: Slab) -> None:
@@ -166,7 +175,7 @@ class Window:
         pairs = [n for at, of in self._ghost_cells if of is not None for n in (at, of)]
         self._ghost_table[: 1 + len(pairs)] = len(pairs) // 2, *pairs
         if self._frames is None:
-            self._frames = self._make_frames([*slab.buffers, *self._rings.values()])
+            self._frames = self._make_frames([*slab.buffers.arrays, *self._rings.values()])
         system, frames, samples = self.system, self._frames, self._samples.values
         self._tables = [
             address_of(self._rows[y.radius :]),
@@ -196,12 +205,6 @@ class Window:
 
     def _start(self, buffer: Array) -> int:
         return address_of(buffer) + self._ghosts * buffer.strides[2]
-
-    def _addresses(self, buffers: Sequence[Array], planes: int) -> NDArray[np.int64]:
-        """Return where each plane starts in each buffer."""
-        pitches = np.array([buffer.strides[0] for buffer in buffers], np.int64)
-        starts = np.array([self._start(buffer) for buffer in buffers], np.int64)
-        return np.arange(planes)[:, None] * pitches + starts
 
     def open(self, planes: range) -> None:
         """Make the next planes of the last slab ready for their first step."""
@@ -240,9 +243,11 @@ class Window:
                 if role in self.system.field_roles
                 for layer in layers
             ]
-            for role in others:
-                for layer in layers:
-                    self._copy(lead, role, layer)
+            for layer in layers:
+                values, origin = self.view(slab, lead, layer), [side.start for side in layer]
+                for role in others:
+                    for run, view in self._runs(role, layer):
+                        view[...] = _part(values, run, origin)
 
     def _exchange(self, cells: Cells, handing_on: bool) -> None:
         """Copy `cells` of each whole slot to the faces that columns hand on, or from them."""
@@ -324,12 +329,11 @@ class Window:
         """Copy out of the slabs what the next planes' last step reads of these."""
         _, y, x = self.held
         whole = [planes, y, range(x.start - self._ghosts, x.stop + self._ghosts)]
-        for slot, ring in self._still_read:
+        for slot, ((ring,), addresses) in self._still_read:
             for (run, *_), values in self._runs(slot, whole):
                 for plane, cells in zip(run, values, strict=True):
-                    kept = ring[plane % len(ring), None]
-                    kept[0, : len(y), : len(whole[2])] = cells
-                    self._slab_addresses[plane - self._first_needed, slot] = self._start(kept)
+                    ring[(place := plane % len(ring)), : len(y), : len(whole[2])] = cells
+                    self._slab_addresses[plane - self._first_needed, slot] = addresses[place, 0]
 
 
 def _planes_under_way(z: Axis, advance: int) -> int:
@@ -346,8 +350,9 @@ def _places(axis: Axis, held: range) -> NDArray[np.int64]:
 
 
 def _part(buffer: Array, cells: Cells, origin: Sequence[int]) -> Array:
-    pairs = zip(cells, origin, strict=True)
-    return buffer[tuple([slice(c.start - o, c.start - o + len(c)) for c, o in pairs])]
+    (z, y, x), (z0, y0, x0) = cells, origin
+    z0, y0, x0 = z.start - z0, y.start - y0, x.start - x0
+    return buffer[z0 : z0 + len(z), y0 : y0 + len(y), x0 : x0 + len(x)]
 
 
 def _replaced(cells: Cells, axis: int, part: range) -> list[range]:
