@@ -39,6 +39,7 @@ class Direct(enum.IntFlag):
     OF_FIRST = 512  # its result is of the kind that its first argument is
     COPIES = 1024  # what it writes is its last argument
     TRUSTED = 2048  # it only reads its first argument, but would copy a read-only one
+    FOLDS = 4096  # it is one pass, which only threads can speed up: up to the size of the pool
 
 
 DIRECT: dict[Any, tuple[Callable[..., Any], int]] = {}

@@ -53,7 +53,8 @@ def computes(function: Any, compressed: bool = False) -> Callable[[Handler], Han
 
 
 def _is_fused(function: Any) -> bool:
-    return function == "reduce" or bool(DIRECT.get(function, (None, 0))[1] & Direct.FUSES)
+    flags = DIRECT.get(function, (None, 0))[1]
+    return function == "reduce" or bool(flags & (Direct.FUSES | Direct.FOLDS))
 
 
 def _run_small(function: Any, args: Any, kwargs: dict[str, Any], compressed: bool) -> Any:

@@ -25,10 +25,10 @@ _MOST_TERMS = 2**21
 """Of a sum of products. With more, BLAS makes up for the planning."""
 
 _FUNCTIONS: dict[Direct, str] = {
-    Direct.FUSES: "sum prod min max amin amax mean std var all any ptp count_nonzero nansum nanmin "
-    "nanmax nanmean nanstd nanvar nanprod allclose array_equal average trapezoid vecdot "
-    "cross lexsort unwrap polyfit linalg.solve linalg.inv linalg.cholesky linalg.det "
-    "linalg.slogdet linalg.eigh linalg.eigvalsh",
+    Direct.FOLDS: "sum prod min max amin amax mean all any count_nonzero",
+    Direct.FUSES: "std var ptp nansum nanmin nanmax nanmean nanstd nanvar nanprod allclose "
+    "array_equal average trapezoid vecdot cross lexsort unwrap polyfit linalg.solve linalg.inv "
+    "linalg.cholesky linalg.det linalg.slogdet linalg.eigh linalg.eigvalsh",
     Direct.TRUSTED: "argmin argmax",
     Direct.AS_IT_IS: "nanargmin nanargmax median percentile quantile nanmedian trace "
     "nanpercentile nanquantile vdot histogram histogram2d bincount nonzero flatnonzero argwhere "

@@ -181,8 +181,9 @@ enum {
     OF_FIRST = 512,
     COPIES = 1024,
     TRUSTED = 2048,
-    ADDS = 4096, /* these two are not in Python */
-    AT = 8192,
+    FOLDS = 4096,
+    ADDS = 8192, /* these two are not in Python */
+    AT = 16384,
 };
 
 int mode_of(PyObject *function); /* or -1 */

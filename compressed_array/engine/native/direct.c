@@ -86,6 +86,7 @@ double outer_bytes(PyObject *const *operands) {
 }
 
 Index largest_for(const Limits *limits, int mode) {
+    if (mode & FOLDS) return Py_MAX(limits->fused, limits->pool);
     return mode & FUSES ? limits->fused : mode & MULTIPLIES ? limits->product : limits->whole;
 }
 
