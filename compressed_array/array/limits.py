@@ -40,6 +40,7 @@ class Direct(enum.IntFlag):
     COPIES = 1024  # what it writes is its last argument
     TRUSTED = 2048  # it only reads its first argument, but would copy a read-only one
     FOLDS = 4096  # it is one pass, which only threads can speed up: up to the size of the pool
+    CHOOSES = 8192  # each of its values is one of an argument's
 
 
 DIRECT: dict[Any, tuple[Callable[..., Any], int]] = {}

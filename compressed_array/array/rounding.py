@@ -24,6 +24,7 @@ from ..outofcore.file.errors import FileFormatError
 from ..plan.elementwise import applied, chosen
 from ..plan.errors import Unreported
 from ..plan.execute import to_dense
+from ..plan.graph import Cell
 from ..plan.program import read_boxes
 from ..plan.reduce import reduce_sources
 from ..plan.reducers import Reorderable
@@ -59,7 +60,7 @@ class Lineage(NamedTuple):
     @classmethod
     def of(cls, *operands: Any, by: Any = None) -> "Lineage":
         """Return that of a result, `by` a ufunc if one is given. The operands count as used."""
-        return cls(*lineage_of(operands, by is np.add or by is np.subtract))
+        return cls(*lineage_of(operands, by))
 
 
 FOREIGN = Lineage()
@@ -261,7 +262,7 @@ def record_write(
         record(history, None)
     else:
         new, old = record(trial := copy.copy(history), sample_of(values))
-        if trial.has_compared and not _has_even_factors(values):
+        if trial.has_compared and not _has_even_factors(values, old):
             new, old = record(trial := copy.copy(history), sample_of(values, True), True)
         if trial.shift > history.shift + _SAMPLING_ERROR_BITS:  # it may have missed large values
             new = np.append(new, new.dtype.type(_greatest(values, history.kept)))
@@ -269,11 +270,13 @@ def record_write(
         history.record(target, lineage, is_selection, new, old)
 
 
-def _has_even_factors(values: Any) -> bool:
-    """Return whether this is an update in place by factors of about one size, as a sponge's are."""
+def _has_even_factors(values: Any, old: Array) -> bool:
+    """Return whether these are the `old` ones times factors of about one size, as a sponge's."""
+    while isinstance(values, Cell):
+        values = values.source
     if getattr(values, "kernel", None) not in (np.multiply, np.divide):
         return False
-    is_own = [getattr(source, "is_in_step", False) for source in values.inputs]
+    is_own = [np.array_equal(sample_of(source), old, equal_nan=True) for source in values.inputs]
     if sorted(is_own) != [False, True]:
         return False
     factors = np.abs(sample_of(values.inputs[is_own.index(False)], True))

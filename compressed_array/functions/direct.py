@@ -36,7 +36,8 @@ _FUNCTIONS: dict[Direct, str] = {
     _ELEMENTWISE: "round around roll diff ediff1d gradient concatenate stack hstack vstack "
     "column_stack dstack append pad tril triu nan_to_num angle sinc fft.fftshift fft.ifftshift",
     _ELEMENTWISE | Direct.OF_FIRST: "interp delete",
-    _ELEMENTWISE | Direct.BROADCASTS: "where clip isclose",
+    _ELEMENTWISE | Direct.BROADCASTS: "clip isclose",
+    _ELEMENTWISE | Direct.BROADCASTS | Direct.CHOOSES: "where",
     Direct.WRAPS: "cumsum cumprod nancumsum sort argsort partition argpartition take "
     "take_along_axis compress extract fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 "
     "fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn",

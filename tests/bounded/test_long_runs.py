@@ -445,6 +445,15 @@ def test_values_that_were_scaled_down_survive_a_move_to_a_blank_array(build):
     kit.assert_same(1e6 * blank, HILL, atol=3 * TOLERANCE)
 
 
+def test_a_choice_of_scaled_results_keeps_them_under_the_option():
+    def loop(u):
+        with ca.options(tolerance=TOLERANCE):
+            u[...] = np.where(_y < 0, 1e-5 * u, u)
+            return np.where(_y < 0, 1e5 * u, u)
+
+    assert tolerances_off(loop, ca.CompressedArray(HILL, tolerance=TOLERANCE)) < 2
+
+
 def test_scaling_a_column_back_gives_up_its_bits():
     array = ca.CompressedArray(HILL, tolerance=TOLERANCE)
     array[:, 20] *= 1e-6

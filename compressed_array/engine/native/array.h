@@ -182,11 +182,13 @@ enum {
     COPIES = 1024,
     TRUSTED = 2048,
     FOLDS = 4096,
-    ADDS = 8192, /* these two are not in Python */
-    AT = 16384,
+    CHOOSES = 8192,
+    ADDS = 1 << 20, /* these two are not in Python */
+    AT = 1 << 21,
 };
 
 int mode_of(PyObject *function); /* or -1 */
+int lineage_mode(PyObject *function); /* ADDS or CHOOSES, if it is such a ufunc */
 Index largest_for(const Limits *limits, int mode);
 int is_at_hand(PyObject *operand, Index largest);
 double broadcast_bytes(PyObject *const *operands, Index count);

@@ -299,7 +299,7 @@ PyObject *array_function(PyObject *self, PyObject *const *arguments, Index count
     if (entry && !may_be_group(mode, arguments[2], arguments[3]))
         result = call_directly(PyTuple_GET_ITEM(entry, 0), mode, arguments[2], arguments[3]);
     if (result || PyErr_Occurred()) return noting_fills(result, arguments[2], arguments[3]);
-    Lineage lineage = lineage_of_all(arguments + 2, 2, 0);
+    Lineage lineage = lineage_of_all(arguments + 2, 2, mode);
     PyObject *method = PyObject_GetAttrString(self, "_function");
     result = method ? PyObject_Vectorcall(method, arguments, 4, NULL) : NULL;
     Py_XDECREF(method);

@@ -343,6 +343,14 @@ int mode_of(PyObject *function) {
     return entry ? (int)PyLong_AsLong(PyTuple_GET_ITEM(entry, 1)) : -1;
 }
 
+int lineage_mode(PyObject *function) {
+    if (!Py_IS_TYPE(function, &PyUFunc_Type)) return 0;
+    const char *name = ((PyUFuncObject *)function)->name;
+    return !strcmp(name, "add") || !strcmp(name, "subtract")        ? ADDS
+           : !strcmp(name, "maximum") || !strcmp(name, "minimum") ? CHOOSES
+                                                                  : 0;
+}
+
 PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, PyObject *names) {
     PyUFuncObject *ufunc = total > 2 ? (PyUFuncObject *)arguments[0] : NULL;
     PyObject *const *inputs = arguments + 2, *plains[MOST_INPUTS];
@@ -351,10 +359,7 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
                   count <= MOST_INPUTS && PyUnicode_Check(arguments[1]) &&
                   !PyUnicode_CompareWithASCIIString(arguments[1], "__call__");
     int mode = !is_call ? -1 : ufunc->core_enabled ? mode_of(arguments[0]) : OPERATOR;
-    int adds = ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) &&
-                       (!strcmp(ufunc->name, "add") || !strcmp(ufunc->name, "subtract"))
-                   ? ADDS
-                   : 0;
+    int adds = ufunc ? lineage_mode(arguments[0]) : 0;
     if (mode >= 0 && !keywords && is_direct(inputs, count, &mode)) {
         if (unwrap_all(inputs, count, plains) < 0) return NULL;
         PyObject *result = call_ufunc(ufunc, plains, count, NULL);

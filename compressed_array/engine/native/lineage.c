@@ -71,8 +71,12 @@ static Lineage lineage_in(const Array *array) {
     history->is_in_use = history->may_leave = 1;
     return (Lineage){depth_in(&history->past, &area), history->past.births, .is_rounded = 1,
                      .shift = Py_MIN(history->past.shift + history->past.spread, UINT8_MAX),
-                     .scaling = history->past.spread ? SCALED_UNEVENLY : UNSCALED};
+                     .scaling = history->past.spread  ? SCALED_UNEVENLY
+                                : history->past.shift ? SCALED_EVENLY
+                                                      : UNSCALED};
 }
+
+static int is_inexact(PyArray_Descr *dtype) { return dtype->kind == 'f' || dtype->kind == 'c'; }
 
 static void join(Lineage *lineage, Lineage other) {
     lineage->depth = Py_MAX(lineage->depth, other.depth);
@@ -92,6 +96,7 @@ static void add_operand(Operands *all, PyObject *operand) {
     Lineage own = {.is_foreign = 1};
     if (is_array(operand)) {
         own = lineage_in((Array *)operand);
+        own.scaling *= is_inexact(((Array *)operand)->dtype);
     } else if (PyFloat_Check(operand) || PyLong_Check(operand) ||
                PyArray_IsScalar(operand, Floating)) {
         double size = PyFloat_AsDouble(operand);
@@ -124,11 +129,12 @@ static void add_operand(Operands *all, PyObject *operand) {
 Lineage lineage_of_all(PyObject *const *operands, Index count, int mode) {
     Operands all = {0};
     for (Index i = 0; i < count; i++) add_operand(&all, operands[i]);
-    /* A sum has the errors of its least scaled term. */
-    if (mode & ADDS) all.lineage.shift = all.least.shift;
-    all.lineage.scaling = mode & ADDS      ? all.least.scaling
-                          : all.arrays > 1 ? SCALED_UNEVENLY
-                                           : Py_MAX(all.lineage.scaling, all.has_far_number);
+    if (mode & ADDS) /* a sum has the errors of its least scaled term */
+        all.lineage.shift = all.least.shift, all.lineage.scaling = all.least.scaling;
+    else if (mode & CHOOSES ? all.lineage.scaling : all.arrays > 1)
+        all.lineage.scaling = SCALED_UNEVENLY;
+    else if (!(mode & CHOOSES))
+        all.lineage.scaling = Py_MAX(all.lineage.scaling, all.has_far_number);
     return all.lineage;
 }
 
@@ -139,8 +145,6 @@ void absorb(Array *target, Lineage lineage, int is_complete) {
     join(&buffer->lineage, lineage);
     buffer->lineage.is_foreign = 1;
 }
-
-static int is_inexact(PyArray_Descr *dtype) { return dtype->kind == 'f' || dtype->kind == 'c'; }
 
 void note_leaving(const Array *array, Index size) {
     Lineage lineage = lineage_in(array);
@@ -174,12 +178,11 @@ int read_lineage(PyObject *tuple, Lineage *lineage) {
                             &lineage->shift) - 1;
 }
 
-/* lineage_of(operands, whether they are added) */
+/* lineage_of(operands, a ufunc or None) */
 PyObject *lineage_of(PyObject *module, PyObject *arguments) {
-    PyObject *operands;
-    int adds;
-    if (!PyArg_ParseTuple(arguments, "Op", &operands, &adds)) return NULL;
-    Lineage lineage = lineage_of_all(&operands, 1, adds * ADDS);
+    PyObject *operands, *ufunc;
+    if (!PyArg_ParseTuple(arguments, "OO", &operands, &ufunc)) return NULL;
+    Lineage lineage = lineage_of_all(&operands, 1, lineage_mode(ufunc));
     lineage.is_foreign |= !lineage.is_rounded;
     return lineage_tuple(lineage);
 }
