@@ -134,7 +134,7 @@ def test_a_write_that_cannot_arrive_raises(name, build):
     dense = kit.sample((5, 4))
     ours = build(dense)
     with pytest.raises((TypeError, ValueError, NotImplementedError, BufferError)):
-        LOUD[name](ours[1:] if build is ca.CompressedArray else ours)
+        LOUD[name](ours[1:])
     kit.assert_same(ours, dense)
 
 
