@@ -129,3 +129,49 @@ def test_long_runs_leave_files_of_twice_their_data(folder, monkeypatch):
         run = ca.stencil(fields, rule, 100, resume=True, **naming(fields, **how))
     assert_bits(run.traces, system_steps(START, rule, 100, **how)[1])
     assert max(path.stat().st_size for path in folder.iterdir()) < 2 * START[0].nbytes + 2**16
+
+
+@pytest.mark.parametrize("changed", ["coefficient", "list", "source", "constant"])
+def test_what_a_callback_changes_holds_and_is_needed_to_resume(changed, tmp_path):
+    def inputs(rate):
+        kinds = {
+            "coefficient": np.ones(8),
+            "list": [1.0] * 8,
+            "source": [1.0] * 30,
+            "constant": [1.0],
+        }
+        kinds[changed][:] = [rate] * len(kinds[changed])
+        return kinds
+
+    def run(u, given, stop=None):
+        def callback(done):
+            given[changed][:] = [0.0] * len(given[changed])
+            if done == stop:
+                raise KeyboardInterrupt
+
+        return ca.stencil(
+            u,
+            lambda u, c, listed: u[0] + c[0] + listed[0] + given["constant"][0],
+            30,
+            coefficients=[given["coefficient"], given["list"]],
+            sources=[(u, iter([(3,)]), given["source"])],
+            every=10,
+            callback=callback,
+            resume=True,
+        )
+
+    with ca.MappedFlashArray.create(tmp_path / "u.ca", (8,), "f8") as u:
+        with pytest.raises(KeyboardInterrupt):
+            run(u, inputs(1.0), stop=20)
+        with pytest.raises(ValueError, match="has had 20 of 30 steps"):
+            run(u, inputs(1.0))
+        assert run(u, inputs(0.0)).steps == 10
+        assert run(u, inputs(1.0)).steps == run(u, inputs(0.0)).steps == 0
+        assert u[3] == 4 * 10 + 3 * 20
+
+
+def test_a_callback_that_widens_the_rule_is_refused():
+    reach, u = [1], np.zeros(9)
+    with pytest.raises(ValueError, match="changed which cells the rule reads"):
+        ca.stencil(u, lambda u: u[reach[0]] + 1, 4, every=2, callback=lambda _: reach.insert(0, 2))
+    assert u[3] == 2

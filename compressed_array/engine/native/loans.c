@@ -2,7 +2,7 @@
  * needs no Python. array/lending.py lends all others. */
 #include "array.h"
 
-enum { LARGEST_LENT = 1 << 16 }; /* no budget is too small for this */
+enum { ALWAYS_LENT = 1 << 16 }; /* no budget is too small for this */
 
 static PyObject *native_loan, *copying_packages, *compiled_packages, *loan_key, *name_key;
 static Index lent_count;
@@ -83,9 +83,10 @@ PyObject *share_loan(Buffer *buffer, PyObject *unused) {
 
 PyObject *lend_natively(Array *array) {
     Buffer *buffer = array->buffer;
+    const Limits *limits = current_limits();
     Index nbytes = nbytes_of(array);
-    if (!buffer->plain || !nbytes || nbytes != PyArray_NBYTES(buffer->plain) ||
-        nbytes > LARGEST_LENT || !PyDataType_ISNUMBER(array->dtype) ||
+    if (!limits || !buffer->plain || !nbytes || nbytes != PyArray_NBYTES(buffer->plain) ||
+        nbytes > Py_MAX(ALWAYS_LENT, limits->small) || !PyDataType_ISNUMBER(array->dtype) ||
         PyDataType_METADATA(array->dtype) || is_called_from(copying_packages) ||
         (!buffer->loan.aliases && may_begin(buffer) <= 0))
         return NULL;

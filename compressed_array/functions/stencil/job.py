@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class StencilJob:
     algorithm: str | None
     plan: StencilPlan | None
     resume: bool
+    reread: "Callable[[StencilJob], StencilJob] | None" = None  # with what a callback has changed
     progress: Callable[[float], object] | None = None  # takes the steps done
     announce: Callable[[StencilPlan], object] | None = None  # takes the plan, before any write
 
@@ -108,9 +109,8 @@ def make_job(
     fields, steps = fields_of(u), whole_number(steps, "steps", 0)
     shape = tuple(fields[0].shape)
     several = isinstance(coefficients, Iterable) and not hasattr(coefficients, "shape")
-    coefficients = tuple(
-        [_as_coefficient(each, fields) for each in (coefficients if several else [coefficients])]
-    )
+    given = list(coefficients) if several else [coefficients]
+    coefficients = tuple([_as_coefficient(each, fields) for each in given])
     for coefficient in coefficients:
         _check_coefficient(coefficient, fields)
     _check_names(fields + coefficients)
@@ -124,6 +124,21 @@ def make_job(
     if plan and algorithm not in (None, plan.algorithm):
         raise ValueError(f"algorithm={algorithm!r} contradicts the plan's {plan.algorithm!r}")
     dtypes = [np.dtype(array.dtype) for array in (*fields, *coefficients)]
+    sources = list(sources) if isinstance(sources, Iterator) else sources
+
+    def reread(job: StencilJob) -> StencilJob:
+        now = [bare(_as_coefficient(each, fields)) for each in given]
+        if [(c.shape, c.dtype) for c in now] != [(c.shape, c.dtype) for c in job.coefficients]:
+            raise ValueError("the callback changed a coefficient's shape or dtype")
+        pairs = zip(sources, job.sources, strict=True)
+        entries = [(field, known.cells, values) for (field, _, values), known in pairs]
+        return dataclasses.replace(
+            job,
+            rule=make_rule(rule, len(shape), dtypes, len(fields)),
+            coefficients=tuple(now),
+            sources=checked_sources(entries, fields, steps),
+        )
+
     return StencilJob(
         shape=shape,
         rule=make_rule(rule, len(shape), dtypes, len(fields)),
@@ -139,6 +154,7 @@ def make_job(
         algorithm=algorithm,
         plan=plan,
         resume=bool(resume),
+        reread=None if callback is None else reread,
     )
 
 

@@ -37,21 +37,32 @@ def _record_of(store: FlashStore) -> Record:
     return dict(store.metadata.get(_KEY, {}))
 
 
+def _is_finished(record: Record) -> bool:
+    return bool(record["steps_done"] >= record["steps"] or record.get("stopped"))
+
+
 class Journal:
     """Commits the files of a run together. `views` and `inputs` name its fields and other data."""
 
     def __init__(
         self, storages: Sequence[Storage], job: StencilJob, views: Sequence[Any], inputs: list[str]
     ) -> None:
-        self._storages, self._job = storages, job
+        self._storages, self._views = storages, views
         self._stores = list(map(_store_of, storages))
-        what = repr((job.rule.fingerprint(), job.boundaries, job.cval, *views))
-        problem = hashlib.sha256(what.encode()).hexdigest()
-        self._run: Record = {"problem": problem, "steps": job.steps, "inputs": inputs}
+        self._run: Record = {}
+        self.follow(job, inputs)
+        self._run["first"] = [self._run["problem"], inputs]
         self._pieces: list[range] = []  # the steps whose traces each attachment holds
         self._begun, self._latest = False, ""  # the name of the last commit that was attempted
         self.done, self.stopped, self.owes_callback = 0, False, False
         self.plan: StencilPlan | None = None
+
+    def follow(self, job: StencilJob, inputs: list[str]) -> None:
+        """Record these from the next commit on, since they are what a resumed run must have."""
+        what = repr((job.rule.fingerprint(), job.boundaries, job.cval, *self._views))
+        problem = hashlib.sha256(what.encode()).hexdigest()
+        self._job = job
+        self._run |= {"problem": problem, "steps": job.steps, "inputs": inputs}
 
     def resume(self, traces: Sequence[Array]) -> None:
         """Take up the recorded run, if there is one and this is the same call."""
@@ -59,10 +70,7 @@ class Journal:
             storage.write_back()
         self._reconcile()
         records = list(map(_record_of, self._stores))
-        unfinished = [
-            record and record["steps_done"] < record["steps"] and not record.get("stopped")
-            for record in records
-        ]
+        unfinished = [bool(record) and not _is_finished(record) for record in records]
         for store, record in zip(self._stores, records, strict=True):
             if difference := self._difference(store, record, records[-1]):
                 if not any(unfinished):
@@ -74,6 +82,7 @@ class Journal:
                 )
         last = records[-1]
         self.done, self.plan = last["steps_done"], StencilPlan(**last["plan"])
+        self._run["first"] = last.get("first", self._run["first"])
         self.stopped, self.owes_callback = last.get("stopped", False), last.get("calling", False)
         self._check_rounding()
         self._read_traces(traces)
@@ -85,11 +94,14 @@ class Journal:
         if not record:
             return "has no record of it"
         now = self._run | self._facts(store) | {"commit": last.get("commit")}
+        if _is_finished(record) and record.get("first") == now["first"]:
+            now |= {key: record[key] for key in ("problem", "inputs")}  # as callbacks left them
         differences = {
             "problem": "was advanced with another rule, boundary, view or set of fields",
             "place": "had another place among the fields",
             "steps": f"can't resume it as a run of {self._job.steps}",
-            "inputs": "was advanced with other coefficients, sources or probes",
+            "inputs": "was advanced with other coefficients, sources or probes (pass them as any "
+            "callback left them)",
             "blocks": "has been written to since",
             "commit": "is not at the same step of the same run as the other fields",
         }

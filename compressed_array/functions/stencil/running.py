@@ -197,14 +197,19 @@ class _Passes:
         plan: StencilPlan,
         lanes: int,
     ) -> None:
+        self._fields, self._job, self._plan, self.seconds = fields, job, plan, 0.0
+        self._problem, self._lanes, self._last = problem, lanes, problem.done + problem.steps
+        self._storage_budget = storage_budget(problem, plan.memory_bytes)
+        self._kernel: Any = None
+        self._compile()
+
+    def _compile(self) -> None:
         from ...kernels.stencil.faces import FaceInMemory
         from ...kernels.stencil.run import Blocking, Kernel
         from ...kernels.stencil.team import Team
 
-        self._fields, self._job, self._plan, self.seconds = fields, job, plan, 0.0
-        self._system, self._last = job.system(), problem.done + problem.steps
-        self._storage_budget = storage_budget(problem, plan.memory_bytes)
-        self._kernel = None
+        fields, job, plan, problem = self._fields, self._job, self._plan, self._problem
+        self._system, self._kernel = job.system(), None
         if problem.steps and problem.nbytes:
             run: Any = functools.partial(parallel_map, threads=problem.threads)
             if nodes := numa.usable_nodes(problem.hardware, problem.threads):
@@ -219,7 +224,7 @@ class _Passes:
                 int(predicted.slabs.item()),
                 int(piece_bytes(problem, plan.memory_bytes)),
             )
-            team = Team(run, problem.threads, lanes, len(nodes))
+            team = Team(run, problem.threads, self._lanes, len(nodes))
             lengths = problem.passes(plan.time_block)
             new_face = fields.face_on_flash if predicted.spills.item() else FaceInMemory
             self._kernel = Kernel(
@@ -260,6 +265,8 @@ class _Passes:
         fields, callback = self._fields, self._job.callback
         try:
             stopped = bool(callback and callback(fields.done))
+            if not stopped and fields.done < self._last:
+                self._follow_changes()
         except BaseException as error:
             error.add_note(fields.state())
             raise
@@ -267,6 +274,20 @@ class _Passes:
             with self._guarded():
                 fields.journal.commit(fields.done, traces, stopped=stopped)
         return stopped
+
+    def _follow_changes(self) -> None:
+        """Take up what the callback did to coefficients, sources and the rule's constants."""
+        before = self._job
+        self._job = job = before.reread(before) if before.reread else before
+        if job.rule.fingerprint() != before.rule.fingerprint():
+            needs = [dataclasses.replace(problem_of(each), operations=0) for each in (job, before)]
+            if needs[0] != needs[1]:
+                raise ValueError(
+                    "the callback changed which cells the rule reads; end the run there, and "
+                    "call stencil again"
+                )
+            self._compile()
+        self._fields.follow(job)
 
     def _take(self, steps: range, traces: Sequence[Array]) -> None:
         from ...kernels.stencil.transfer import Arrays

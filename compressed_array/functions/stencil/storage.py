@@ -143,6 +143,7 @@ class Fields:
         self._storages = list({id(storage): storage for storage in self._stored.values()}.values())
         self._undo: list[tuple[Storage, Storage]] = []  # each array in RAM, and its snapshot
         self._counted = 0, 0
+        self._digests: dict[Any, str] = {}
         self.done = self.bytes_read = self.bytes_written = 0
         self.has_way_back = len(self._stored) == len(arrays)
         files = [s for s in self._storages if isinstance(s.store, FlashStore)]
@@ -160,6 +161,12 @@ class Fields:
             own = [arrays[number] for number, found in self._stored.items() if found is storage]
             _check_room(storage, sum(array.nbytes for array in own))
 
+    def follow(self, job: StencilJob) -> None:
+        """Take the job as a callback has left it."""
+        self._job = job
+        if self.journal:
+            self.journal.follow(job, self._inputs())
+
     def _views(self) -> list[Any]:
         views: list[Any] = [None] * len(self._arrays)
         for number, storage in self._stored.items():
@@ -173,7 +180,17 @@ class Fields:
         job = self._job
         points = [[p.field, len(job.sources), *p.cells.ravel()] for p in job.sources + job.probes]
         arrays = [*job.coefficients, *(s.values for s in job.sources), *map(np.array, points)]
-        return list(map(_digest, arrays))
+        return list(map(self._digest, arrays))
+
+    def _digest(self, array: Any) -> str:
+        """Blocks are read again only if they have been written."""
+        storage = array._buffer.storage if isinstance(array, CompressedArray) else None
+        if storage is None:
+            return _digest(array)
+        storage.write_back()
+        if (key := (storage, storage.coder.puts, array._layout)) not in self._digests:
+            self._digests[key] = _digest(array)
+        return self._digests[key]
 
     def open_pass(self) -> tuple[list[Sliceable], list[Sliceable]]:
         """Return what a pass reads, fields and then coefficients, and what it writes."""
