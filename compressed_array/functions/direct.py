@@ -28,18 +28,20 @@ _FUNCTIONS: dict[Direct, str] = {
     Direct.FOLDS: "sum prod min max amin amax mean all any count_nonzero",
     Direct.FUSES: "std var ptp nansum nanmin nanmax nanmean nanstd nanvar nanprod allclose "
     "array_equal average trapezoid vecdot cross lexsort unwrap polyfit linalg.solve linalg.inv "
-    "linalg.cholesky linalg.det linalg.slogdet linalg.eigh linalg.eigvalsh",
+    "linalg.cholesky linalg.det linalg.slogdet linalg.eigh linalg.eigvalsh linalg.qr "
+    "linalg.svd linalg.lstsq linalg.pinv",
     Direct.TRUSTED: "argmin argmax",
     Direct.AS_IT_IS: "nanargmin nanargmax median percentile quantile nanmedian trace "
     "nanpercentile nanquantile vdot histogram histogram2d bincount nonzero flatnonzero argwhere "
     "unique digitize searchsorted isin linalg.norm",
     _ELEMENTWISE: "round around roll diff ediff1d gradient concatenate stack hstack vstack "
-    "column_stack dstack append pad tril triu nan_to_num angle sinc fft.fftshift fft.ifftshift",
+    "column_stack dstack append pad tril triu nan_to_num angle sinc fft.fftshift fft.ifftshift "
+    "convolve correlate",
     _ELEMENTWISE | Direct.OF_FIRST: "interp delete",
     _ELEMENTWISE | Direct.BROADCASTS: "clip isclose",
     _ELEMENTWISE | Direct.BROADCASTS | Direct.CHOOSES: "where",
-    Direct.WRAPS: "cumsum cumprod nancumsum sort argsort partition argpartition take "
-    "take_along_axis compress extract fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 "
+    Direct.WRAPS: "cumsum cumprod nancumsum cumulative_sum sort argsort partition argpartition "
+    "take take_along_axis compress extract fft.fft fft.ifft fft.rfft fft.irfft fft.fft2 "
     "fft.ifft2 fft.rfft2 fft.irfft2 fft.fftn fft.ifftn fft.rfftn fft.irfftn",
     _PRODUCT: "dot inner",
     _PRODUCT | Direct.ROUNDS: "matmul",

@@ -119,3 +119,29 @@ def test_single_elements_round_as_whole_arrays_do(dtype, tolerance):
             array[0, position] = value
         expected = ca.CompressedArray(np.array([values]).astype(dtype), tolerance=tolerance)
     assert array.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16", "?"])
+@pytest.mark.parametrize(
+    "listed",
+    [[1, 2, 3], (1.5, 2, True), [[1, 2, 3]], [1, 2, 300], [1, 2, 1j], [1, [2], 3], [], [1, 2, "3"]],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_lists_are_read_as_numpy_reads_them(dtype, listed):
+    def outcome(make, statement):
+        a = make(np.ones((2, 3), dtype))
+        try:
+            result = np.array(statement(a) or a)
+        except (TypeError, ValueError, OverflowError) as error:
+            return type(error)
+        return result.dtype, result.tolist()
+
+    for statement in (
+        lambda a: a.__setitem__(0, listed),
+        lambda a: a.__setitem__([1], listed),
+        lambda a: [a + listed],
+        lambda a: [a.__imul__(listed)],
+        lambda a: [a @ listed],
+    ):
+        assert outcome(ca.CompressedArray, statement) == outcome(np.array, statement)

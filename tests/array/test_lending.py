@@ -321,3 +321,27 @@ def test_the_budget_and_the_machine():
     assert [warning.filename for warning in seen] == [__file__]
     with pytest.raises(MemoryError):
         np.asarray(ca.zeros((10**6, 10**6)))
+
+
+@pytest.mark.parametrize("codec", [None, ca.Lossless, ca.Quantize(tolerance=0.5)])
+@pytest.mark.parametrize("size", [100, 300_000])
+@pytest.mark.parametrize(
+    "view", [np.frombuffer, lambda a: np.ndarray(a.shape, a.dtype, buffer=a)], ids=["from", "new"]
+)
+def test_an_ndarray_over_the_buffer_keeps_its_memory(codec, size, view):
+    values = np.arange(size) % 1000.0
+    a = ca.CompressedArray(values, codec=codec)
+    alias = view(a)
+    others = [np.full(size, 7.0) for _ in range(4)]
+    assert not any(np.shares_memory(alias, other) for other in others)
+    alias[3], a[4], values[3], values[4] = 40, 50, 40, 50
+    np.testing.assert_array_equal(alias, values)
+    np.testing.assert_array_equal(a, values)
+
+
+def test_an_ndarray_over_the_buffer_of_a_part_keeps_its_memory():
+    a = ca.CompressedArray(np.arange(6e5).reshape(2, -1))
+    alias = np.ndarray(a.shape[1], a.dtype, buffer=a[1])
+    others = [np.full(alias.size, 7.0) for _ in range(4)]
+    np.testing.assert_array_equal(alias, np.arange(3e5, 6e5))
+    assert not alias.flags.writeable and others

@@ -135,6 +135,7 @@ static void array_dealloc(Array *array) {
     PyObject_GC_UnTrack(array);
     forget_row(array);
     if (array->shape != array->inline_axes) PyMem_Free(array->shape);
+    Py_XDECREF(array->lent);
     Py_XDECREF(array->buffer);
     Py_XDECREF(array->base);
     Py_XDECREF(array->layout);
@@ -335,17 +336,34 @@ static PyObject *array_row(Array *array, Py_ssize_t row) {
 static PySequenceMethods array_sequence = {.sq_length = (lenfunc)array_length,
                                            .sq_item = (ssizeargfunc)array_row};
 
+/* `np.ndarray(buffer=a)` releases the buffer at once, but goes on using it, and keeps only `a`.
+ * It asks for a contiguous one to write to, and failing that for one to read. */
+static int keep_if_needed(Array *array, PyObject *lent, int flags) {
+    int is_writeable = PyArray_ISWRITEABLE((PyArrayObject *)lent);
+    if (flags != (PyBUF_ANY_CONTIGUOUS | (is_writeable ? PyBUF_WRITABLE : 0))) return 0;
+    if (!array->lent && !(array->lent = PyList_New(0))) return -1;
+    for (Index i = 0; i < PyList_GET_SIZE(array->lent); i++)
+        if (PyArray_DATA((PyArrayObject *)PyList_GET_ITEM(array->lent, i)) ==
+            PyArray_DATA((PyArrayObject *)lent))
+            return 0;
+    return PyList_Append(array->lent, lent);
+}
+
 /* The ndarray that Python gives is the exporter, and so ends the loan when it is released. */
 static int array_buffer(PyObject *array, Py_buffer *view, int flags) {
     PyObject *is_general = flags == PyBUF_FULL_RO ? Py_True : Py_False;
     PyObject *lent = lend_natively((Array *)array);
     if (!lent && !PyErr_Occurred()) lent = call_python(array, "_exported", is_general, NULL, NULL);
     int status = lent ? PyObject_GetBuffer(lent, view, flags) : (view->obj = NULL, -1);
+    if (!status && (status = keep_if_needed((Array *)array, lent, flags)) < 0) PyBuffer_Release(view);
     Py_XDECREF(lent);
     return status;
 }
 
-static PyBufferProcs array_buffers = {.bf_getbuffer = array_buffer};
+/* Never called. Without it, `np.frombuffer` and others take the memory to outlive the request. */
+static void release_buffer(PyObject *array, Py_buffer *view) {}
+
+static PyBufferProcs array_buffers = {array_buffer, release_buffer};
 
 PyTypeObject ArrayType = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "compressed_array.engine._engine.NativeArray",

@@ -80,6 +80,7 @@ typedef struct Array {
     PyObject_HEAD
     Buffer *buffer;
     PyObject *base, *layout;
+    PyObject *lent; /* a list of ndarrays whose memory must last as long as this array */
     PyArray_Descr *dtype;
     Index offset, size, *shape, *strides;
     int rank;
@@ -202,6 +203,8 @@ PyObject *compare_arrays(PyObject *left, PyObject *right, int operation);
 PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index count, PyObject *names);
 /* Return the operand as NumPy should see it, or NULL without an error if it can't be. */
 PyObject *unwrapped(PyObject *operand, Index largest);
+/* Return a list of numbers as an ndarray, of `dtype` if that is given, or else NULL and no error. */
+PyObject *unlisted(PyObject *value, PyArray_Descr *dtype, int most_axes);
 
 /* calls.c */
 

@@ -17,7 +17,9 @@ static int is_deferred(PyObject *value) {
 
 /* Python may defer the reduction of slices that are yet to be read: see array/grouping.py. */
 static int may_be_group(int mode, PyObject *arguments, PyObject *keywords) {
-    if (mode != FUSES || !PyDict_GET_SIZE(keywords) || PyTuple_GET_SIZE(arguments) != 1) return 0;
+    if (mode & ~(FUSES | FOLDS) || !mode || !PyDict_GET_SIZE(keywords) ||
+        PyTuple_GET_SIZE(arguments) != 1)
+        return 0;
     const Array *array = (Array *)PyTuple_GET_ITEM(arguments, 0);
     return is_array((PyObject *)array) && !array->buffer->plain && array->rank > 1 &&
            array->size >= SHORTEST_GROUPED;

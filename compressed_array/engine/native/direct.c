@@ -2,7 +2,7 @@
  * resident. Otherwise the array's Python methods take them. */
 #include "array.h"
 
-enum { MOST_INPUTS = 4 };
+enum { MOST_INPUTS = 4, MOST_LIST_DEPTH = 4 };
 
 static int is_scalar(PyObject *value) {
     return PyFloat_CheckExact(value) || PyLong_CheckExact(value) || PyBool_Check(value) ||
@@ -37,6 +37,23 @@ static PyObject *plain_of(PyObject *operand) {
 
 PyObject *unwrapped(PyObject *operand, Index largest) {
     return is_at_hand(operand, largest) ? plain_of(operand) : NULL;
+}
+
+static int lists_numbers(PyObject *value, int depth) {
+    if (!(PyList_CheckExact(value) || PyTuple_CheckExact(value)) || depth > MOST_LIST_DEPTH) return 0;
+    for (Index i = 0; i < PySequence_Fast_GET_SIZE(value); i++) {
+        PyObject *part = PySequence_Fast_GET_ITEM(value, i);
+        if (!is_scalar(part) && !lists_numbers(part, depth + 1)) return 0;
+    }
+    return 1;
+}
+
+PyObject *unlisted(PyObject *value, PyArray_Descr *dtype, int most_axes) {
+    if (!lists_numbers(value, 1) || (dtype && !PyDataType_ISNUMBER(dtype))) return NULL;
+    PyObject *array = PyArray_FromAny(value, (PyArray_Descr *)Py_XNewRef(dtype), 0, 0, 0, NULL);
+    PyArrayObject *plain = (PyArrayObject *)array;
+    if (array && (!PyArray_ISNUMBER(plain) || PyArray_NDIM(plain) > most_axes)) Py_CLEAR(array);
+    return PyErr_Clear(), array;
 }
 
 static int shape_of(PyObject *operand, const Index **shape, Index *itemsize) {
@@ -378,6 +395,16 @@ PyObject *array_ufunc(PyObject *self, PyObject *const *arguments, Index total, P
             PyObject *result = call_ufunc(ufunc, plains, count, out);
             return release_all(plains, count), traced(result, lineage_of_all(inputs, count, adds));
         }
+    }
+    int is_small = !PyErr_Occurred() && current_limits() && is_at_hand(self, current_limits()->fused);
+    for (Index i = 2; mode >= 0 && is_small && i < total && !PyErr_Occurred(); i++) {
+        PyObject *listed = unlisted(arguments[i], NULL, AXES);
+        if (!listed) continue;
+        PyObject *others[total + keywords];
+        memcpy(others, arguments, sizeof others);
+        others[i] = listed;
+        Py_SETREF(listed, array_ufunc(self, others, total, names));
+        return listed;
     }
     if (ufunc && Py_IS_TYPE(ufunc, &PyUFunc_Type) && !PyErr_Occurred()) {
         PyObject *result = call_ufunc_method(arguments, total, names, mode, adds);

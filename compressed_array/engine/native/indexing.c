@@ -275,8 +275,8 @@ static int assign(Array *array, PyObject *value) {
     const Limits *limits = current_limits();
     if (!limits) return -1;
     if (!can_store(array)) return 0;
-    PyObject *plain = unwrapped(value, limits->fused);
-    if (!plain) return PyErr_Occurred() ? -1 : 0;
+    PyObject *plain = unlisted(value, array->dtype, array->rank);
+    if (!plain && !(plain = unwrapped(value, limits->fused))) return PyErr_Occurred() ? -1 : 0;
     int done;
     if (array->buffer->plain && !array->buffer->history) {
         done = write_in_place(array, NULL, plain, lineage_of_value(value));
@@ -356,7 +356,8 @@ static int assign_fancy(Array *array, PyObject *key, PyObject *value) {
     if (!array->writeable || !buffer->plain || buffer->writes_slowly) return 0;
     Index largest = buffer->history ? limits->fused : limits->whole;
     PyObject *parts = plain_key(array, key, largest);
-    PyObject *plain = parts ? unwrapped(value, largest) : NULL;
+    PyObject *plain = parts ? unlisted(value, array->dtype, AXES) : NULL;
+    if (parts && !plain) plain = unwrapped(value, largest);
     int done = !plain            ? -(PyErr_Occurred() != NULL)
                : buffer->history ? write_rounded(array, parts, plain, lineage_of_value(value))
                                  : write_in_place(array, parts, plain, lineage_of_value(value));
