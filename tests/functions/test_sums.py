@@ -35,3 +35,8 @@ def test_errors_are_numpys(engine_only):
             assert_same(call(a), call(values), rtol=1e-12)
     with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
         a.sum(0)
+
+
+def test_a_long_float32_sum_of_a_resident_array_is_taken_in_double_precision():
+    a = ca.CompressedArray(np.random.default_rng(0).random((2**21, 2), "f4") + 100)
+    np.testing.assert_allclose(a.sum(0), np.array(a).sum(0, np.float64), rtol=1e-6)

@@ -200,6 +200,12 @@ static int is_unfit(PyObject *result, int mode) {
             (mode & MIMICS && !(PyArray_IS_C_CONTIGUOUS(array) && PyArray_NDIM(array))));
 }
 
+/* The engine sums narrow floats in double precision, which matters for long sums. */
+static int is_summed_wider(const Array *array) {
+    int type = array->dtype->type_num;
+    return type == NPY_HALF || type == NPY_FLOAT || type == NPY_CFLOAT;
+}
+
 /* Return the result of `implementation`, or NULL without an error if Python must make the call. */
 static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arguments,
                                PyObject *keywords) {
@@ -210,6 +216,7 @@ static PyObject *call_directly(PyObject *implementation, int mode, PyObject *arg
     if (mode & MIMICS && (limits->rounds || caller_may_need_ndarrays())) return NULL;
     if (mode & (OF_FIRST | VIEWS) && !is_array(operands[0])) return NULL;
     if (mode & VIEWS && !((Array *)operands[0])->buffer->plain) return NULL;
+    if (mode & FOLDS && is_array(operands[0]) && is_summed_wider((Array *)operands[0])) mode = FUSES;
     Index largest = largest_for(limits, mode);
     if (!are_simple(arguments, keywords, largest) ||
         !has_small_result(operands, count, &mode, largest))
