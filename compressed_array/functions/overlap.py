@@ -1,6 +1,7 @@
 """`map_overlap`, and NumPy's convolutions, which work the same way."""
 
 import contextlib
+import copy
 import functools
 import numbers
 import operator
@@ -53,7 +54,8 @@ def map_overlap(
     ----------
     function : callable
         Takes a tile of each array, with its halo, and returns an array of that shape. It may
-        change its arguments, which are copies. Several threads call it at once.
+        change its arguments, which are copies, and must return one dtype for all. Several threads
+        call it at once.
     *arrays : array_like
         Compressed arrays in RAM or on flash, or any others. They broadcast together.
     halo : int, sequence or dict, optional
@@ -139,6 +141,10 @@ def _boundary(kind: Any) -> Any:
     return _BOUNDARIES[kind]
 
 
+def _infers_dtype(function: Any) -> bool:
+    return isinstance(function, np.vectorize) and function.otypes is None
+
+
 class _Results(Source):
     """What the user's function makes of each tile."""
 
@@ -153,6 +159,10 @@ class _Results(Source):
         """Try the function on a corner, for the dtype of its results and the memory they need."""
         self._corner = self._halo.corner(self._sources)
         self._trial = self._computed(self._corner)
+        if _infers_dtype(self._function) and self._trial.dtype.kind in "biufcO":
+            # It goes by its first element, which must be the array's and not each tile's.
+            pinned: Any = copy.copy(self._function)
+            pinned.otypes, self._function = [self._trial.dtype], pinned
         self._asked = None if dtype is None else np.dtype(dtype)
         self.dtype = self._trial.dtype if self._asked is None else self._asked
         self._casting: Any = "safe" if out is None else "same_kind"
@@ -179,6 +189,14 @@ class _Results(Source):
 
     def _tile(self, region: Region) -> Array:
         values = self._trial if region == self._corner else self._computed(region)
+        first = self._trial.dtype
+        differ_in_length = values.dtype.kind == first.kind and first.kind in "SU"
+        if not (differ_in_length or np.can_cast(values.dtype, first, "equiv")):
+            raise TypeError(
+                f"the function returned {first} for one tile and {values.dtype} for another, so "
+                "its values may depend on where the tiles are cut; have it return one dtype, as "
+                "np.vectorize does when it is given otypes="
+            )
         if self._asked is None:
             self._check_cast(values.dtype, self.dtype)
         else:

@@ -94,9 +94,19 @@ class TestManyTiles:
         kit.assert_same(ca.map_overlap(lambda t: t / 2, X, dtype="i2"), (X / 2).astype("i2"))
         with pytest.raises(TypeError, match="dtype="):
             ca.map_overlap(lambda t: t / 2, X, out=ca.zeros(X.shape, int))
+
+    @pytest.mark.parametrize("first", [100, 201])
+    def test_tiles_that_infer_other_dtypes(self, first):
         halves = np.vectorize(lambda x: 0 if x < 200 else x / 2)
-        with pytest.raises(TypeError, match="dtype="):
-            ca.map_overlap(halves, np.arange(400))
+        x = np.resize([100, 100, 201], 5000)
+        x[0], x[1:2500] = first, 301 - first
+        out = ca.ones(x.shape)
+        with ca.options(memory="64KiB"):
+            kit.assert_same(ca.map_overlap(halves, x), halves(x))
+            for keywords in ({}, {"dtype": float}, {"out": out}):
+                with pytest.raises(TypeError, match="one dtype"):
+                    ca.map_overlap(lambda tile: halves(tile), x, **keywords)
+        assert np.all(out == 1) and halves.otypes is None
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (1,)])
