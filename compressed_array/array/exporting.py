@@ -25,6 +25,13 @@ _GIVEN_COPIES = ("compressed_array", "pandas")
 _COMPILED = ("skimage",)
 """It makes arrays like its input, and has code fill them that is compiled for ndarrays alone."""
 
+_ONLY_READING = (
+    "skimage.filters.rank.generic",
+    "skimage.morphology.max_tree",
+    "skimage.util._map_array",
+)
+"""Their compiled code demands writable memory, but writes only to `out` or `output`."""
+
 use_loans(NATIVE_LOAN, _GIVEN_COPIES, _COMPILED)
 
 
@@ -55,7 +62,7 @@ def as_ndarray(
     dense: Array = array._dense()
     if is_cast:
         return dense.astype(dtype)
-    if not copy:
+    if not (copy or _only_reads(caller, array)):
         # A write that could never reach the array must not seem to succeed.
         dense.flags.writeable = False
     return dense
@@ -67,8 +74,11 @@ def exported(array: Any, is_general: bool, caller: Caller) -> Array:
     NumPy makes the same general request as `memoryview` before it tries `__array__`. That is
     refused wherever NumPy would lose by it: a dtype's details, or a large copy too many.
     """
+    is_number = array.dtype.kind in "biufc" and array.dtype.metadata is None
+    is_compiled = is_number and _package_of(caller) in _COMPILED
+    if is_compiled and (can_lend(array) or _only_reads(caller, array)):
+        return as_ndarray(array, caller=caller)  # it has no other way to the values
     if is_general:
-        is_number = array.dtype.kind in "biufc" and array.dtype.metadata is None
         largest = min(_LARGEST_VIEWED, _budget())
         is_lent = can_lend(array) and _package_of(caller) not in _GIVEN_COPIES
         if not (is_number and is_lent and array.nbytes <= largest) or takes_stand_in(array, caller):
@@ -77,6 +87,14 @@ def exported(array: Any, is_general: bool, caller: Caller) -> Array:
                 "memoryview, unless its file is read-only; take that of np.asarray(a)"
             )
     return as_ndarray(array)
+
+
+def _only_reads(caller: Caller, array: Any) -> bool:
+    """Return whether a writable copy is as good to the caller as the array itself."""
+    if caller is None or caller.f_globals.get("__name__") not in _ONLY_READING:
+        return False
+    results = [caller.f_locals.get(name) for name in ("out", "output")]
+    return all(getattr(result, "_buffer", None) is not array._buffer for result in results)
 
 
 def _package_of(caller: Caller) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from scipy.sparse import linalg
+from skimage import filters, morphology, segmentation, util
 
 import compressed_array as ca
 from compressed_array.array import lending
@@ -158,3 +159,26 @@ def test_a_watershed_fills_its_output():
     markers[1, 1], markers[7, 7] = 1, 2
     ndimage.watershed_ift(image, markers, output=output)
     np.testing.assert_array_equal(output, ndimage.watershed_ift(image, markers))
+
+
+@pytest.mark.parametrize(
+    ("call", "key"),
+    [
+        (lambda x: segmentation.relabel_sequential(x)[0], 1),
+        (lambda x: segmentation.relabel_sequential(x)[0], ...),
+        (lambda x: morphology.area_opening(x, 9), np.s_[1, :30]),
+        (filters.rank.median, 1),
+    ],
+)
+def test_compiled_code_reads_a_frame_or_an_array_over_the_budget(call, key):
+    stack = np.resize((GREY * 9).astype("u1") * 3, (3, 150, 150))
+    a = ca.CompressedArray(stack)
+    with ca.options(memory="64KiB"):
+        np.testing.assert_array_equal(call(a[key]), call(stack[key]), strict=True)
+    np.testing.assert_array_equal(a, stack)
+
+
+def test_a_frame_as_compiled_codes_output_is_refused():
+    a = ca.zeros((2, 4, 4), int)
+    with pytest.raises((BufferError, ValueError, TypeError)):
+        util.map_array(np.ones((4, 4), int), np.array([1]), np.array([2]), out=a[0])
