@@ -184,7 +184,10 @@ class Reader(Supplied):
             shape, chunks = tuple(map(int, values.shape)), chunks_of(values)
             # A netCDF variable's own dtype is that of its packed values. No elements, no decoding.
             is_empty = chunks and getattr(values.dtype, "kind", "O") in "biufc"
-            dtype = self.take((slice(0, 0 if is_empty else 1),) * len(shape)).dtype
+            if is_empty and self._library == "xarray":  # it can't take nothing of a reversed axis
+                dtype = values.dtype
+            else:
+                dtype = self.take((slice(0, 0 if is_empty else 1),) * len(shape)).dtype
         if chunks and len(chunks) == len(shape):
             chunks = tuple([max(1, min(pair)) for pair in zip(chunks, shape, strict=True)])
         else:

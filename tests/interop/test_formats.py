@@ -195,7 +195,7 @@ def test_overwriting_never_deletes_other_arrays(run):
     run("convert two.h5 two.h5 --variable a --overwrite", fails="holds b,")
     run("convert in.npy two.h5 --variable a --overwrite", fails="holds b,")
     run("convert two.h5 two.h5 --variable a --to ca --overwrite", fails="holds a, b,")
-    run("convert group.zarr group.zarr --overwrite", fails="holds t, x,")
+    run("convert group.zarr group.zarr --variable t --overwrite", fails="holds t, x,")
     assert np.array_equal(converted(run, "two.h5 --variable b"), -X)
 
 

@@ -10,6 +10,7 @@ from ..._options import positive_number
 from ...array.array import CompressedArray, initial_values
 from ...array.foreign import FILL_ATTRIBUTES, numbers_in
 from ...array.intake import Intake
+from .losses import loss_of
 
 OWN = "__xarray_dataarray_variable__"
 """What xarray calls the values of a DataArray, whose own name may be None or a coordinate's."""
@@ -186,6 +187,7 @@ def compress(labelled: Any, tolerance: Any, storage: dict[str, Any]) -> Any:
         array = CompressedArray._from_buffer(intake.in_ram())
         if finer := choices.finer_options(name, variable, intake, array):
             array = CompressedArray(variable, **finer)
+        variable.attrs = variable.attrs | loss_of(variable, array._buffer.codec)
         variable.data = array
         drop_unsafe_packing(variable)
     return result[OWN].rename(labelled.name) if is_array else result

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shutil
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -21,8 +22,9 @@ from ...outofcore.file.placement import staged
 from ...plan.sources import Supplied, fetch
 from ...plan.tiles import map_tiles
 from .compressing import drop_unsafe_packing, with_own_name
+from .losses import CODEC, TOLERANCE, loss_of, widened
+from .overwriting import is_local, may_read, read_beforehand
 
-TOLERANCE, CODEC = "compressed_array_tolerance", "compressed_array_codec"
 _COPIES_IN_ENCODING = 4
 
 
@@ -104,18 +106,11 @@ def _with_loss_noted(labelled: Any) -> Any:
         if len({n for key in FILL_ATTRIBUTES for n in numbers_in(encoding.get(key))}) > 1:
             # They have all become NaN, and xarray refuses to choose one to write.
             encoding.setdefault("_FillValue", np.ravel(encoding.pop("missing_value"))[0])
+        variable.attrs = variable.attrs | loss_of(variable)
         array = unwrapped(variable)
-        sample = array._meta if is_dask_array(array) else array
-        if isinstance(sample, CompressedArray) and sample._buffer.codec.is_lossy(sample.dtype):
-            if sample.tolerance is None:
-                variable.attrs[CODEC] = repr(sample.codec)
-            else:  # the values may have had a loss before, on their way to an earlier file
-                variable.attrs[TOLERANCE] = sample.tolerance + float(
-                    variable.attrs.get(TOLERANCE, 0)
-                )
-            if sample is array:
-                variable.data = array
-                drop_unsafe_packing(variable)
+        if isinstance(array, CompressedArray) and array._buffer.codec.is_lossy(array.dtype):
+            variable.data = array
+            drop_unsafe_packing(variable)
     return dataset
 
 
@@ -147,7 +142,14 @@ def to_netcdf(
             f"unlimited_dims names {unknown[0]!r}; the dimensions are {list(dataset.dims)}"
         )
     path = os.path.abspath(os.path.expanduser(path))
-    with staged(path, True) if mode == "w" else contextlib.nullcontext(path) as draft:
+    is_copied = (
+        mode in ("a", "r+")
+        and os.path.exists(path)
+        and any(may_read(variable, path) for variable in dataset.variables.values())
+    )
+    with staged(path, True) if mode == "w" or is_copied else contextlib.nullcontext(path) as draft:
+        if is_copied:
+            shutil.copyfile(path, draft)
         store_class = _streaming(xarray.backends.NetCDF4DataStore, writer)
         store = store_class.open(draft, mode, format or "NETCDF4", group)
         _dump(dataset, store, writer, encoding=encoding, unlimited_dims=names)
@@ -168,12 +170,25 @@ def to_zarr(
     if append_dim is not None and mode not in (None, "a", "a-"):
         raise ValueError(f"append_dim needs mode='a' or 'a-', not {mode!r}")
     dataset, writer = _with_loss_noted(labelled), _Writer()
-    opened = _streaming(xarray.backends.ZarrStore, writer).open_group(
-        os.path.expanduser(store) if isinstance(store, str | os.PathLike) else store,
+    store = os.path.expanduser(store) if isinstance(store, str | os.PathLike) else store
+    open_group = functools.partial(
+        _streaming(xarray.backends.ZarrStore, writer).open_group,
+        store,
         mode=mode or ("w-" if append_dim is None else "a"),
         group=group,
         consolidate_on_close=consolidated is not False,
         append_dim=append_dim,
         zarr_format=zarr_format,
     )
-    _dump(dataset, opened, writer, encoding=encoding)
+    if mode == "w":  # opening deletes what is there
+        opened, overwrites = None, not is_local(store) or os.path.exists(store)
+    else:
+        opened = open_group()
+        existing = [name for name in opened.array_keys() if name in dataset.variables]
+        for name in existing:  # xarray leaves their attributes as they are
+            attributes, noted = opened.members[name].attrs, dataset.variables[name].attrs
+            if loss := {key: noted[key] for key in (TOLERANCE, CODEC) if key in noted}:
+                attributes.update(widened(loss, attributes))
+        overwrites = any(name not in dataset.xindexes for name in existing)
+    with read_beforehand(dataset, store) if overwrites else contextlib.nullcontext():
+        _dump(dataset, open_group() if opened is None else opened, writer, encoding=encoding)

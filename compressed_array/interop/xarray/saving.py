@@ -20,7 +20,7 @@ from ...array.suffixes import warn_of_name
 from ...codecs import Quantize, as_codec
 from ...engine.stats import Stats
 from ...engine.storage import Storage
-from ...outofcore.file.attributes import attributes_from_json
+from ...outofcore.file.attributes import attributes_from_json, attributes_to_json
 from ...outofcore.file.device import PathLike
 from ...outofcore.file.sections import Catalogue, Section
 from .compressing import OWN, PACKING, Choices, as_dataset, holds_values, with_own_name
@@ -33,6 +33,7 @@ from .labels import (
     objects_to_bytes,
     variable_record,
 )
+from .losses import loss_of, widened
 
 _BOUNDS = ("tolerance", "pointwise_relative")
 _OF_A_RANGE = {"relative", "psnr"}
@@ -126,6 +127,16 @@ def _write(section: Section, variable: Any, choices: Choices | None, key: Hashab
         ) as a:
             options = choices and choices.finer_options(key, variable, intake, a)
             choices = None
+    _note_loss(section, variable, like.codec)
+
+
+def _note_loss(section: Section, variable: Any, codec: Any) -> None:
+    """Record what the values had lost before they came to the file's codec."""
+    if loss := loss_of(variable, codec):
+        attributes = attributes_from_json(section.description.get("attrs", {}))
+        attributes |= widened(loss, attributes)
+        section.description |= {"attrs": attributes_to_json(attributes)}
+        section.save()
 
 
 class _Appender:
@@ -212,6 +223,7 @@ class _Appender:
         self._check_meaning(name, record["attrs"], stored.get("attrs", {}))
         axis, (section, storage) = stored["dims"].index(self._dim), self._open(name)
         self._check_options(name, variable, storage)
+        _note_loss(section, variable, storage.codec)
         if "objects" in stored:
             self._check_calendar(name, variable, storage)
         packing = [

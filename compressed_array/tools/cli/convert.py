@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ..._options import options
 from ...array.flash import MappedFlashArray
 from ...interop.formats import format_for, open_array, open_dataset
+from ...interop.formats.detection import is_ours
 from ...interop.formats.flat import FlatFile
 from ...interop.formats.writing import check_same_kind
 from ...outofcore.file.placement import staged
@@ -39,16 +41,26 @@ def add_commands(commands: Any) -> None:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
+    source, target = [Path(name).expanduser() for name in (arguments.input, arguments.output)]
+    if target.is_block_device() and target.samefile(source):
+        raise ValueError(f"{target} is the input too, and a device is written in place")
     kind = arguments.to or format_for(arguments.output)
     if kind in ("ca", "netcdf", "zarr") and not any(vars(arguments)[o] for o in _FOR_ONE_ARRAY):
         with (
             options(memory=arguments.memory, threads=arguments.threads),
-            open_dataset(arguments.input, even_of_one_field=kind == "ca") as dataset,
+            open_dataset(arguments.input, even_of_one_field=True) as dataset,
         ):
-            if dataset is not None:
+            is_ours_involved = kind == "ca" or is_ours(source)
+            if dataset is not None and (is_ours_involved or not _is_bare(dataset)):
                 _convert_dataset(dataset, arguments)
                 return
     _convert_array(arguments, kind in NAMING_FORMATS)
+
+
+def _is_bare(dataset: Any) -> bool:
+    """Return whether a dataset is one array of numbers, with no coordinates or attributes."""
+    first, *others = dataset.variables.values()
+    return not (others or dataset.attrs or first.attrs) and first.dtype.kind in "biufc"
 
 
 def _convert_dataset(dataset: Any, arguments: argparse.Namespace) -> None:

@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import compressed_array as ca
+from compressed_array.tools.cli import main
 
 from .samples import weather
 
@@ -70,3 +71,62 @@ def test_it_stays_inside_the_budget(tmp_path, method):
     tracemalloc.stop()
     assert peak < 2**24
     assert np.all(raw(tmp_path / "192").t[::50] == -27800)
+
+
+def field():
+    return xr.Dataset({"t": (("time", "x"), np.random.default_rng(0).random((8, 9000)))})
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+@pytest.mark.parametrize("mode", ["w", "a"])
+@pytest.mark.parametrize("method", ["to_netcdf", "to_zarr"])
+def test_writing_over_the_source(tmp_path, method, mode, chunks):
+    ds, path, is_zarr = field().assign(u=lambda d: -d.t), tmp_path / "own", method == "to_zarr"
+    getattr(ds, method)(path, **{} if is_zarr else {"format": "NETCDF3_64BIT"})
+    (tmp_path / "link").symlink_to(path)
+
+    def changed(d):
+        return d.isel(time=slice(None, None, -1)).rename(t="u", u="t")
+
+    engine = "zarr" if is_zarr else "netcdf4"
+    with xr.open_dataset(tmp_path / "link", chunks=chunks, engine=engine) as lazy:
+        getattr(changed(lazy).ca, method)(path, mode=mode)
+    xr.testing.assert_equal(xr.load_dataset(path, engine=engine), changed(ds))
+
+
+def test_a_reversed_axis_of_zarr(tmp_path):
+    field().to_zarr(tmp_path / "in.zarr")
+    flip = {"x": slice(None, None, -1)}
+    small = xr.open_dataset(tmp_path / "in.zarr").isel(flip).ca.compress()
+    xr.testing.assert_equal(small, field().isel(flip))
+
+
+@pytest.mark.parametrize(
+    ("route", "bound"),
+    [("append", 0.501), ("save", 0.501), ("compress", 0.501), ("zarr", 0.5), ("same", 0.5)],
+)
+def test_the_noted_bound_covers_an_earlier_loss(tmp_path, route, bound):
+    ds, path, out = field(), tmp_path / "t.ca", tmp_path / "out.zarr"
+    coarse = ds.ca.compress(0.5)
+    if route == "compress":
+        coarse.ca.compress(0.001).ca.to_zarr(out)
+    elif route == "zarr":
+        ds.ca.compress(0.001).ca.to_zarr(out)
+        coarse.ca.to_zarr(out, append_dim="time")
+        ds.ca.compress(0.001).ca.to_zarr(out, append_dim="time")
+    else:
+        (coarse if route == "save" else ds).ca.save(path, 0.5 if route == "same" else 0.001)
+        if route != "save":
+            coarse.ca.save(path, append_dim="time")
+        with xr.open_dataset(path) as saved:
+            saved.ca.to_zarr(out)
+    written = xr.load_dataset(out).t
+    assert written.compressed_array_tolerance == pytest.approx(bound)
+    assert np.abs(written.values.reshape(-1, *ds.t.shape) - ds.t.values).max() <= bound
+
+
+def test_converting_one_variable_keeps_its_labels(tmp_path):
+    ds = weather()[["t"]]
+    ds.to_netcdf(tmp_path / "one.nc")
+    main(["convert", str(tmp_path / "one.nc"), str(tmp_path / "one.zarr")])
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "one.zarr"), ds)
