@@ -125,6 +125,11 @@ def write_missing():
         rewritten = decayed(ca.CompressedArray(FIELD, tolerance=0.125), 40)
         path.write_bytes(pickle.dumps(rewritten, 4))
         ca.save(FOLDER / "rewritten.ca", rewritten)
+    if not (path := FOLDER / "uneven.pickle").exists():
+        uneven = ca.CompressedArray(FIELD, tolerance=0.125)
+        uneven[:, 7] *= 1e-6
+        path.write_bytes(pickle.dumps(uneven, 4))
+        ca.save(FOLDER / "uneven.ca", uneven)
     if not (FOLDER / WAVE[0]).exists():
         with tempfile.TemporaryDirectory() as scratch:
             write_crashed_wave(Path(scratch))

@@ -72,6 +72,13 @@ def test_the_golden_rewritten_array_remembers_its_roundings():
         assert 0 < np.abs(decayed(a, 1) - expected).max() <= 0.125 / 40
 
 
+def test_the_golden_uneven_array_keeps_its_small_column():
+    for a in ca.load(FOLDER / "uneven.ca"), pickle.loads((FOLDER / "uneven.pickle").read_bytes()):
+        a *= 0.5
+        a[:, 7] *= 1e6
+        np.testing.assert_allclose(a, FIELD / 2, rtol=0, atol=0.25)
+
+
 def test_the_golden_crashed_run_takes_back_a_commit_and_has_its_traces(tmp_path):
     for name in WAVE:
         shutil.copy(FOLDER / name, tmp_path)
