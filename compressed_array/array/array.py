@@ -19,6 +19,7 @@ from ..plan.sources import Dense
 from ..plan.view import sliced, view_of
 from . import growth
 from .buffer import Buffer
+from .descent import Descent
 from .display import Display
 from .hooks import HOOKS
 from .inputs import as_source, converted
@@ -30,6 +31,7 @@ from .operators import Operators
 from .pickling import reduce_storage
 from .results import result_buffer
 from .rounding import Lineage, inherit
+from .statements import assign
 from .storage_options import StorageOptions, check_dtype
 
 
@@ -82,15 +84,19 @@ class CompressedArray(Methods, Operators, Display):
     __array_priority__ = 0.0  # an ndarray's; Dask's tensordot reads it
 
     def __init__(self, data: Any, dtype: Any = None, **storage: Unpack[StorageOptions]) -> None:
-        intake = Intake(data, initial_values(data, dtype), storage)
-        lineage = intake.lineage
+        intake = Intake(data, values := initial_values(data, dtype), storage)
+        descent = Descent(values if isinstance(data, np.ndarray) else None, intake.codec)
+        lineage = descent.lineage if descent.lineage.is_rounded else intake.lineage
         is_finer = lineage is not None and lineage.births >= FIRST_WRITES_AT_FULL_STEP
         buffer = Buffer(intake.empty()) if is_finer else intake.in_ram()
         self._attach(buffer, buffer.layout, True)
-        if is_finer:
+        if is_finer and descent.lineage.is_rounded:
+            assign(self, values, lineage)
+        elif is_finer:
             self[...] = data
         elif lineage is not None and buffer.history is not None:
             inherit(buffer.history, Lineage(lineage.depth + 1, lineage.births + 1))
+        descent.remember(buffer.history)
         if intake.attributes:
             self.attrs.update(intake.attributes)
 

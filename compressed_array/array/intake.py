@@ -73,6 +73,10 @@ class Intake:
         is_plain = self._origin is not None and in_ram and data._buffer.is_plain
         self._blocks = data._buffer.frozen() if moves_whole and not is_plain else None
 
+    @property
+    def codec(self) -> Codec:
+        return self._plan.codec
+
     def value_range(self) -> Range:
         """Return the finite range of the values but for fills, reading them unless `fill` has."""
         if self._values.dtype.kind not in "fc":

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._threads import parallel_map
 from ..codecs import Quantize
 from ..codecs.base import MOST_KEPT, Array, Tag
 from ..codecs.fills import Range, is_conventional, survey
 from ..codecs.streams import Mode
 from ..engine._engine import History, NativeArray, lineage_of
+from ..engine.grid import automatic_block_shape
 from ..engine.history import new_history
 from ..engine.regions import Region, Shape, run_shape
 from ..engine.source import Source
@@ -23,13 +25,12 @@ from ..engine.storage import Storage
 from ..outofcore.file.errors import FileFormatError
 from ..plan.elementwise import applied, chosen
 from ..plan.errors import Unreported
-from ..plan.execute import to_dense
 from ..plan.graph import Cell
 from ..plan.program import read_boxes
 from ..plan.reduce import reduce_sources
 from ..plan.reducers import Reorderable
 from ..plan.sources import Dense, fetch
-from ..plan.view import sliced
+from ..plan.tiles import Tiles
 
 _SAMPLED_ABOVE = 2**22
 """Bytes. This is no option, so that no value depends on one."""
@@ -40,7 +41,7 @@ _WINDOW_ELEMENTS = 2**11
 _SAMPLING_ERROR_BITS = 2
 _ENOUGH_BITS = 6
 _MOST_RESULT_BITS = 24
-_LATTICE_ELEMENTS = 2**16
+_MOST_SPREAD = 32
 _EVEN_RATIO = 4
 _SCALED_UNEVENLY = 2
 _UNEVEN = slice(10, 13)  # of `History.past`: spread, debt and was_spread
@@ -141,45 +142,26 @@ def is_sampled(values: Any) -> bool:
     return bool(values.nbytes > _SAMPLED_ABOVE)
 
 
-def _lattice(shape: Shape) -> list[list[slice]]:
-    """Return keys that select evenly spaced values, and the middle line along each axis."""
-    steps, counts = [1] * len(shape), list(shape)
-    while math.prod(counts) > _LATTICE_ELEMENTS:
-        axis = counts.index(max(counts))
-        steps[axis] = 2 * steps[axis] + 1
-        counts[axis] = -(-shape[axis] // steps[axis])
-    keys = [[slice(None, None, step) for step in steps]]
-    for axis, n in enumerate(shape):
-        if steps[axis] > 1 and n <= _LATTICE_ELEMENTS:
-            keys.append([slice(side // 2, side // 2 + 1) for side in shape])
-            keys[-1][axis] = slice(None)
-    return keys
-
-
-def sample_of(values: Source, evenly: bool = False) -> Array:
-    """Return all the values as real floats, or if they are many, those of a few windows.
-
-    A sample that is taken `evenly` misses less, but decodes every block.
-    """
-    with Unreported():
-        if evenly:
-            flat = np.concatenate(
-                [to_dense(sliced(values, k)) for k in _lattice(values.shape)], None
-            )
-        elif is_sampled(values):
-            flat = np.concatenate(read_boxes(values, _windows(values.shape)), axis=None)
-        else:
-            flat = fetch(values, tuple([slice(0, n) for n in values.shape])).ravel()
-        native = flat.dtype.isnative and flat.dtype.char in "fdFD"
-        wide = np.dtype(complex if flat.dtype.kind == "c" else float)
-        flat = np.require(flat, flat.dtype if native else wide, ["C", "A"])
+def as_floats(values: Array) -> Array:
+    """Return values as the history takes them: flat, real and native."""
+    native = values.dtype.isnative and values.dtype.char in "fdFD"
+    wide = np.dtype(complex if values.dtype.kind == "c" else float)
+    flat = np.require(values.ravel(), values.dtype if native else wide, ["C", "A"])
     return flat.view(flat.real.dtype)
 
 
-def sample_of_old(values: Source, evenly: bool = False) -> Array | None:
+def sample_of(values: Source) -> Array:
+    """Return all the values as real floats, or if they are many, those of a few windows."""
+    with Unreported():
+        if is_sampled(values):
+            return as_floats(np.concatenate(read_boxes(values, _windows(values.shape)), axis=None))
+        return as_floats(fetch(values, tuple([slice(0, n) for n in values.shape])))
+
+
+def sample_of_old(values: Source) -> Array | None:
     """Return `sample_of` what is to be overwritten, unless that is damaged and being repaired."""
     try:
-        return sample_of(values, evenly)
+        return sample_of(values)
     except FileFormatError:
         return None
 
@@ -245,11 +227,11 @@ def record_write(
 ) -> None:
     """Have the history choose the rounding of a write of `values`, if they are known."""
 
-    def record(into: History, new: Array | None, evenly: bool = False) -> tuple[Any, Any]:
+    def record(into: History, new: Array | None) -> tuple[Any, Any]:
         """Return the samples that it took."""
         old = None
         if not into.record(target, lineage, is_selection, new, old):
-            old = sample_of_old(replaced(), evenly)
+            old = sample_of_old(replaced())
             new = None if old is None else new
             into.record(target, lineage, is_selection, new, old)
         return new, old
@@ -262,12 +244,30 @@ def record_write(
         record(history, None)
     else:
         new, old = record(trial := copy.copy(history), sample_of(values))
+        ratios = None
         if trial.has_compared and not _has_even_factors(values, old):
-            new, old = record(trial := copy.copy(history), sample_of(values, True), True)
+            ratios = _all_ratios(history, target, is_selection, values, replaced())
         if trial.shift > history.shift + _SAMPLING_ERROR_BITS:  # it may have missed large values
             new = np.append(new, new.dtype.type(_greatest(values, history.kept)))
             old = None if old is None else np.append(old, old.dtype.type(np.nan))
-        history.record(target, lineage, is_selection, new, old)
+        history.record(target, lineage, is_selection, new, old, ratios)
+
+
+def _all_ratios(
+    history: History, target: Any, is_selection: bool, new: Source, old: Source
+) -> bytes | None:
+    """Compare every value of a large write with the old one, unless some of those are damaged."""
+
+    def compare(region: Region) -> Array:
+        with Unreported():
+            pair = [as_floats(fetch(values, region)) for values in (new, old)]
+        return np.frombuffer(history.compare(target, is_selection, *pair), np.intp)
+
+    tiles = Tiles(new.shape, automatic_block_shape(new.shape, 1))
+    try:
+        return bytes(np.sum(list(parallel_map(compare, list(tiles))), 0))
+    except FileFormatError:
+        return None
 
 
 def _has_even_factors(values: Any, old: Array) -> bool:
@@ -279,8 +279,23 @@ def _has_even_factors(values: Any, old: Array) -> bool:
     is_own = [np.array_equal(sample_of(source), old, equal_nan=True) for source in values.inputs]
     if sorted(is_own) != [False, True]:
         return False
-    factors = np.abs(sample_of(values.inputs[is_own.index(False)], True))
-    return bool(factors.max() <= _EVEN_RATIO * factors.min(initial=np.inf, where=factors > 0))
+    sizes = applied(np.absolute, values.inputs[is_own.index(False)])
+    largest = _greatest(sizes, ())
+    return not _greatest(chosen(applied(np.less, sizes, largest / _EVEN_RATIO), sizes, 0), ())
+
+
+def _bits_of_blend(values: Source, lineage: Lineage, operands: Sequence[Any]) -> int:
+    """Return the bits of a sum's finer term if the two never meet, which makes it a choice."""
+    terms: list[Any] = [x for x in operands if getattr(x, "shape", None) == values.shape]
+    pasts = [x._buffer.history for x in terms if isinstance(x, NativeArray)]
+    bits = max((past.shift + past.spread for past in pasts if past), default=0)
+    if len(terms) != 2 or bits <= lineage.shift:  # only a sum has fewer than an operand
+        return 0
+    sources = [x._source() if isinstance(x, NativeArray) else Dense(np.asarray(x)) for x in terms]
+    both = applied(np.minimum, *[applied(np.absolute, source) for source in sources])
+    if not can_sample(both) or _greatest_in_sample(both):
+        return 0
+    return 0 if is_sampled(both) and _greatest(both, ()) else bits
 
 
 def _as_update(values: Source, lineage: Lineage, operands: Sequence[Any]) -> History | None:
@@ -324,6 +339,8 @@ def result_rounding(
     shift = shortfall(size) + min(shortfall(size), _MOST_RESULT_BITS - _ENOUGH_BITS)
     behind = max(0, lineage.depth - 2)
     like = _as_update(values, lineage, operands)
-    bits = shift + (like.spread if like else 0) + (behind and behind.bit_length() + 1)
     inherit(history, Lineage(lineage.depth + 1, lineage.births + 1), shift, like)
+    blended = min(_bits_of_blend(values, lineage, operands) - shift, _MOST_SPREAD)
+    history.spread = max(history.spread, blended)
+    bits = shift + history.spread + (behind and behind.bit_length() + 1)
     return codec.with_amount(max(amount - bits, min(amount, -1000))), history

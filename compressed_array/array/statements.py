@@ -25,6 +25,7 @@ from ..plan.targets import Target
 from ..plan.view import reshaped, sliced, view_of
 from . import deferral, residency, rounding
 from .buffer import Buffer, evaluate_smaller_readers
+from .descent import Descent
 from .interrupts import postponing_signals
 from .rounding import FOREIGN, Lineage, Replaced
 from .snapshots import bytes_to_freeze, freeze
@@ -213,7 +214,12 @@ def _rounding(
     new = values
     if values and where and not replaced and lineage.scaling:
         new = chosen(where, values, target)
+    is_first = not (is_selection or lineage.is_rounded or history.has_written(array))
+    is_filled = is_first and lineage.is_foreign and 2 * array.size > math.prod(buffer.shape)
+    descent = Descent(values if is_filled else None, buffer.codec)
+    lineage = descent.lineage if descent.lineage.is_rounded else lineage
     rounding.record_write(history, array, lineage, new, replaced or (lambda: target), is_selection)
+    descent.remember(history)
     codec = buffer.codec = buffer.codec.keeping_only(history.kept)
     if (storage := buffer.storage) is not None and not codec.rounds(storage.dtype):
         # New data goes through the library, and anything else is rounded and stored as it is.

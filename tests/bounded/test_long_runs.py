@@ -422,7 +422,7 @@ def test_scaling_unevenly_and_back_keeps_the_smallest_part(factors, build):
         assert tolerances_off(loop, build(HILL + 1, tolerance=TOLERANCE)) < 2, loop.__name__
 
 
-@pytest.mark.parametrize("part", [np.s_[:, 400], np.s_[300], np.s_[100:200, 500:600]])
+@pytest.mark.parametrize("part", [np.s_[:, 400], np.s_[300], np.s_[100:200, 500:600], (7, 11)])
 def test_scaling_a_small_part_of_a_large_array_and_back_keeps_it(part):
     factors = np.ones((700, 801))
     factors[part] = 1e-6
@@ -631,3 +631,106 @@ def test_an_unrelated_product_goes_through_the_codec(codec, lossy):
         np.matmul(left, right, out=array)
         array.clear_cache()
     assert out.compressed_nbytes == blank.compressed_nbytes
+
+
+def constructed(values, tolerance=TOLERANCE):
+    return ca.CompressedArray(values, tolerance=tolerance)
+
+
+def filled(values, tolerance=TOLERANCE):
+    array = ca.zeros(values.shape, tolerance=tolerance)
+    array[...] = values
+    return array
+
+
+def diffused(rate):
+    return lambda u: u + rate * curvature(np.pad(u, 1))
+
+
+@pytest.mark.parametrize("make", [constructed, filled])
+@pytest.mark.parametrize(
+    "step",
+    [lambda u: 0.9996 * u, lambda u: u + 2.4e-3, diffused(0.002), diffused(0.2), diffused(0.25)],
+    ids=["decay", "drift", "slow", "fast", "jacobi"],
+)
+def test_a_loop_of_new_arrays_from_ndarrays_neither_freezes_nor_drifts(step, make):
+    def run():
+        u = make(HILL)
+        for _ in range(150):
+            u = make(step(np.asarray(u)))
+        return np.array(u)
+
+    expected = np.array(make(HILL))
+    for _ in range(150):
+        expected = step(expected)
+    kit.assert_same(result := run(), expected, atol=5 * TOLERANCE)
+    kit.assert_same(run(), result)
+
+
+@pytest.mark.parametrize("make", [constructed, filled])
+@pytest.mark.parametrize("pace", [0, 1e-4, 1e-2, 0.3])
+def test_frames_that_are_converted_and_read_in_turn_keep_the_plain_step(pace, make):
+    series = [
+        lambda t: HILL * (1 + t),
+        lambda t: 1 + HILL ** (1 + t) / 100,
+        lambda t: np.sin(3 * _x + t) * np.cos(2 * _y),
+        lambda t: (HILL > 0.5) * (0.3 + t) + _x / 7,
+        lambda t: diffused(t / 9)(HILL),
+        lambda t: np.round(300 * np.sin(1e4 * HILL)) / 64 * (1 + t),
+    ]
+    for frame in series:
+        for values in map(frame, pace * np.arange(8)):
+            kit.assert_same(np.array(make(values)), np.round(values * 512) / 512)
+
+
+@pytest.mark.parametrize(("calls", "steps"), [(1, 60), (12, 5)])
+def test_a_field_that_decays_in_a_stencil_can_be_scaled_up(calls, steps, build):
+    def loop(u):
+        for _ in range(calls):
+            ca.stencil(u, [[0.05, 0.7, 0.05]], steps, boundary="periodic")
+        u *= 0.8**-60
+        return u
+
+    assert tolerances_off(loop, build(HILL, tolerance=TOLERANCE)) < 8
+
+
+@pytest.mark.parametrize("cells", [[(24, 20)], [(24, 20), (20, 21), (27, 25)]])
+def test_scaling_single_cells_down_and_back_keeps_them(cells, build):
+    def loop(u):
+        for factor in (1e-6, 1e6):
+            for cell in cells:
+                u[cell] *= factor
+            u += 0
+        return u
+
+    assert tolerances_off(loop, build(HILL, tolerance=TOLERANCE)) < 2
+
+
+@pytest.mark.parametrize(
+    "scale",
+    [
+        lambda u, mask, c: np.multiply(u, c, out=u, where=mask),
+        lambda u, mask, c: np.copyto(u, np.where(mask, c * u, u)),
+        lambda u, mask, c: np.copyto(u, np.array(u) * np.where(mask, c, 1)),
+    ],
+    ids=["where=", "choice", "ndarray"],
+)
+def test_scaling_a_few_masked_cells_of_a_large_array_and_back_keeps_them(scale):
+    mask = np.zeros((700, 801), bool)
+    mask[7:9, 10:12] = True
+
+    def loop(u):
+        scale(u, mask, 1e-6), scale(u, mask, 1e6)
+        return u
+
+    assert tolerances_off(loop, constructed(np.resize(HILL + 1, mask.shape))) < 2
+
+
+def test_a_blend_keeps_its_small_part_under_the_option(build):
+    def loop(u):
+        with ca.options(tolerance=TOLERANCE):
+            for factor in (1e-5, 1e5):
+                u = u * (HILL > 0.3) * factor + u * (HILL <= 0.3)
+        return u
+
+    assert tolerances_off(loop, build(HILL, tolerance=TOLERANCE)) < 2

@@ -45,6 +45,7 @@ typedef struct {
     char has_compared; /* and whether each value was held against the one that it replaced */
     char is_in_use; /* whether any values were read since most were written */
     char may_leave; /* whether any were read since rounded values last left */
+    Index read_end; /* the byte after the element that was last read alone, or 0 */
     uint64_t used_at; /* this thread's tally of those, at that read */
     struct {
         double size;
@@ -250,6 +251,7 @@ int read_lineage(PyObject *tuple, Lineage *lineage);
 
 /* survey.c */
 
+enum { FEW_STEPS = 8 }; /* a field this small has no scale of its own to keep */
 enum { LEAST_SHIFT = 3, MOST_RATIO_BITS = 64 };
 
 /* Contiguous floats of `size` bytes: those of a write, and those that they replace, if known. */
@@ -258,6 +260,8 @@ typedef struct {
     Index count;
     int size;
     char is_selection; /* whether they go through a mask or an index array */
+    char is_repeated;  /* whether `new` is one number from outside, which stands for all */
+    const struct Ratios *ratios; /* of all the values, if these are a sample */
 } Values;
 
 typedef struct {
@@ -271,7 +275,7 @@ typedef struct {
 } Survey;
 
 /* Counts of the values that a write changes much. */
-typedef struct {
+typedef struct Ratios {
     Index shrunk[MOST_RATIO_BITS + 1], grown, grown_bits, born;
     Index signs[2];     /* kept, and changed */
     Index alike, alien; /* of all: those that keep their sign, and that get another or a first */
@@ -289,6 +293,10 @@ int may_have_fills(const History *history, const Survey *survey);
 
 /* history.c */
 
+/* Values that are all scaled down keep about as many steps as they had. */
+void follow_scale(History *history, double before, double size);
+/* Return whether a write may go on scaling down what the last one did. */
+int goes_on_spreading(const History *history, const Area *area, int is_selection);
 /* Choose `amount` for a write and take note of it, or return 0 if that needs the old values. */
 int record_write(History *history, const Array *target, Lineage lineage, Values values,
                  const Survey *survey);

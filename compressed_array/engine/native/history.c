@@ -6,8 +6,7 @@
 
 enum {
     EARLY_WRITES = 64,
-    FEW_STEPS = 8,        /* a field this small has no scale of its own to keep */
-    FLOOR_BITS = 8,       /* so it keeps this many */
+    FLOOR_BITS = 8,       /* a field of few steps keeps this many */
     MOST_SCALE_BITS = 24, /* and none keeps more than this */
     MOST_SPREAD = 32,
     LEAST_LEFT = 256,   /* elements that one scalar stands for */
@@ -48,11 +47,10 @@ static int bits_between(double large, double small) {
     return bits < LEAST_SHIFT ? 0 : bits;
 }
 
-/* Values that are all scaled down keep about as many steps as they had. */
-static void follow_scale(History *history, const Survey *survey) {
+void follow_scale(History *history, double before, double size) {
     struct Past *past = &history->past;
-    double step = step_of(history), size = magnitude(survey->new);
-    double peak = past->peak ? past->peak : magnitude(survey->old);
+    double step = step_of(history);
+    double peak = past->peak ? past->peak : before;
     double scale = fmin(peak, ldexp(step, MOST_SCALE_BITS));
     if (history->is_fresh)
         scale = size < peak / 16 ? scale : 0;
@@ -101,22 +99,31 @@ static int may_spread(const History *history, Lineage from, const Survey *survey
     return written < nbytes && 4 * magnitude(survey->new) < before;
 }
 
+int goes_on_spreading(const History *history, const Area *area, int is_selection) {
+    return history->past.was_spread && !is_selection && overlap(&history->past.latest, area);
+}
+
 static void follow_values(History *history, Lineage from, Values values, const Survey *survey,
                           const Area *area, Index written) {
     struct Past *past = &history->past;
     Index nbytes = nbytes_in(history);
     int is_major = written >= nbytes - nbytes / 2, shift = past->shift, bits = 0;
-    int goes_on = past->was_spread && !values.is_selection && overlap(&past->latest, area);
+    int goes_on = goes_on_spreading(history, area, values.is_selection);
     Ratios ratios = {0};
     if (history->has_compared) {
-        compare_values(history, values, goes_on, &ratios);
+        if (values.ratios)
+            ratios = *values.ratios;
+        else
+            compare_values(history, values, goes_on, &ratios);
         bits = bits_lost(&ratios, from.is_rounded);
     }
     if (history->is_fresh && bits > MOST_SCALE_BITS) bits = 0; /* the tails of new data */
     if (history->is_fresh && is_major) past->spread = 0, past->debt = 0;
     int spares_some = written < nbytes && bits && from.is_rounded;
-    if (is_major && !spares_some) follow_scale(history, survey);
-    double share = (written ? (double)written / values.count : values.size) / nbytes;
+    if (is_major && !spares_some)
+        follow_scale(history, magnitude(survey->old), magnitude(survey->new));
+    int is_sample = written && !values.ratios;
+    double share = (is_sample ? (double)written / values.count : values.size) / nbytes;
     follow_parts(past, &ratios, bits - Py_MAX(0, past->shift - shift), goes_on, share);
 }
 
@@ -176,7 +183,10 @@ int record_write(History *history, const Array *target, Lineage from, Values val
         /* The same values again, though the last write changed the array, don't depend on it. */
         is_repeat = !change || (survey->fingerprint == past->fingerprint && past->was_altered);
         past->was_altered = change && (is_repeat || (has_step && change > step / 2));
-        compares |= has_step && !is_repeat && returning && width(survey->new);
+        /* One number is no scaling of others, unless it replaces the one that was just read. */
+        int is_read = target->size == 1 && area.high[AREA_AXES] == history->read_end;
+        int may_differ = !is_repeat || (!change && values.count * values.size < written);
+        compares |= has_step && may_differ && (is_read || (returning && width(survey->new)));
     } else {
         int vanishes = has_step && is_seen && magnitude(survey->new) <= step_of(history) / 2;
         past->was_altered = is_first && !vanishes;
@@ -195,7 +205,7 @@ int record_write(History *history, const Array *target, Lineage from, Values val
     history->is_fresh =
         !is_update && (is_first ? from.births < FIRST_WRITES_AT_FULL_STEP : is_unrelated);
 
-    history->has_compared = compares && values.new;
+    history->has_compared = compares && values.new, history->read_end = 0;
     if (has_step && !is_first && values.new)
         follow_values(history, from, values, survey, &area, written);
     else

@@ -32,26 +32,73 @@ static Values values_in(PyObject *floats) {
     return (Values){PyArray_BYTES(array), NULL, PyArray_SIZE(array), (int)PyArray_ITEMSIZE(array)};
 }
 
-/* record(target, lineage, is_selection, new, old): the values are contiguous floats, or None. */
+static int read_values(PyObject *new, PyObject *old, Values *values) {
+    if ((new != Py_None && !are_floats(new)) || (old != Py_None && !are_floats(old))) return -1;
+    *values = new == Py_None ? (Values){0} : values_in(new);
+    if (old == Py_None) return 0;
+    Values olds = values_in(old);
+    if (olds.size != values->size || olds.count != values->count)
+        return PyErr_SetString(PyExc_ValueError, "the old and new values don't match"), -1;
+    values->old = olds.new;
+    return 0;
+}
+
+/* record(target, lineage, is_selection, new, old, ratios): the values are contiguous floats, or
+ * None. If they are a sample, the ratios may be the bytes of a sum of what `compare` gives. */
 static PyObject *history_record(History *history, PyObject *arguments) {
     PyObject *target, *tuple, *new, *old;
     Lineage lineage;
+    Values values;
+    Ratios ratios;
+    const char *counts = NULL;
+    Py_ssize_t length = 0;
     int is_selection;
-    if (!PyArg_ParseTuple(arguments, "O!OpOO", &ArrayType, &target, &tuple, &is_selection, &new,
-                          &old) ||
-        read_lineage(tuple, &lineage) < 0 || (new != Py_None && !are_floats(new)) ||
-        (old != Py_None && !are_floats(old)))
+    if (!PyArg_ParseTuple(arguments, "O!OpOO|z#", &ArrayType, &target, &tuple, &is_selection, &new,
+                          &old, &counts, &length) ||
+        read_lineage(tuple, &lineage) < 0 || read_values(new, old, &values) < 0)
         return NULL;
-    Values values = new == Py_None ? (Values){0} : values_in(new);
-    if (old != Py_None) {
-        Values olds = values_in(old);
-        if (olds.size != values.size || olds.count != values.count)
-            return PyErr_Format(PyExc_ValueError, "the old and new values don't match");
-        values.old = olds.new;
-    }
+    if (counts && length != sizeof ratios)
+        return PyErr_Format(PyExc_ValueError, "the ratios have the wrong length");
+    if (counts) values.ratios = memcpy(&ratios, counts, sizeof ratios);
     values.is_selection = (char)is_selection;
     Survey survey = survey_values(history, values, lineage.is_foreign);
     return PyBool_FromLong(record_write(history, (Array *)target, lineage, values, &survey));
+}
+
+/* compare(target, is_selection, new, old): the `Ratios` of a part of a write, as bytes. */
+static PyObject *history_compare(History *history, PyObject *arguments) {
+    PyObject *target, *new, *old;
+    Values values;
+    Ratios ratios = {0};
+    int is_selection;
+    if (!PyArg_ParseTuple(arguments, "O!pOO!", &ArrayType, &target, &is_selection, &new,
+                          &PyArray_Type, &old) ||
+        read_values(new, old, &values) < 0)
+        return NULL;
+    Area area = area_of(history, (Array *)target);
+    Py_BEGIN_ALLOW_THREADS
+    compare_values(history, values, goes_on_spreading(history, &area, is_selection), &ratios);
+    Py_END_ALLOW_THREADS
+    return PyBytes_FromStringAndSize((char *)&ratios, sizeof ratios);
+}
+
+/* magnitude(values): the greatest that is finite and no fill. */
+static PyObject *history_magnitude(History *history, PyObject *floats) {
+    if (!are_floats(floats)) return NULL;
+    Survey survey;
+    Values values = values_in(floats);
+    Py_BEGIN_ALLOW_THREADS
+    survey = survey_values(history, values, 1);
+    Py_END_ALLOW_THREADS
+    return PyFloat_FromDouble(magnitude(survey.new));
+}
+
+/* follow_scale(before, after): the magnitudes of a write that was recorded without its values. */
+static PyObject *history_follow_scale(History *history, PyObject *arguments) {
+    double before, after;
+    if (!PyArg_ParseTuple(arguments, "dd", &before, &after)) return NULL;
+    if (history->plain.rounding.mode == TO_STEP) follow_scale(history, before, after);
+    Py_RETURN_NONE;
 }
 
 #define AREA(area) area.low[0], area.low[1], area.low[2], area.low[3], area.low[4], \
@@ -103,7 +150,8 @@ static PyMemberDef history_members[] = {
     {"amount", T_INT, offsetof(History, amount), READONLY},
     {"is_fresh", T_BOOL, offsetof(History, is_fresh), READONLY},
     {"shift", T_INT, offsetof(History, past.shift), READONLY},
-    {"spread", T_INT, offsetof(History, past.spread), READONLY},
+    {"spread", T_INT, offsetof(History, past.spread)},
+    {"peak", T_DOUBLE, offsetof(History, past.peak), READONLY},
     {"has_compared", T_BOOL, offsetof(History, has_compared), READONLY},
     {"used_at", T_ULONGLONG, offsetof(History, used_at)},
     {"may_leave", T_BOOL, offsetof(History, may_leave)},
@@ -132,6 +180,9 @@ static PyObject *history_copy(History *history, PyObject *unused) {
 
 static PyMethodDef history_methods[] = {
     {"record", (PyCFunction)history_record, METH_VARARGS},
+    {"compare", (PyCFunction)history_compare, METH_VARARGS},
+    {"magnitude", (PyCFunction)history_magnitude, METH_O},
+    {"follow_scale", (PyCFunction)history_follow_scale, METH_VARARGS},
     {"may_have_fills", (PyCFunction)history_may_have_fills, METH_O},
     {"has_written", (PyCFunction)history_has_written, METH_VARARGS},
     {"__copy__", (PyCFunction)history_copy, METH_NOARGS},

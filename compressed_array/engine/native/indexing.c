@@ -165,6 +165,8 @@ PyObject *get_item(Array *array, PyObject *key) {
         return (PyObject *)view;
     }
     note_leaving(array, 1);
+    if (array->buffer->history)
+        array->buffer->history->read_end = selection.offset + PyDataType_ELSIZE(array->dtype);
     char *element = is_number(array->dtype) ? find_element(array, selection.offset, 0) : NULL;
     if (!element) return call_python((PyObject *)array, "_get", key, NULL, NULL);
     return PyArray_Scalar(element, array->dtype, NULL);
@@ -179,10 +181,15 @@ int can_store(Array *array) {
     return nbytes_of(array) <= (buffer->plain ? limits->fused : limits->small);
 }
 
+enum { LEAST_DESCENDANT = 256 }; /* the fewest values that array/descent.py looks at */
+
 /* Round values in place as this write must. They are the array's, or those of `key`, if any.
  * Return 0 if Python must look at them first. */
 static int round_write(Array *array, PyObject *key, Values values, Lineage lineage) {
     History *history = array->buffer->history;
+    int may_descend = !key && !values.is_repeated && lineage.is_foreign && !lineage.is_rounded &&
+                      array->size >= LEAST_DESCENDANT && 2 * nbytes_of(array) > nbytes_in(history);
+    if (may_descend && !has_written(history, array)) return 0;
     Survey survey = survey_values(history, values, lineage.is_foreign);
     if (lineage.is_foreign && may_have_fills(history, &survey)) return 0;
     if (!record_write(history, array, lineage, values, &survey)) {
@@ -199,7 +206,7 @@ static int round_write(Array *array, PyObject *key, Values values, Lineage linea
     }
     Rounder rounder = history->plain;
     rounder.rounding.amount = history->amount;
-    round_values(&rounder, (char *)values.new, values.count, values.size);
+    round_values(&rounder, (char *)values.new, values.is_repeated ? 1 : values.count, values.size);
     return 1;
 }
 
@@ -236,8 +243,9 @@ int store_values(Array *array, PyArrayObject *values, Lineage lineage) {
     if (PyDataType_HASFIELDS(array->dtype) || !begin_write(buffer)) return 0;
     if (!history) return absorb(array, lineage, 1), put_values(array, values);
     Py_INCREF(history);
-    int done = round_write(array, NULL, floats_in(array, PyArray_BYTES(values), NULL, array->size),
-                           lineage);
+    Values floats = floats_in(array, PyArray_BYTES(values), NULL, array->size);
+    floats.is_repeated = !PyArray_IS_C_CONTIGUOUS(values);
+    int done = round_write(array, NULL, floats, lineage);
     Py_DECREF(history);
     if (done <= 0 || (done = put_values(array, values))) return done;
     PyObject *stored =
@@ -266,6 +274,24 @@ static Lineage lineage_of_value(PyObject *value) {
     return lineage;
 }
 
+/* Return an ndarray to stage `value` in: contiguous, or with one element for a real number. */
+static PyArrayObject *stage_for(const Array *array, PyObject *value) {
+    PyArray_Descr *dtype = (PyArray_Descr *)Py_NewRef(array->dtype);
+    int is_real = PyFloat_Check(value) || PyLong_Check(value) || PyArray_IsScalar(value, Floating);
+    int is_repeated = is_real && dtype->kind == 'f' && array->size > 1;
+    PyArrayObject *stage =
+        (PyArrayObject *)PyArray_Empty(is_repeated ? 0 : array->rank, array->shape, dtype, 0);
+    if (stage && PyArray_CopyObject(stage, value) < 0) Py_CLEAR(stage);
+    if (!stage || !is_repeated) return stage;
+    Index strides[NPY_MAXDIMS] = {0};
+    PyArrayObject *all = (PyArrayObject *)PyArray_NewFromDescr(
+        &PyArray_Type, (PyArray_Descr *)Py_NewRef(array->dtype), array->rank, array->shape, strides,
+        PyArray_DATA(stage), 0, NULL);
+    if (!all) return Py_DECREF(stage), NULL;
+    if (PyArray_SetBaseObject(all, (PyObject *)stage) < 0) Py_CLEAR(all);
+    return all;
+}
+
 static int assign(Array *array, PyObject *value) {
     const Array *other = (Array *)value;
     if (is_array(value) && other->buffer == array->buffer && other->offset == array->offset &&
@@ -281,11 +307,8 @@ static int assign(Array *array, PyObject *value) {
     if (array->buffer->plain && !array->buffer->history) {
         done = write_in_place(array, NULL, plain, lineage_of_value(value));
     } else {
-        PyArrayObject *values = (PyArrayObject *)PyArray_Empty(
-            array->rank, array->shape, (PyArray_Descr *)Py_NewRef(array->dtype), 0);
-        done = !values || PyArray_CopyObject(values, plain) < 0
-                   ? -1
-                   : store_values(array, values, lineage_of_value(value));
+        PyArrayObject *values = stage_for(array, plain);
+        done = values ? store_values(array, values, lineage_of_value(value)) : -1;
         Py_XDECREF(values);
     }
     Py_DECREF(plain);

@@ -2,6 +2,7 @@
 #include "array.h"
 
 enum { SAMPLE_RUNS = 32, SAMPLE_RUN = 64, BORN_RATIO = 16, CALM_RUN = 64 };
+enum { MANY = 2 * SAMPLE_RUNS * SAMPLE_RUN };
 
 static const Extent NOTHING = {INFINITY, -INFINITY};
 
@@ -80,13 +81,36 @@ static void survey_sample(const Rounder *rounder, const char *new, const char *o
     }
 }
 
+static int is_uniform(const char *values, Index count, int size) {
+    return !memcmp(values, values + size, (count - 1) * size);
+}
+
+/* One number is new data if the old values vary, which a sample of them usually shows. */
+static Survey survey_number(const Rounder *rounder, Values values) {
+    Survey survey = {NOTHING, NOTHING, NOTHING}, old = survey;
+    survey_run(rounder, values.new, NULL, 1, values.size, &survey);
+    if (!values.old) return survey;
+    if (values.count > MANY && rounder->rounding.mode == TO_STEP)
+        survey_sample(rounder, values.old, NULL, values.count, values.size, &old);
+    if (!(old.new.most - old.new.least > ldexp(FEW_STEPS, rounder->rounding.amount))) {
+        Index count = is_uniform(values.old, values.count, values.size) ? 1 : values.count;
+        survey_run(rounder, values.old, NULL, count, values.size, &old);
+    }
+    survey.old = old.new;
+    survey.change = (Extent){survey.new.least - old.new.most, survey.new.most - old.new.least};
+    return survey;
+}
+
 /* Of many values, a sample will do unless it suggests that they have been scaled down or have
  * stayed as they were. Foreign ones are all seen, since any may be a fill or a change. */
 Survey survey_values(const History *history, Values values, int is_foreign) {
     const struct Past *past = &history->past;
     const char *new = values.new, *old = values.old;
     Survey survey = {NOTHING, NOTHING, NOTHING}, sample = survey;
-    if (values.count > 2 * SAMPLE_RUNS * SAMPLE_RUN && !is_foreign) {
+    if (is_foreign && values.count > 1 &&
+        (values.is_repeated || is_uniform(new, values.count, values.size)))
+        return survey_number(&history->plain, values);
+    if (values.count > MANY && !is_foreign) {
         survey_sample(&history->plain, new, old, values.count, values.size, &sample);
         double before = magnitude(sample.old), now = magnitude(sample.new);
         int follows_peak = 2 * values.count * values.size >= nbytes_in(history);

@@ -295,7 +295,7 @@ class _Passes:
         if self._kernel is None:
             return
         job, rows = self._job, slice(steps.start, steps.stop)
-        arrays = Arrays(*self._fields.open_pass())
+        old, new = self._fields.open_pass()
         probes: list[Points] = []
         inner = []
         for probe, trace in zip(job.probes, traces, strict=True):
@@ -309,8 +309,12 @@ class _Passes:
                 job.progress(steps.start + len(steps) * share)
 
         sources = [source.during(steps) for source in job.sources]
-        moved = self._kernel.take_pass(len(steps), arrays, sources, probes, progress)
+        moved = self._kernel.take_pass(len(steps), Arrays(old, new), sources, probes, progress)
         self._fields.count(moved.bytes_read, moved.bytes_written)
+        if finer := self._fields.finer_targets():
+            again = Arrays(old, finer)
+            moved = self._kernel.take_pass(len(steps), again, sources, probes, lambda share: None)
+            self._fields.count(moved.bytes_read, moved.bytes_written)
         for probe, trace, columns in zip(probes, traces, inner, strict=True):
             trace[rows, columns] = probe.values
 

@@ -1,6 +1,6 @@
 """How each kind of array takes part in a stencil: what it costs to move, and how a pass ends."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from ...plan.tiles import Tiles
 from ...plan.view import view_of
 from .job import StencilJob, spanned_axes
 from .journal import Journal
+from .scale import Scale, scales_of
 
 _STREAM_PADDING = 8192  # what a file may read with a stream: the rest of its sectors, or a gap
 
@@ -63,18 +64,22 @@ class Blocks:
         self._writing = destination.part and _copying(source, given, destination)
         self.shrinkage = shrinkage if self._writing and self.dtype.isnative else 1
         self.prefetch = source.prefetch
+        self.gauge: Callable[[Array], None] = lambda values: None
 
     def read_into(self, region: Region, out: Array) -> None:
         if out.dtype == self.dtype:
             self._reading.run(region, out)
+            self.gauge(out)
         else:
             out[...] = self[region]
 
     def __getitem__(self, region: Region) -> Array:
         self._reading.run(region, out := np.empty(shape_of(region), self.dtype))
+        self.gauge(out)
         return out.astype(self.dtype.newbyteorder("="), copy=False)
 
     def __setitem__(self, region: Region, values: Array) -> None:
+        self.gauge(values)
         write = self._writing.run if self._writing else self._source.write
         write(region, values.astype(self.dtype, copy=False))
 
@@ -144,6 +149,7 @@ class Fields:
         self._undo: list[tuple[Storage, Storage]] = []  # each array in RAM, and its snapshot
         self._counted = 0, 0
         self._digests: dict[Any, str] = {}
+        self._scales: dict[int, Scale] = {}
         self.done = self.bytes_read = self.bytes_written = 0
         self.has_way_back = len(self._stored) == len(arrays)
         files = [s for s in self._storages if isinstance(s.store, FlashStore)]
@@ -198,14 +204,25 @@ class Fields:
             (s, s.snapshot()) for s in self._storages if not isinstance(s.store, FlashStore)
         ]
         self._counted = self._stored_traffic()
-        lineage = Lineage.of(*self._arrays)
-        targets = [_for_writing(array, lineage) for array in self._arrays]
-        sources = targets.copy()
+        targets = self._targets()
+        sources: list[Any] = targets.copy()
         for number, storage in self._stored.items():
             old = view_of(storage.snapshot(), self._arrays[number]._layout)
             sources[number] = Blocks(old, targets[number].shrinkage)
+        self._scales = scales_of(self._arrays)
+        for number, scale in self._scales.items():
+            sources[number].gauge, targets[number].gauge = scale.see_old, scale.see_new
         sources += [_coefficient(array, self._job.shape) for array in self._job.coefficients]
         return sources, targets
+
+    def _targets(self) -> list[Any]:
+        lineage = Lineage.of(*self._arrays)
+        return [_for_writing(array, lineage) for array in self._arrays]
+
+    def finer_targets(self) -> list[Sliceable] | None:
+        """Return where to write the pass again, if a field shrank too much for its rounding."""
+        have_shrunk = [scale.settle() for scale in set(self._scales.values())]
+        return self._targets() if any(have_shrunk) and self.has_way_back else None
 
     def face_on_flash(self, shape: Sequence[int], dtype: np.dtype[Any], depth: int) -> PlaneFile:
         """Return scratch beside a field's file, which counts the traffic as its own."""
