@@ -33,7 +33,7 @@ class _Ancestor(NamedTuple):
     given: Array
     rounder: Quantize
     history: History
-    count: int  # of arrays in turn, up to this one
+    births: int  # of arrays in turn, up to this one
     change: Array  # from the one before
     first: bytes  # what the first of them was given
 
@@ -50,7 +50,7 @@ _recent = _Recent()
 def _places(size: int) -> Array:
     """Return five rows of flat indices: neighbours, at places that no period lines up with."""
     shares = np.arange(min(size, _PLACES)) * (math.sqrt(5) - 1) / 2 % 1
-    return np.unique((shares * (size - 4)).astype(np.intp)) + np.arange(5)[:, None]
+    return np.add.outer(np.arange(5), np.unique((shares * (size - 4)).astype(np.intp)))
 
 
 def _carries(given: Array, before: Array, errors: Array) -> bool:
@@ -77,9 +77,9 @@ def _keeps_pace(change: Array, ancestor: _Ancestor) -> bool:
     """Return whether a small step is like the last, as in a loop whose errors no longer show."""
     size, last, values = abs(change).max(), abs(ancestor.change).max(), ancestor.given
     values = values[np.isfinite(values)]
-    if ancestor.count == 1 or not values.size or size > np.ptp(values) / 8:
+    if ancestor.births == 1 or not values.size or size > np.ptp(values) / 8:
         return False
-    if ancestor.count == 2:  # one derived array is no loop yet
+    if ancestor.births == 2:  # one derived array is no loop yet
         return bool(abs(change - ancestor.change).max() <= last / 2)
     return bool(size <= 2 * last)
 
@@ -103,7 +103,7 @@ class Descent:
         for ancestor in reversed(_recent.ancestors):
             was_read = ancestor.kind == self._kind and ancestor.history.may_leave
             if was_read and self._follows(ancestor, given):
-                self.lineage = Lineage(ancestor.count, ancestor.count, is_rounded=True)
+                self.lineage = Lineage(ancestor.births, ancestor.births, is_rounded=True)
                 self._first = ancestor.first
                 return
 
@@ -120,9 +120,9 @@ class Descent:
     def remember(self, history: History | None) -> None:
         """Take note of the array that now has the values."""
         if self._given is not None and history is not None:
-            rounder, count = self._rounder.with_amount(history.amount), self.lineage.births + 1
+            rounder, births = self._rounder.with_amount(history.amount), self.lineage.births + 1
             _recent.ancestors.append(
                 _Ancestor(
-                    self._kind, self._given, rounder, history, count, self._change, self._first
+                    self._kind, self._given, rounder, history, births, self._change, self._first
                 )
             )

@@ -286,12 +286,13 @@ def _has_even_factors(values: Any, old: Array) -> bool:
 
 def _bits_of_blend(values: Source, lineage: Lineage, operands: Sequence[Any]) -> int:
     """Return the bits of a sum's finer term if the two never meet, which makes it a choice."""
-    terms: list[Any] = [x for x in operands if getattr(x, "shape", None) == values.shape]
-    pasts = [x._buffer.history for x in terms if isinstance(x, NativeArray)]
+    terms: list[Any] = [x for x in operands if isinstance(x, NativeArray | np.ndarray)]
+    terms = [x for x in terms if x.shape == values.shape]
+    pasts = [x._buffer.history for x in terms if hasattr(x, "_buffer")]
     bits = max((past.shift + past.spread for past in pasts if past), default=0)
     if len(terms) != 2 or bits <= lineage.shift:  # only a sum has fewer than an operand
         return 0
-    sources = [x._source() if isinstance(x, NativeArray) else Dense(np.asarray(x)) for x in terms]
+    sources = [x._source() if hasattr(x, "_buffer") else Dense(np.asarray(x)) for x in terms]
     both = applied(np.minimum, *[applied(np.absolute, source) for source in sources])
     if not can_sample(both) or _greatest_in_sample(both):
         return 0
