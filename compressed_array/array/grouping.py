@@ -101,6 +101,15 @@ def first_moved(axis: int, rank: int) -> list[int]:
     return [*range(1, axis + 1), 0, *range(axis + 1, rank)]
 
 
+def _cut_to_one(view: Aligned, stride: int) -> tuple[int, int]:
+    """Return the base's axis and the step of a slice of one place, which only its stride tells."""
+    base, used = view.base, {along[0] for along in view.axes if along}
+    for k, own in enumerate(Layout.contiguous(base.shape, base.dtype).strides):
+        if own == stride and base.shape[k] > 1 and k not in used:
+            return k, 1
+    return 0, 0
+
+
 def group_in(array: ArrayBase, axis: int) -> Group | None:
     """Return the group that an array is along this axis, by `take_group` or as a slice."""
     buffer, layout = array._buffer, array._layout
@@ -109,7 +118,7 @@ def group_in(array: ArrayBase, axis: int) -> Group | None:
     view = view_of(values := buffer.readable(), layout)
     if type(view) is not Aligned or view.base is not values:
         return None
-    along, step = view.axes[axis] or (0, 0)
+    along, step = view.axes[axis] or _cut_to_one(view, layout.strides[axis])
     if step != 1:
         return None
     start = view.start[along]

@@ -17,7 +17,7 @@ from ...codecs import Lossless
 
 def may_read(variable: Any, destination: Any) -> bool:
     """Return False only if a variable's values surely don't come from this path or store."""
-    values = getattr(variable, "_data", None)
+    values = variable._data
     while library_of(values) == "xarray" and hasattr(values, "array"):
         values = values.array
     if isinstance(values, np.ndarray) or library_of(values) in ("pandas", "compressed_array"):

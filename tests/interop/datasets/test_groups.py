@@ -45,6 +45,8 @@ GROUPS = {
     "one of 90": lambda t: t.groupby(t.time.dt.month > 1),
     "weeks": lambda t: t.resample(time="W"),
     "weeks with a gap": lambda t: t.drop_isel(time=range(30, 60)).resample(time="W"),
+    "a last group of one": lambda t: t.resample(time="9D"),
+    "groups of one, in the middle": lambda t: t[:9].transpose("x", "time", "y").resample(time="D"),
     "a flipped part": lambda t: t[3:, ::-1, 1:].resample(time="11D"),
     "backwards": lambda t: t[::-1].groupby("time.month"),
     "time in the middle": lambda t: t.transpose("x", "time", "y").groupby("time.dayofweek"),
