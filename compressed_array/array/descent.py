@@ -50,7 +50,8 @@ _recent = _Recent()
 def _places(size: int) -> Array:
     """Return five rows of flat indices: neighbours, at places that no period lines up with."""
     shares = np.arange(min(size, _PLACES)) * (math.sqrt(5) - 1) / 2 % 1
-    return np.add.outer(np.arange(5), np.unique((shares * (size - 4)).astype(np.intp)))
+    places: Array = np.add.outer(np.arange(5), np.unique((shares * (size - 4)).astype(np.intp)))
+    return places
 
 
 def _carries(given: Array, before: Array, errors: Array) -> bool:
