@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._threads import parallel_map
 from ..codecs import Quantize
 from ..codecs.base import MOST_KEPT, Array, Tag
 from ..codecs.fills import Range, is_conventional, survey
@@ -20,17 +19,19 @@ from ..engine._engine import History, NativeArray, lineage_of
 from ..engine.grid import automatic_block_shape
 from ..engine.history import new_history
 from ..engine.regions import Region, Shape, run_shape
+from ..engine.scratch import Scratch
 from ..engine.source import Source
 from ..engine.storage import Storage
 from ..outofcore.file.errors import FileFormatError
-from ..plan.elementwise import applied, chosen
+from ..plan.elementwise import applied, cast, chosen
 from ..plan.errors import Unreported
+from ..plan.folds import Term
 from ..plan.graph import Cell
 from ..plan.program import read_boxes
 from ..plan.reduce import reduce_sources
-from ..plan.reducers import Reorderable
+from ..plan.reducers import Reorderable, Several
 from ..plan.sources import Dense, fetch
-from ..plan.tiles import Tiles
+from ..plan.tiles import Tiles, map_tiles
 
 _SAMPLED_ABOVE = 2**22
 """Bytes. This is no option, so that no value depends on one."""
@@ -259,13 +260,13 @@ def _all_ratios(
     """Compare every value of a large write with the old one, unless some of those are damaged."""
 
     def compare(region: Region) -> Array:
-        with Unreported():
-            pair = [as_floats(fetch(values, region)) for values in (new, old)]
-        return np.frombuffer(history.compare(target, is_selection, *pair), np.intp)
+        with Unreported(), Scratch() as scratch:
+            pair = [as_floats(fetch(values, region, scratch)) for values in (new, old)]
+            return np.frombuffer(history.compare(target, is_selection, *pair), np.intp)
 
     tiles = Tiles(new.shape, automatic_block_shape(new.shape, 1))
     try:
-        return bytes(np.sum(list(parallel_map(compare, list(tiles))), 0))
+        return bytes(np.sum(map_tiles(compare, tiles, new, old), 0))
     except FileFormatError:
         return None
 
@@ -279,9 +280,22 @@ def _has_even_factors(values: Any, old: Array) -> bool:
     is_own = [np.array_equal(sample_of(source), old, equal_nan=True) for source in values.inputs]
     if sorted(is_own) != [False, True]:
         return False
-    sizes = applied(np.absolute, values.inputs[is_own.index(False)])
-    largest = _greatest(sizes, ())
-    return not _greatest(chosen(applied(np.less, sizes, largest / _EVEN_RATIO), sizes, 0), ())
+    sizes = cast(applied(np.absolute, values.inputs[is_own.index(False)]), np.dtype(float))
+    sample = sample_of(sizes)
+    if ((sample > 0) & (sample < _greatest_in_sample(sizes) / _EVEN_RATIO)).any():
+        return False
+
+    def ends(sizes: Source) -> list[Term]:
+        return [
+            Term(np.fmin, chosen(applied(np.greater, sizes, 0), sizes, np.inf)),
+            Term(np.fmax, sizes),
+        ]
+
+    found: list[Array] = []
+    with Unreported():
+        every = tuple(range(len(sizes.shape)))
+        reduce_sources([sizes], Several(every, ends), lambda _, state: found.extend(state))
+    return bool(found[0] >= found[1] / _EVEN_RATIO)
 
 
 def _bits_of_blend(values: Source, lineage: Lineage, operands: Sequence[Any]) -> int:

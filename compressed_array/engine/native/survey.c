@@ -130,25 +130,6 @@ int may_have_fills(const History *history, const Survey *survey) {
            (survey->new.most > history->past.most && ends.most != survey->new.most);
 }
 
-/* Values under `floor` are lost in the plain rounding, and those under `least` in the present. */
-typedef struct {
-    double floor, least;
-    int goes_on;
-} Floors;
-
-static void count_ratio(double new, double old, const Floors *floors, Ratios *ratios) {
-    if (fabs(old) < floors->least && fabs(new) >= BORN_RATIO * floors->floor) ratios->born++;
-    if (!old || !new) return;
-    int exponent = ilogb(old / new);
-    int bits = exponent < 0 ? -Py_MAX(exponent, -MOST_RATIO_BITS)
-                            : 1 + Py_MIN(exponent, MOST_RATIO_BITS - 1);
-    ratios->signs[(old < 0) != (new < 0)]++;
-    if (exponent >= 0)
-        ratios->shrunk[bits] += floors->goes_on || fabs(old) >= floors->floor;
-    else if (bits >= LEAST_SHIFT)
-        ratios->grown++, ratios->grown_bits += bits;
-}
-
 #define COUNT_CALM(type)                                                             \
     for (int i = 0; i < CALM_RUN; i++) {                                             \
         type new = ((const type *)news)[i], old = ((const type *)olds)[i];           \
@@ -166,12 +147,14 @@ LOCAL int is_calm(const char *news, const char *olds, int size) {
     return calm == CALM_RUN;
 }
 
+/* Values under `floor` are lost in the plain rounding, and those under `least` in the present. */
 FOR_EACH_CPU void compare_values(const History *history, Values values, int goes_on,
                                  Ratios *ratios) {
     double floor = ldexp(1, history->plain.rounding.amount - history->past.shift - 1);
-    const Floors floors = {floor, ldexp(floor, -history->past.spread), goes_on};
-    const Marks sizes = (Marks){0} + INT64_MAX;
-    Marks alike = {0}, alien = {0};
+    double least = ldexp(floor, -history->past.spread), counted_from = goes_on ? 0 : floor;
+    const Marks sizes = (Marks){0} + INT64_MAX, most_bits = (Marks){0} + MOST_RATIO_BITS;
+    Marks alike = {0}, alien = {0}, born = {0}, pairs = {0}, flipped = {0}, grown = {0}, gain = {0};
+    Index shrunk[LANES][MOST_RATIO_BITS + 1] = {0}; /* apart, so that no count waits for the last */
     for (Index i = 0; i < values.count; i += LANES) {
         Lanes new, old;
         Index at = i * values.size;
@@ -185,10 +168,23 @@ FOR_EACH_CPU void compare_values(const History *history, Values values, int goes
         Lanes now = (Lanes)((Marks)new & sizes), before = (Lanes)((Marks)old & sizes);
         Marks flips = new * old < 0, differ = flips | (now >= 2 * before) | (before >= 2 * now);
         alike -= new * old > 0, alien -= flips | ((before == 0) & (now > 0));
-        differ &= (now >= floors.least) | (before >= floors.least);
-        if (!(differ[0] | differ[1] | differ[2] | differ[3])) continue;
-        for (int k = 0; k < LANES; k++)
-            if (differ[k]) count_ratio(new[k], old[k], &floors, ratios);
+        differ &= (now >= least) | (before >= least);
+        born -= differ & (before < least) & (now >= BORN_RATIO * floor);
+        differ &= (now > 0) & (before > 0);
+        pairs -= differ, flipped -= differ & ((old < 0) ^ (new < 0));
+        /* The bits of a float are nearly its logarithm, and give that of a ratio's floor exactly. */
+        Marks falls = before >= now, exponent = ((Marks)before - (Marks)now) >> 52;
+        Marks bits = (falls & (exponent + 1)) | (~falls & -exponent);
+        bits = (Marks)CHOOSE(bits > most_bits, most_bits, bits);
+        Marks grows = differ & ~falls & (bits >= LEAST_SHIFT);
+        grown -= grows, gain += grows & bits;
+        bits &= differ & falls & (before >= counted_from);
+        for (int k = 0; k < LANES; k++) shrunk[k][bits[k]]++;
     }
-    for (int k = 0; k < LANES; k++) ratios->alike += alike[k], ratios->alien += alien[k];
+    for (int k = 0; k < LANES; k++) {
+        ratios->alike += alike[k], ratios->alien += alien[k], ratios->born += born[k];
+        ratios->signs[0] += pairs[k] - flipped[k], ratios->signs[1] += flipped[k];
+        ratios->grown += grown[k], ratios->grown_bits += gain[k];
+        for (int bits = 1; bits <= MOST_RATIO_BITS; bits++) ratios->shrunk[bits] += shrunk[k][bits];
+    }
 }
