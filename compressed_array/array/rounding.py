@@ -225,6 +225,7 @@ def record_write(
     values: Source | None,
     replaced: Replaced,
     is_selection: bool,
+    may_read_target: bool = True,
 ) -> None:
     """Have the history choose the rounding of a write of `values`, if they are known."""
 
@@ -246,7 +247,8 @@ def record_write(
     else:
         new, old = record(trial := copy.copy(history), sample_of(values))
         ratios = None
-        if trial.has_compared and not _has_even_factors(values, old):
+        is_unrelated = trial.was_unruly and not may_read_target
+        if trial.has_compared and not is_unrelated and not _has_even_factors(values, old):
             ratios = _all_ratios(history, target, is_selection, values, replaced())
         if trial.shift > history.shift + _SAMPLING_ERROR_BITS:  # it may have missed large values
             new = np.append(new, new.dtype.type(_greatest(values, history.kept)))

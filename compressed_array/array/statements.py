@@ -149,6 +149,7 @@ def writing(
     with buffer.exclusive(), contextlib.ExitStack() as safeguards:
         if values is not None and not (where or replaced) and buffer.statements == 1:
             _anticipate_noise(array, values)
+        is_read = bool(buffer.snapshots) or type(values) is Dense
         freeze_snapshots(buffer)
         buffer.streams = None
         live = buffer.readable()
@@ -161,7 +162,7 @@ def writing(
         if isinstance(live, Storage) and is_undone:
             safeguards.enter_context(_undoing_blocks(live))
         if lineage is not None:
-            target = _rounding(array, target, values, lineage, where, replaced)
+            target = _rounding(array, target, values, lineage, where, replaced, is_read)
         if type(live) is Dense and any(part and part.may_fail for part in (values, where)):
             safeguards.enter_context(_undoing_plain(view_of(live, array._layout)))
         elif not (is_undone or in_one_piece):
@@ -202,8 +203,9 @@ def _rounding(
     lineage: Lineage,
     where: Source | None,
     replaced: Replaced | None,
+    is_read: bool,
 ) -> Source:
-    """Return the target with the loss that this write has."""
+    """Return the target with this write's loss. If it `is_read`, the values may come of its own."""
     buffer, history = array._buffer, array._buffer.history
     is_selection = bool(where or replaced)
     if history is None or array.dtype.kind not in "fc":
@@ -218,7 +220,8 @@ def _rounding(
     is_filled = is_first and lineage.is_foreign and 2 * array.size > math.prod(buffer.shape)
     descent = Descent(values if is_filled else None, buffer.codec)
     lineage = descent.lineage if descent.lineage.is_rounded else lineage
-    rounding.record_write(history, array, lineage, new, replaced or (lambda: target), is_selection)
+    old = replaced or (lambda: target)
+    rounding.record_write(history, array, lineage, new, old, is_selection, is_read)
     descent.remember(history)
     codec = buffer.codec = buffer.codec.keeping_only(history.kept)
     if (storage := buffer.storage) is not None and not codec.rounds(storage.dtype):

@@ -54,6 +54,7 @@ class History:
     amount: int
     is_fresh: bool
     has_compared: bool
+    was_unruly: bool
     shift: int
     spread: int
     peak: float

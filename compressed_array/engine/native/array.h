@@ -43,6 +43,7 @@ typedef struct {
     int amount;    /* of the latest write's rounding */
     char is_fresh; /* whether that write was of new data */
     char has_compared; /* and whether each value was held against the one that it replaced */
+    char was_unruly;   /* whether many of those then changed sign or grew, as unrelated values do */
     char is_in_use; /* whether any values were read since most were written */
     char may_leave; /* whether any were read since rounded values last left */
     Index read_end; /* the byte after the element that was last read alone, or 0 */

@@ -62,12 +62,16 @@ void follow_scale(History *history, double before, double size) {
     past->peak = fmax(history->is_fresh ? 0 : peak, size);
 }
 
+static double count_unruly(const Ratios *ratios) {
+    return Py_MIN(ratios->signs[0], ratios->signs[1]) + ratios->grown;
+}
+
 /* Return the bits by which more values shrank than would by chance, the rarest apart.
  *
  * Values that pass through zero or vary at random shrink too, but as many change sign or grow.
  * Those from outside may be any data, and must look more like a product. */
 static int bits_lost(const Ratios *ratios, int is_product) {
-    double unruly = Py_MIN(ratios->signs[0], ratios->signs[1]) + ratios->grown, count = 0;
+    double unruly = count_unruly(ratios), count = 0;
     double ignored = fmin(unruly, 8) + 4.0 * ratios->born;
     if (!is_product) ignored += 8.0 * Py_MIN(ratios->alike, ratios->alien);
     for (int bits = 1; bits <= MOST_RATIO_BITS; bits++) ignored += ratios->shrunk[bits] / RARE;
@@ -116,6 +120,7 @@ static void follow_values(History *history, Lineage from, Values values, const S
         else
             compare_values(history, values, goes_on, &ratios);
         bits = bits_lost(&ratios, from.is_rounded);
+        history->was_unruly = 16 * count_unruly(&ratios) > values.count;
     }
     if (history->is_fresh && bits > MOST_SCALE_BITS) bits = 0; /* the tails of new data */
     if (history->is_fresh && is_major) past->spread = 0, past->debt = 0;

@@ -153,6 +153,7 @@ static PyMemberDef history_members[] = {
     {"spread", T_INT, offsetof(History, past.spread)},
     {"peak", T_DOUBLE, offsetof(History, past.peak), READONLY},
     {"has_compared", T_BOOL, offsetof(History, has_compared), READONLY},
+    {"was_unruly", T_BOOL, offsetof(History, was_unruly), READONLY},
     {"used_at", T_ULONGLONG, offsetof(History, used_at)},
     {"may_leave", T_BOOL, offsetof(History, may_leave)},
     {"least", T_DOUBLE, offsetof(History, past.least)},
