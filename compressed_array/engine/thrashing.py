@@ -30,6 +30,8 @@ class Accesses:
     def __init__(self, grid: Grid, itemsize: int, cache: Cache) -> None:
         self._grid, self._itemsize, self._cache = grid, itemsize, cache
         self._latest: collections.deque[Region] = collections.deque(maxlen=_ACCESSES_STUDIED)
+        self._places = collections.defaultdict[tuple[bool, ...], set[Shape]](set)
+        """For accesses that cross blocks along the same axes: where they were along the others."""
         self._has_warned = False
         self._wasted = 0.0
         """Blocks decoded for the sake of values that were then skipped, or as much other time."""
@@ -73,6 +75,7 @@ class Accesses:
         cache, grid = self._cache, self._grid
         if not cache.may_outgrow_pool:
             cache.reloads = 0
+            self._places.clear()
         misses, self._misses = self._misses, cache.coder.stats.misses
         if misses == self._misses and grid.block_size * self._itemsize * _SMALL_SHARE < BLOCK_BYTES:
             self._waste(grid.count / 2, False)
@@ -84,6 +87,9 @@ class Accesses:
         if not cache.reloads:
             return
         latest.append(tuple([p if isinstance(p, slice) else slice(p, p + 1) for p in accessed]))
+        places = self._places[wide := self._wide_axes(latest[-1])]
+        if len(places) < _STEPS_OF_A_LOOP:
+            places.add(tuple([p.start for p, w in zip(latest[-1], wide, strict=False) if not w]))
         is_plain = cache.reloads > _RELOADS_BEFORE_WARNING and len(latest) == _ACCESSES_STUDIED
         if is_plain and cache.may_outgrow_pool and not self._has_warned:
             self._has_warned = True
@@ -99,15 +105,12 @@ class Accesses:
         if not any(wide := self._wide_axes(latest[-1])):
             return len(latest) == _ACCESSES_STUDIED
         # A few faces, such as boundaries, are no loop over planes.
-        places = {
-            tuple([part.start for part, is_wide in zip(region, wide, strict=True) if not is_wide])
-            for region in latest
-            if self._wide_axes(region) == wide
-        }
+        places = self._places[wide]
         return len(places) >= _STEPS_OF_A_LOOP or reloads >= _PASSES_OF_FACES * self._grid.count
 
-    def _wide_axes(self, region: Region) -> list[bool]:
-        return [n > side for n, side in zip(_spans(region), self._grid.block_shape, strict=False)]
+    def _wide_axes(self, region: Region) -> tuple[bool, ...]:
+        pairs = zip(_spans(region), self._grid.block_shape, strict=False)
+        return tuple([n > side for n, side in pairs])
 
     def better_block_shape(self, may_lengthen: bool) -> Shape | None:
         """Return blocks of which the pool holds a few such accesses, if there are any."""

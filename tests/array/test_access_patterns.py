@@ -135,6 +135,15 @@ def test_a_shuffle_along_any_axis(axis, share):
         kit.assert_same(shuffled, FIELD[key])
 
 
+def test_frames_that_are_each_read_in_many_tiles(small_budget):
+    frames = FIELD.reshape(48, 256, 256)
+    a = ca.CompressedArray(frames, tolerance=0.5)
+    with ca.options(memory="4MiB"):
+        counts = [np.histogram(frame, 4, (-40, 40))[0] for frame in a]
+    assert passes(a) < 6
+    kit.assert_same(np.array(counts[-1]), np.histogram(frames[-1], 4, (-40, 40))[0])
+
+
 def test_blocks_that_the_user_chose_stay(small_budget):
     a = ca.CompressedArray(FIELD, tolerance=0.5, block_shape=(32, 32, 32))
     for month in range(12):
