@@ -106,7 +106,7 @@ def assert_same(actual, expected):
 STATISTICS = ["sum", "min", "max", "moments"]
 _ffi = cffi.FFI()
 _ffi.cdef("""typedef struct {
-    void *name, *encode, *decode, *pick;
+    void *name, *encode, *decode, *pick, *is_on_step;
     int (*summarize)(const char *, size_t, size_t, int, int, void *, void *);
 } Path;""")
 
