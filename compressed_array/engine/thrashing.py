@@ -18,6 +18,7 @@ _BYTES_WORTH_OWN_BLOCKS = 2**20  # a plane this large does better without the ca
 _GATHERED_BLOCK_BYTES = 2**14
 _LEAST_STEP = 3
 _STEPS_OF_A_LOOP = 5
+_USES_OF_A_HABIT = 3
 _PASSES_OF_FACES = 8
 _SMALL_SHARE = 8
 _COST_OF_REBLOCKING = 3
@@ -32,6 +33,8 @@ class Accesses:
         self._latest: collections.deque[Region] = collections.deque(maxlen=_ACCESSES_STUDIED)
         self._places = collections.defaultdict[tuple[bool, ...], set[Shape]](set)
         """For accesses that cross blocks along the same axes: where they were along the others."""
+        self._costly_uses = self._reloads = 0
+        """The uses that reloaded blocks. One function's tiles say nothing of the next use."""
         self._has_warned = False
         self._wasted = 0.0
         """Blocks decoded for the sake of values that were then skipped, or as much other time."""
@@ -74,7 +77,7 @@ class Accesses:
         """Take a pass over most of the array, which the usual blocks suit best."""
         cache, grid = self._cache, self._grid
         if not cache.may_outgrow_pool:
-            cache.reloads = 0
+            cache.reloads = self._costly_uses = self._reloads = 0
             self._places.clear()
         misses, self._misses = self._misses, cache.coder.stats.misses
         if misses == self._misses and grid.block_size * self._itemsize * _SMALL_SHARE < BLOCK_BYTES:
@@ -96,10 +99,14 @@ class Accesses:
             _warn(self._grid, self._itemsize, list(latest))
 
     def are_telling(self) -> bool:
-        """Return whether enough has been lost, and seen, to choose other blocks."""
+        """Take a new use. Return whether enough has been lost, and seen, to choose other blocks."""
         if self._skips_too_much():
             return True
         reloads, latest = self._cache.reloads, list(self._latest)
+        self._costly_uses += reloads > self._reloads
+        self._reloads = reloads
+        if self._costly_uses < _USES_OF_A_HABIT:
+            return False
         if 4 * reloads < min(self._grid.count, 4 * _RELOADS_BEFORE_WARNING) or not latest:
             return False
         if not any(wide := self._wide_axes(latest[-1])):

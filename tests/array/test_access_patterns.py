@@ -254,3 +254,14 @@ def test_an_overflow_in_a_sum_of_products_names_its_cause(tiny):
         assert (a * a).sum() == np.inf
     with pytest.warns(RuntimeWarning, match="overflow encountered in multiply"):
         assert (a * 1e200).sum() == np.inf
+
+
+@pytest.mark.filterwarnings("ignore::compressed_array.PerformanceWarning")
+def test_one_function_in_a_small_budget_leaves_the_array_as_it_was():
+    i, j, k = np.ogrid[:128, :128, :128]
+    a = ca.CompressedArray(np.sin(i / 9) * np.cos(j / 7) * 5 + k / 50, tolerance=1e-2)
+    before = a.block_shape, a.compressed_nbytes
+    with ca.options(memory="4MiB", threads=2):
+        np.add.reduceat(a, [0, 9, 50])
+        np.histogram(a, 50, weights=a)
+    assert (a.block_shape, a.compressed_nbytes) == before
