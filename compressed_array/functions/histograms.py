@@ -1,5 +1,6 @@
 """Histograms and counts."""
 
+import contextlib
 import functools
 import math
 import operator
@@ -195,6 +196,16 @@ def histogram2d(
     return counts, *edges
 
 
+class _TooManyBins(Exception):
+    pass
+
+
+def _add_counts(first: Array, second: Array) -> Array:
+    shorter, longer = sorted([first, second], key=len)
+    longer[: len(shorter)] += shorter
+    return longer
+
+
 @computes(np.bincount)
 def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     sources = [as_source(value) for value in ([x] if weights is None else [x, weights])]
@@ -204,16 +215,19 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     dtype = np.bincount(ones_for(sources[0]), masses, min(1, operator.index(minlength))).dtype
     if sources[-1].shape != sources[0].shape:
         raise ValueError("The weights and list don't have the same length.")
+    least, longest = operator.index(minlength), tile_bytes() // 8
+    nbytes = tile_room(sources[0], 8)
+
+    def count(region: Region, tile: Array, masses: Array | None = None) -> Array:
+        if max(least, int(tile.max())) > longest:
+            raise _TooManyBins
+        return np.bincount(tile, masses, least)
+
+    with contextlib.suppress(_TooManyBins):
+        return reduce_all(sources, count, _add_counts, nbytes)
     if np.min(x) < 0:
         raise ValueError("'list' argument must have no negative elements")
-    length = max(operator.index(minlength), int(np.max(x)) + 1)
-    nbytes = tile_room(sources[0], 8)
-    if 8 * length <= tile_bytes():
-
-        def count(region: Region, tile: Array, masses: Array | None = None) -> Array:
-            return np.bincount(tile, masses, length)
-
-        return reduce_all(sources, count, operator.add, nbytes)
+    length = max(least, int(np.max(x)) + 1)
     # Counts for every tile would cost far more than the tiles themselves.
     check_fits(8 * length, "the result of bincount", "use np.unique with return_counts=True")
     counts = np.zeros(length, dtype)

@@ -81,3 +81,15 @@ def test_isin(elements, tests, invert, data):
     agree(data, lambda a, b: np.isin(a, b, invert=invert), elements, tests)
     agree(data, lambda a: np.isin(a, [1, 2], invert=invert), elements)
     agree(data, lambda b: np.isin(3, b, invert=invert), tests)
+
+
+@pytest.mark.parametrize("largest", [3, 5000, 2**21])
+def test_bincount_of_tiles_whose_greatest_values_differ(largest):
+    x = np.arange(2**21) % 3
+    x[[7, -9]] = largest // 2, largest
+    a = ca.CompressedArray(x, codec=ca.Lossless())
+    assert_same(np.bincount(a), np.bincount(x))
+    assert_same(np.bincount(a, a, 9), np.bincount(x, x, 9))
+    a[-1] = -1
+    with pytest.raises(ValueError, match="negative"):
+        np.bincount(a)
