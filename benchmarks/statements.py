@@ -212,10 +212,10 @@ def compare(name, operands, threads, clock):
 
 
 def large_rows(clock, lossy, names=LARGE, threads=(1, 2)):
-    operands = Operands(lossy)
     kind = "with a tolerance" if lossy else "lossless"
     runs = {}
     for count in threads:
+        operands = Operands(lossy)  # the loops leave them in other blocks
         runs[count] = []
         for name in names:
             runs[count].append(compare(name, operands, count, clock))
