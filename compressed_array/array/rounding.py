@@ -174,6 +174,8 @@ def _greatest_in_sample(values: Source) -> float:
 
 def _greatest(values: Source, kept: tuple[float, ...]) -> float:
     """Return the greatest finite magnitude, fills apart."""
+    if type(values) is Dense and values.shape and not any(values.array.strides):
+        values = Dense(values.array.flat[:1])
     sizes: Source = applied(np.absolute, values)
     marks = applied(np.isfinite, sizes)
     for fill in kept:

@@ -2,6 +2,7 @@
 
 import collections
 import heapq
+import itertools
 import math
 import weakref
 from collections.abc import Mapping, Sequence
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from .._options import current_options
+from .._threads import parallel_map, thread_count
 from ..codecs.base import Array
 from ._engine import Entry, pooled_bytes
 from .coder import Coder
 from .lock import LOCK, claim_blocks, wait_for_blocks
+from .regions import Shape
 from .store import RamStore
 
 POOL_BYTES = 56 * 2**20
@@ -22,12 +25,23 @@ POOL_BYTES = 56 * 2**20
 _FIRST_LIMIT = 2**23
 _ENTRY_OVERHEAD = 512  # Python's objects for one entry, which dominate when blocks are tiny
 _LARGE_BLOCK_BYTES = 2**16
+_SHARED_BYTES = 2**20  # less is decoded before another thread would wake
 _MISSES_TO_JUDGE = 4
 _BATCH = 16
+_LINE_BYTES, _ALIASING_BYTES = 64, 1024
 
 
 def pool_bytes() -> int:
     return min(POOL_BYTES, current_options().memory // 2)
+
+
+def _staggered(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """Return a block whose columns don't all fall in a few sets of the processor's caches."""
+    strides, nbytes = [], dtype.itemsize
+    for side in reversed(shape):
+        strides.append(nbytes := nbytes + _LINE_BYTES * (not nbytes % _ALIASING_BYTES and side > 1))
+        nbytes *= side
+    return np.ndarray(shape, dtype, np.empty(nbytes, np.uint8), 0, strides[::-1])
 
 
 class Cache:
@@ -39,6 +53,9 @@ class Cache:
 
     may_outgrow_pool = True
     """False while the array may yet get other blocks instead."""
+
+    is_read_across = False
+    """Whether the latest miss was of an access that takes little of each row."""
 
     _shared = False  # for `__del__`, should Ctrl-C cut `__init__` short
 
@@ -125,7 +142,9 @@ class Cache:
                 return found
             self._make_room(missed)
             claim_blocks(self, missed)
-        entries = self.decode(missed)
+        share = max(_SHARED_BYTES // self._block_bytes + 1, -(-len(missed) // thread_count()))
+        shares = [missed[start : start + share] for start in range(0, len(missed), share)]
+        entries = itertools.chain(*parallel_map(self.decode, shares))
         with LOCK:
             for index, entry in zip(missed, entries, strict=True):
                 self._admit(index, entry)
@@ -154,7 +173,8 @@ class Cache:
         if not indices:
             return []
         coder = self.coder
-        blocks = [np.empty(coder.grid.stored_shape(index), coder.dtype) for index in indices]
+        allocate = _staggered if self.is_read_across and self._shared else np.empty
+        blocks = [allocate(coder.grid.stored_shape(index), coder.dtype) for index in indices]
         streams, keeps = coder.load(indices, blocks), coder.codec.needs_previous
         return [
             Entry(block, (tag, bytes(stream)) if keeps else None)

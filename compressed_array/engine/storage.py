@@ -31,6 +31,7 @@ Item = Array | Encoded | None
 
 _ONE_ELEMENT = (slice(0, 1),)
 _BATCH_BYTES = 2**24
+_SHORT_ROW_BYTES = 128
 
 
 class Storage(Table, Source):
@@ -93,6 +94,7 @@ class Storage(Table, Source):
         if not region:
             region, out = _ONE_ELEMENT, out[None]
         if self.is_tiled:
+            self._expect(region)
             load = Step(Op.LOAD, (), self.dtype, [self._part(region)])
             store = Step(Op.STORE, (0,), out.dtype, (argument(0, out.shape), None, None, False))
             self._run((load, store), region, (out,), caching)
@@ -101,6 +103,11 @@ class Storage(Table, Source):
                 self._read_runs(batch, out, caching)
         if caching:
             self.accesses.note(region)
+
+    def _expect(self, region: Region) -> None:
+        row = region[0 if self.grid.transposed else -1]
+        is_short = (row.stop - row.start) * self.dtype.itemsize < _SHORT_ROW_BYTES
+        self.cache.is_read_across = is_short and len(region) > 1
 
     def _read_runs(self, touches: list[Touch], out: Array, caching: bool) -> None:
         items = self.blocks([t[0] for t in touches], [t[1] for t in touches], caching)
@@ -159,6 +166,7 @@ class Storage(Table, Source):
     def _write_cached(self, region: Region, values: Array) -> None:
         """Fetch every block before changing any, so that a failure changes none."""
         touches = self.grid.touches(region)
+        self._expect(region)
         with LOCK:
             wait_for_blocks(self.cache, [touch[0] for touch in touches])
             self.cache.fetch_all({touch[0]: touch[1] for touch in touches})

@@ -265,3 +265,24 @@ def test_one_function_in_a_small_budget_leaves_the_array_as_it_was():
         np.add.reduceat(a, [0, 9, 50])
         np.histogram(a, 50, weights=a)
     assert (a.block_shape, a.compressed_nbytes) == before
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("shape", [(300, 700), (20, 40, 300)])
+def test_blocks_cached_for_a_column_serve_every_other_access(shape, transposed):
+    x = np.rint(40 * np.sin(sum(np.indices(shape, sparse=True)) / 17))
+    blocks = (128, 256) if len(shape) == 2 else (16, 16, 128)
+    a = ca.CompressedArray(x, codec=ca.Lossless(), block_shape=blocks, transposed=transposed)
+    column = (5, ...) if transposed else (..., 5)
+    points = tuple(np.random.default_rng(0).integers(0, shape, (500, len(shape))).T)
+    keys = [column, (7,) * x.ndim, np.s_[3], np.s_[2:, ::-3], points, x > 30, ...]
+    for key in keys:
+        for array in a, x:
+            array[column] += 1
+        kit.assert_same(a[key], x[key])
+        for array in a, x:
+            array[key] -= 2
+        assert a.sum() == x.sum()
+    a[column] = x[column] = 3
+    a.append(x[:2])
+    kit.assert_same(a, np.concatenate([x, x[:2]]))

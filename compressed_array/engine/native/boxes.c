@@ -76,6 +76,11 @@ void block_strides(const Walk *walk, Index itemsize, Index *strides) {
     }
 }
 
+void cached_strides(const Grid *grid, const PyArrayObject *block, Index *strides) {
+    for (int k = 0; k < grid->rank; k++)
+        strides[grid->transposed ? grid->rank - 1 - k : k] = PyArray_STRIDE(block, k);
+}
+
 void locate_piece(const Walk *walk, char *block, const Index *strides, Strided *piece) {
     for (int axis = 0; axis < walk->grid->rank; axis++) block += walk->inner[axis] * strides[axis];
     piece->data = block;

@@ -74,6 +74,8 @@ int advance(Walk *walk, int k);
 int next_piece(Walk *walk);
 /* The strides, by the grid's axes, of the piece's block once it is decoded. */
 void block_strides(const Walk *walk, Index itemsize, Index *strides);
+/* The same for a block in the cache, whose rows may be padded. */
+void cached_strides(const Grid *grid, const PyArrayObject *block, Index *strides);
 /* The piece, within memory that has these strides by the grid's axes. */
 void locate_piece(const Walk *walk, char *block, const Index *strides, Strided *piece);
 /* The address of the first element of `part`, given that of `whole`. */

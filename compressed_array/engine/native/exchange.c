@@ -265,6 +265,12 @@ int expand_block(Exchange *exchange, Slot *slot, const Walk *walk) {
     return decode_block(exchange, slot, &block);
 }
 
+void slot_strides(const Table *table, const Slot *slot, const Walk *walk, Index *strides) {
+    if (slot->is_constant) memset(strides, 0, table->grid->rank * sizeof *strides);
+    else if (PyArray_Check(slot->item)) cached_strides(table->grid, (PyArrayObject *)slot->item, strides);
+    else block_strides(walk, itemsize_of(table), strides);
+}
+
 /* Return 1 if the codec has a statistic of the block without expanding it. */
 int summarize_block(Exchange *exchange, Slot *slot, Index count, Statistic statistic,
                     double *results) {

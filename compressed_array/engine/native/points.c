@@ -114,13 +114,12 @@ static void move_values(const Points *points, const Walk *walk, char *block, int
 }
 
 static int visit_block(Points *points, const Walk *walk, const Visit *visits, const Visit *end) {
-    static const Index NO_STRIDES[AXES];
     Exchange *exchange = &points->exchange;
     const Grid *grid = points->table->grid;
     Slot *slot = find_slot(exchange, 1, walk->block);
     Index own[AXES];
     Block block;
-    block_strides(walk, points->itemsize, own);
+    slot_strides(points->table, slot, walk, own);
     int is_full = !memcmp(own, points->strides, grid->rank * sizeof *own);
     if (!points->writing && (is_full || slot->is_constant)) {
         if (expand_block(exchange, slot, walk) < 0) return -1;
@@ -129,8 +128,8 @@ static int visit_block(Points *points, const Walk *walk, const Visit *visits, co
     }
     describe_block(points->table, walk, points->block, points->strides, &block);
     if (slot->values)
-        copy_box(points->block, points->strides, slot->values, slot->is_constant ? NO_STRIDES : own,
-                 walk->extent, grid->rank, points->itemsize);
+        copy_box(points->block, points->strides, slot->values, own, walk->extent, grid->rank,
+                 points->itemsize);
     else if (decode_block(exchange, slot, &block) < 0)
         return -1;
     move_values(points, walk, points->block, 0, visits, end);

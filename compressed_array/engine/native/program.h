@@ -145,6 +145,8 @@ void describe_block(const Table *table, const Walk *walk, char *data, const Inde
                     Block *block);
 int decode_block(Exchange *exchange, Slot *slot, const Block *out);
 int expand_block(Exchange *exchange, Slot *slot, const Walk *walk);
+/* The strides, by the grid's axes, of the values that are at hand. */
+void slot_strides(const Table *table, const Slot *slot, const Walk *walk, Index *strides);
 int summarize_block(Exchange *exchange, Slot *slot, Index count, Statistic statistic,
                     double *results);
 void release_block(Exchange *exchange, Slot *slot);

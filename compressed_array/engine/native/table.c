@@ -85,20 +85,20 @@ int check_usable(Table *table, int writing) {
 char *cached_element(Table *table, Index flat, int writing) {
     const Grid *grid = table->grid;
     if (!grid) return NULL;
-    Index block = 0, offset = 0, stride = 1;
+    Index block = 0, inner[MAX_BLOCK_RANK];
     for (int axis = grid->rank - 1; axis >= 0; axis--) {
         size_t length = grid->shape[axis], side = grid->sides[axis];
         size_t position = axis ? flat % length : (size_t)flat;
-        size_t place = position < side ? 0 : position / side, inner = position - place * side;
-        Index extent = Py_MIN(side, length - place * side);
+        size_t place = position < side ? 0 : position / side;
+        inner[grid->transposed ? grid->rank - 1 - axis : axis] = position - place * side;
         flat = axis ? flat / length : 0, block += place * grid->steps[axis];
-        offset = grid->transposed ? offset * extent + inner : offset + inner * stride;
-        stride *= extent;
     }
     Entry *entry = entry_of(table, block);
     if (!entry) return NULL;
     count_hit(table, entry, 1, writing);
-    return PyArray_BYTES(entry->data) + offset * PyDataType_ELSIZE(table->dtype);
+    char *element = PyArray_BYTES(entry->data);
+    for (int k = 0; k < grid->rank; k++) element += inner[k] * PyArray_STRIDE(entry->data, k);
+    return element;
 }
 
 int copy_cached(Table *table, const Map *map, const Index *shape, int rank, char *data,
@@ -123,7 +123,7 @@ int copy_cached(Table *table, const Map *map, const Index *shape, int rank, char
         Entry *entry = i < MOST_BLOCKS_ON_STACK ? first_entries[i] : entry_of(table, walk.block);
         if (!entry) return PyErr_NoMemory(), -1;
         count_hit(table, entry, product(walk.piece.count, rank), writing);
-        block_strides(&walk, itemsize, in_block);
+        cached_strides(table->grid, entry->data, in_block);
         locate_piece(&walk, PyArray_BYTES(entry->data), in_block, &piece);
         char *own = address_in(&memory, &box, &walk.piece, rank);
         if (writing)

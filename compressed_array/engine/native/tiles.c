@@ -70,8 +70,8 @@ static int locate_in_block(Run *run, const Part *part, const Walk *walk, Slot *s
                            Strided *memory) {
     Index strides[AXES];
     if (expand_block(&run->exchange, slot, walk) < 0) return -1;
-    block_strides(walk, PyDataType_ELSIZE(part->table->dtype), strides);
-    locate_piece(walk, slot->values, slot->is_constant ? NO_STRIDES : strides, memory);
+    slot_strides(part->table, slot, walk, strides);
+    locate_piece(walk, slot->values, strides, memory);
     return 0;
 }
 
