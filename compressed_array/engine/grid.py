@@ -16,6 +16,8 @@ from .regions import Region, Shape, c_steps, overlap, run_boxes, run_shape, shap
 BLOCK_BYTES = 2**18
 MAX_RANK = 32
 MAX_BLOCKS = 2**40
+_MOST_COMPONENTS = 9
+_SELDOM_RESIDENT_BYTES = 2**25
 
 Touch = tuple[int, int, int, Any, Any]
 """A block's number, its elements in the region, all its elements, and what `Grid.parts` needs.
@@ -224,6 +226,17 @@ def automatic_block_shape(shape: Shape, itemsize: int) -> Shape:
         sides[axis] = _doubled(sides[axis], shape[axis])
 
 
+def default_block_shape(shape: Shape, itemsize: int, transposed: bool) -> Shape:
+    """Return the blocks of an array for which the user chose none."""
+    if transposed:
+        return default_block_shape(shape[::-1], itemsize, False)[::-1]
+    # A short first axis holds components, which are unlike each other and are used one at a time.
+    is_large = math.prod(shape) * itemsize > _SELDOM_RESIDENT_BYTES
+    if is_large and len(shape) > 1 and shape[0] <= _MOST_COMPONENTS:
+        return (1, *automatic_block_shape(shape[1:], itemsize))
+    return automatic_block_shape(shape, itemsize)
+
+
 def _doubled(side: int, length: int) -> int:
     # Taking an axis whole when it is nearly reached spares a sliver of a block.
     return length if 2 * side * 1.25 >= length else 2 * side
@@ -250,8 +263,7 @@ def make_grid(
         grid = RunGrid(shape, whole_number(block_length, "block_length", 1), bool(transposed))
     else:
         if block_shape is None:
-            order = -1 if transposed else 1
-            block_shape = automatic_block_shape(shape[::order], itemsize)[::order]
+            block_shape = default_block_shape(shape, itemsize, bool(transposed))
         given = block_shape if np.iterable(block_shape) else [block_shape]
         sides = tuple([whole_number(side, "block_shape", 1) for side in given])
         if len(sides) != len(shape):

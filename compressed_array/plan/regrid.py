@@ -10,7 +10,7 @@ import numpy as np
 from ..codecs import Lossless
 from ..codecs.base import Array, Encoded, Tag
 from ..engine._engine import Entry
-from ..engine.grid import BLOCK_BYTES, Grid, TileGrid, automatic_block_shape, make_grid
+from ..engine.grid import BLOCK_BYTES, Grid, TileGrid, default_block_shape, make_grid
 from ..engine.lock import LOCK
 from ..engine.regions import Shape, whole
 from ..engine.storage import Storage
@@ -29,22 +29,19 @@ def grid_for(storage: Storage, shape: Shape, axis: int) -> Grid:
         return make_grid(shape, itemsize, None, old.wanted_length, old.transposed)
     sides, length = list(old.wanted_shape), old.shape[axis]
     if length <= old.block_shape[axis] and shape[axis] > length:
-        is_automatic = old.wanted_shape == _automatic(old.shape, itemsize, old.transposed)
+        is_automatic = old.wanted_shape == default_block_shape(old.shape, itemsize, old.transposed)
         if is_automatic and not storage.has_chosen_blocks:
             # Each append of this size fills whole blocks, unless it is much smaller than one.
             row = max(1, math.prod(shape) // shape[axis] * itemsize)
             depth = max(shape[axis] - length, BLOCK_BYTES // row)
             sides = list(
-                _automatic((*shape[:axis], depth, *shape[axis + 1 :]), itemsize, old.transposed)
+                default_block_shape(
+                    (*shape[:axis], depth, *shape[axis + 1 :]), itemsize, old.transposed
+                )
             )
         row = max(1, old.block_size // old.block_shape[axis] * itemsize)
         sides[axis] = min(sides[axis], max(length, 1, _LARGEST_GROWN_BLOCK_BYTES // row))
     return make_grid(shape, itemsize, sides, None, old.transposed)
-
-
-def _automatic(shape: Shape, itemsize: int, transposed: bool) -> Shape:
-    order = -1 if transposed else 1
-    return automatic_block_shape(shape[::order], itemsize)[::order]
 
 
 @contextlib.contextmanager
