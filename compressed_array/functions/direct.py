@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from .._options import current_options
+from .._threads import blas_keeps_to
 from ..array.array import CompressedArray
 from ..array.buffer import Buffer
-from ..array.limits import DIRECT, Direct, fused_bytes
+from ..array.limits import DIRECT, Direct, fused_bytes, whole_bytes
 from ..engine.regions import Shape
 from .products.einsum import parse
 from .products.numpy_names import is_compressed
@@ -119,10 +121,14 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = np.asarray(a), np.asarray(b)
     summed = np.ravel(next(iter(axes))).tolist() if np.iterable(axes) else list(range(-axes, 0))
     inner = math.prod([a.shape[axis] for axis in summed if -a.ndim <= axis < a.ndim])
-    if not summed or a.size * b.size * _USUAL_WIDTH > fused_bytes() * inner**2:
+    largest = whole_bytes() if blas_keeps_to(current_options().threads) else fused_bytes()
+    if (
+        not summed
+        or max(a.nbytes, b.nbytes, a.size * b.size * _USUAL_WIDTH // max(inner, 1) ** 2) > largest
+    ):
         return NotImplemented
     return _of_kind(np.tensordot(a, b, axes), min(a.ndim, b.ndim) > len(summed))
 
 
 DIRECT[np.einsum] = _einsum, int(Direct.FUSES)
-DIRECT[np.tensordot] = _tensordot, int(Direct.FUSES)
+DIRECT[np.tensordot] = _tensordot, int(Direct.AS_IT_IS)
