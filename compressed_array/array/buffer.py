@@ -114,7 +114,7 @@ class Buffer(NativeBuffer):
     ) -> Self:
         """Take over an ndarray that nothing else refers to."""
         buffer = cls.__new__(cls)
-        buffer.hold(np.require(values, requirements=["C", "A", "W", "E"]), None, True)
+        buffer.hold(np.require(values, requirements=["C", "A", "W", "E"]), None, values.nbytes)
         if codec is not None:
             buffer.use_codec(codec, history)
         buffer.settle()
@@ -232,6 +232,8 @@ class Buffer(NativeBuffer):
             self.uses += 1
             if deferral.is_worth_storing(expression, self.uses, nbytes, self.codec):
                 self.evaluate()
+        elif writing:
+            residency.expect_write(self, nbytes)
         self.touch()
         return self.readable()
 
@@ -257,14 +259,14 @@ class Buffer(NativeBuffer):
             self.history,
             not residency.may_reblock(storage),
         )
-        self.hold(None, storage, False)
+        self.hold(None, storage, 0)
         self.streams, self.is_plain = None, False
         self.coded_before = self.stats.decodes + self.stats.encodes
         self._moved()
 
     def become_resident(self, plain: Array, for_good: bool, streams: Storage | None = None) -> None:
         """`streams` are blocks that still have the same values."""
-        self.hold(plain, None, not for_good)
+        self.hold(plain, None, 0 if for_good else plain.nbytes)
         self.streams, self.is_plain = streams, for_good
         if not for_good:
             self.stats.peak_decoded_bytes = max(self.stats.peak_decoded_bytes, plain.nbytes)

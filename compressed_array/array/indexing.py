@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._options import current_options
+from ..codecs.base import Array
 from ..engine.regions import unravel
 from ..engine.storage import Storage
 from ..plan.execute import to_dense
@@ -69,6 +70,12 @@ class Indexing(ArrayBase):
             assign(self._view(selection.layout), Dense(cell.reshape(())), Lineage.of(value))
         elif not is_same_view(value, view := self._view(selection.layout)):
             assign(view, assignable(value, view), Lineage.of(value))
+
+    def _cache_points(self, offsets: Array) -> bool:
+        """Cache the blocks of the elements at these bytes of the view, or return False."""
+        storage = self._buffer.storage
+        places = (offsets.ravel() + self._layout.offset) // self.itemsize
+        return storage is not None and storage.cache_points(places)
 
     def _become_copy(self: Any) -> None:
         """Stop being a view, because one of NumPy's shuffles is about to overwrite this row."""

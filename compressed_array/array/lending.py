@@ -111,7 +111,7 @@ def _begin(array: ArrayBase) -> Loan:
         elif storage is not None:
             buffer.leave_blocks()
         buffer.lineage = lineage
-        buffer.hold(plain, None, False)
+        buffer.hold(plain, None, 0)
         buffer.expression = buffer.streams = buffer.history = None
         buffer.loan = loan
         _lent.add(buffer)

@@ -36,6 +36,7 @@ and to twice this if the budget could hold it."""
 _RISE_FOR_A_PASS = 1.17
 _PASSES_OF_A_WRITE = 2
 _PASSES_BEFORE_RESIDENT = 1.9  # two, but for the edges of a stencil
+_BUSY_PASSES, _MOST_BUSY_BYTES = 4, 2**26  # for an array that is too large for the pool
 _BYTES_OF_A_USE = 2**16  # Python's work for an operation, in bytes that could be decoded meanwhile
 _USES_OF_CHOSEN_BLOCKS = 16
 _HITS_OF_A_USE = 64
@@ -105,12 +106,19 @@ def adapt(buffer: "Buffer", written_bytes: int = 0) -> None:
     buffer.credit = _HITS_OF_A_USE * (1 + buffer.uses // 16)
     is_thrashing = not storage.has_chosen_blocks and storage.accesses.are_telling()
     room = _room()
-    if storage.nbytes > room and not (is_thrashing or _may_be_plain(storage)):
+    is_cached = _saves_nothing(storage)
+    is_modest = storage.nbytes <= min(_MOST_BUSY_BYTES, current_options().memory // 4)
+    if storage.nbytes > room and not (
+        is_thrashing or is_cached or is_modest or _may_be_plain(storage)
+    ):
         return
     calls = storage.stats.decodes + storage.stats.encodes
     buffer.coded_before = min(buffer.coded_before, calls)  # the user may reset the counters
     spent = (calls - buffer.coded_before) * storage.grid.block_size * storage.width
     passes = (spent + (buffer.uses - 1) * _BYTES_OF_A_USE) / max(1, storage.nbytes)
+    # Sweeps of a lossy array would gain nothing, since it must be rounded in any form.
+    sweeps = 0 if _may_be_plain(storage) else storage.accesses.sweeps
+    is_busy = is_cached or (is_modest and passes >= _BUSY_PASSES + _PASSES_OF_A_WRITE * sweeps)
     # One too large for the pool had better become plain before a write than after it.
     if written_bytes > room:
         passes += _PASSES_OF_A_WRITE * written_bytes / storage.nbytes
@@ -122,7 +130,9 @@ def adapt(buffer: "Buffer", written_bytes: int = 0) -> None:
         and buffer.uses < _USES_OF_CHOSEN_BLOCKS
         and storage.nbytes < limits.FUSED_BYTES
     )
-    if (is_early or passes < _PASSES_BEFORE_RESIDENT) and not (is_thrashing or is_blank):
+    if (is_early or passes < _PASSES_BEFORE_RESIDENT) and not (
+        is_thrashing or is_blank or is_cached
+    ):
         return
     with buffer.exclusive(wait=False) as is_mine:
         if not is_mine or buffer.storage is not storage:
@@ -132,8 +142,29 @@ def adapt(buffer: "Buffer", written_bytes: int = 0) -> None:
         elif _barely_shrinks(buffer, storage, passes):
             del storage
             become_plain(buffer)
+        elif is_busy and storage.nbytes > room > 0 and _find_room(room // 2, last_use):
+            del storage
+            become_plain(buffer, pooled=room // 2)
         elif is_thrashing:
             _reblock(buffer, storage)
+
+
+def expect_write(buffer: "Buffer", nbytes: int) -> None:
+    """Return a large array that stood in for its cache to its blocks, if a sweep takes over."""
+    if (plain := buffer.plain) is not None and 2 * nbytes > plain.nbytes > _MOST_BUSY_BYTES:
+        with buffer.exclusive(wait=False) as is_mine:
+            if is_mine and buffer.pooled:
+                del plain
+                buffer.stored()
+
+
+def _saves_nothing(storage: Storage) -> bool:
+    """Return whether scattered accesses have made the cache and blocks about as large as values."""
+    cached = storage.cache.nbytes
+    if 2 * cached < storage.nbytes or storage.nbytes <= _room():
+        return False
+    is_affordable = storage.nbytes <= current_options().memory // 2
+    return is_affordable and 8 * (cached + storage.store.nbytes) >= 7 * storage.nbytes
 
 
 def _find_room(nbytes: int, last_use: int) -> bool:
@@ -178,26 +209,29 @@ def _barely_shrinks(buffer: "Buffer", storage: Storage, passes: float) -> bool:
     return is_noise and storage.nbytes < available_memory() // 2
 
 
-def become_plain(buffer: "Buffer") -> None:
-    """Replace the blocks by plain values, without holding both. The buffer is held exclusively."""
+def become_plain(buffer: "Buffer", pooled: int = 0) -> None:
+    """Replace the blocks by plain values, without holding both. The buffer is held exclusively.
+
+    They stay for good, unless they are to count as so many `pooled` bytes.
+    """
     storage = buffer.storage
-    assert storage is not None and isinstance(storage.store, RamStore)
+    assert storage is not None
     plain = np.zeros(storage.shape, storage.dtype)
     with postponing_signals():
         buffer.leave_blocks()
-        storage.write_back()
         tiles = [] if _is_zero(storage) else tiles_of(storage, nbytes=_MOVED_AT_ONCE)
         snapshots = buffer.live_snapshots()
-        buffer.hold(None, None, False)  # other threads wait
+        buffer.hold(None, None, 0)  # other threads wait
         for snapshot in snapshots:
             snapshot.point_to(_Moving(buffer, snapshot))
         is_only_owner = storage.is_tiled and sys.getrefcount(storage) == 2
         for region in tiles:
             read_all(sliced(storage, region), part_of(plain, region))
             if is_only_owner and len(tiles) > 1:
-                storage.store.drop([touch[0] for touch in storage.grid.touches(region)])
+                storage.drop([touch[0] for touch in storage.grid.touches(region)])
                 return_free_memory()
-        buffer.become_resident(plain, for_good=True)
+        buffer.become_resident(plain, for_good=not pooled)
+        buffer.hold(plain, None, pooled)
 
 
 class _Moving(Source):

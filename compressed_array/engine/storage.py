@@ -13,7 +13,7 @@ from ..codecs.base import Array, Codec, Encoded, Tag
 from ._engine import Program, Table
 from .cache import Cache
 from .coder import Coder
-from .grid import Grid, TileGrid, Touch
+from .grid import BLOCK_BYTES, Grid, TileGrid, Touch
 from .lock import LOCK, claim_blocks, then_release, wait_for_blocks
 from .program import STRIP_BYTES, Axes, Op, Part, Step, argument
 from .regions import Region, Shape, shape_of
@@ -88,6 +88,22 @@ class Storage(Table, Source):
         sides = zip(region, self.block_shape, strict=False)
         count = math.prod([(p.stop - 1) // side - p.start // side + 1 for p, side in sides])
         return self.cache.holds(count)
+
+    @property
+    def caches_points(self) -> bool:
+        """Only large blocks are worth Python's time to keep for the next index array."""
+        return 4 * self.grid.block_size * self.width >= BLOCK_BYTES
+
+    def cache_points(self, places: Array) -> bool:
+        """Cache the blocks of these places in the C order, or return False if they don't fit."""
+        if not (self.caches_points and isinstance(self.grid, TileGrid)):
+            return False
+        axes = zip(np.unravel_index(places, self.shape), self.grid.axes, strict=True)
+        numbers = sum([at // side * step for at, (_, side, step) in axes])
+        blocks, counts = (found.tolist() for found in np.unique(numbers, return_counts=True))
+        if fits := self.cache.holds(len(blocks)):
+            then_release(self.cache.decoded, blocks, dict(zip(blocks, counts, strict=True)))
+        return fits
 
     def read(self, region: Region, out: Array, caching: bool = True) -> None:
         self.store.check_usable(False)
@@ -304,6 +320,14 @@ class Storage(Table, Source):
         with LOCK:
             self.cache.discard_all()
             self._snapshot = None
+
+    def drop(self, indices: Sequence[int]) -> None:
+        """Free blocks in RAM that are never read again."""
+        assert isinstance(self.store, RamStore)
+        with LOCK:
+            for index in indices:
+                self.cache.discard(index)
+            self.store.drop(indices)
 
     def restore(self, earlier: "Storage") -> None:
         """Have the values of an earlier `snapshot` again."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from .._warnings import PerformanceWarning, warn
 from .cache import Cache, pool_bytes
-from .grid import BLOCK_BYTES, Grid, automatic_block_shape
+from .grid import BLOCK_BYTES, Grid, automatic_block_shape, default_block_shape
 from .regions import Region, Shape
 
 _RELOADS_BEFORE_WARNING = 1000
@@ -41,6 +41,7 @@ class Accesses:
         self._sparing: Shape | None = None
         """The sides that would have spared the latest of those."""
         self._misses = 0  # at the latest sweep
+        self.sweeps = 0
 
     def note_strides(self, box: Region, steps: Sequence[int], writing: bool) -> None:
         """Take an access that steps through a box, and is too large to stay in the cache."""
@@ -76,13 +77,14 @@ class Accesses:
     def note_sweep(self) -> None:
         """Take a pass over most of the array, which the usual blocks suit best."""
         cache, grid = self._cache, self._grid
+        self.sweeps += 1
         if not cache.may_outgrow_pool:
             cache.reloads = self._costly_uses = self._reloads = 0
             self._places.clear()
         misses, self._misses = self._misses, cache.coder.stats.misses
         if misses == self._misses and grid.block_size * self._itemsize * _SMALL_SHARE < BLOCK_BYTES:
             self._waste(grid.count / 2, False)
-            self._sparing = automatic_block_shape(grid.shape, self._itemsize)
+            self._sparing = default_block_shape(grid.shape, self._itemsize, False)
 
     def note(self, accessed: Region | Sequence[int]) -> None:
         """Take a region or a point. Warn once if only the user can end the thrashing."""

@@ -1,5 +1,6 @@
 """`ufunc.at`: updates in place, of which repeated ones all count."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,12 +37,14 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> Any:
         key = _as_points(Layout.contiguous(a.shape, a.dtype), indices)
         offset, shape, strides, _ = key.layout
         target: Source = Dense(np.ndarray(shape, a.dtype, a, offset, strides))
-        is_lossy = False
+        is_indexed = False
     else:
         key = _as_points(a._layout, indices)
         view = a._view(key.layout)
-        is_lossy = a._buffer.codec.is_lossy(a._buffer.dtype)
-        target = view._source() if is_lossy else view._target()
+        # Indexing finds a few points in the cache.
+        is_few = a._buffer.storage is not None and math.prod(key.shape) <= _batch_size(a)
+        is_indexed = is_few or a._buffer.codec.is_lossy(a._buffer.dtype)
+        target = view._source() if is_indexed else view._target()
     check_bounds(key)
     for other in others:
         if np.broadcast_shapes(other.shape, key.shape) != key.shape:
@@ -49,22 +52,22 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> Any:
     order = np.argsort(result_order(key)).tolist()
     others = [rearranged(broadcast(other, key.shape), order) for other in others]
     shape, rank = tuple([key.shape[axis] for axis in order]), len(key.points)
-    batches = Tiles(shape, run_shape(shape, batch_size(a.itemsize) // 2 or 1))
-    is_staged = is_lossy and len(batches) > 1
+    batches = Tiles(shape, run_shape(shape, _batch_size(a)))
+    is_staged = is_indexed and len(batches) > 1
     exact = store(target) if is_staged else target
     with ErrorsOnce():
         for region in batches:
             tiles = [fetch(other, region) for other in others]
             rows = [tile.reshape(-1, *tile.shape[rank:]) for tile in tiles]
             points, rest = points_in(key, region[:rank]), region[rank:]
-            if type(exact) is Dense and not is_lossy:
+            if type(exact) is Dense and not is_indexed:
                 places: Any = (*points, *rest)
                 ufunc.at(exact.array, places, *rows)
                 continue
             sides = exact.shape[: len(points)]
             flat, inverse = np.unique(np.ravel_multi_index(points, sides), return_inverse=True)
             distinct = np.unravel_index(flat, sides)
-            if is_lossy and not is_staged:
+            if is_indexed and not is_staged:
                 ufunc.at(values := view[distinct], inverse, *rows)
                 view[distinct] = values._made_of(view, *operands, by=ufunc)
             else:
@@ -76,6 +79,10 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, *operands: Any) -> Any:
         changed = applied(np.not_equal, exact, view._snapshot())
         assign(view, exact, Lineage.of(view, *operands, by=ufunc), changed)
     return None
+
+
+def _batch_size(a: Any) -> int:
+    return batch_size(a.itemsize) // 2 or 1
 
 
 def _as_points(layout: Layout, indices: Any) -> Fancy:

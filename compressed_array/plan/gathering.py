@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..codecs.base import Array
-from ..engine.grid import BLOCK_BYTES
 from ..engine.lock import then_release
 from ..engine.regions import Region
 from ..engine.source import Source
@@ -62,10 +61,8 @@ def _move_natively(
         indices = tuple([np.ascontiguousarray(places, np.intp) for places in points])
         block_bytes, coder = storage.grid.block_size * storage.width, storage.coder
         at_once = tile_bytes(_BATCH_TILES) // block_bytes if storage.on_flash else _MOST_BLOCKS
-        # Only large blocks are worth Python's time to keep for the next statement.
-        caching = 4 * block_bytes >= BLOCK_BYTES
         encoding = None if coder.codec.needs_previous else coder.encoding
-        arguments = indices, values, writing, encoding, at_once, caching
+        arguments = indices, values, writing, encoding, at_once, storage.caches_points
         decodes = storage.stats.decodes
         then_release(storage.move_points, part.start, part.axes, *arguments)
     spans = [1] * len(part.start)

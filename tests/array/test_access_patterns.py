@@ -286,3 +286,86 @@ def test_blocks_cached_for_a_column_serve_every_other_access(shape, transposed):
     a[column] = x[column] = 3
     a.append(x[:2])
     kit.assert_same(a, np.concatenate([x, x[:2]]))
+
+
+@pytest.mark.parametrize("tolerance", [None, 1e-3])
+@pytest.mark.parametrize("view", [np.s_[...], np.s_[::-1, 3:]], ids=str)
+def test_wavefronts_decode_each_block_about_once(tolerance, view, build):
+    x = np.sin(np.add.outer(np.arange(400), np.arange(600)) / 40)
+    storage = {"codec": ca.Quantize(tolerance) if tolerance else ca.Lossless()}
+    blocked = build(x, block_shape=(100, 100), **storage)
+    resident = ca.CompressedArray(x, tolerance=tolerance) if tolerance else x
+    blocked.stats.reset()
+    for a in blocked[view], resident[view]:
+        for k in range(2, 400):
+            i = np.arange(1, k)
+            a[i, k - i] += 0.3 * a[i - 1, k - i]
+            a[-i, 7] = a[k, i.astype("u2")]
+            np.add.at(a, (i // 2, -1 - i // 2), 1e-5)
+    assert blocked.stats.decodes < 48
+    kit.assert_same(blocked, np.array(resident))
+
+
+@pytest.mark.parametrize("codec", [ca.Lossless(), ca.Quantize(0.25)], ids=str)
+def test_cached_points_keep_to_numpys_rules(codec):
+    x = np.arange(2.0**19).reshape(1024, 512) % 97
+    a = ca.CompressedArray(x, codec=codec, block_shape=(256, 256))
+    rows, columns = np.array([[3, -1], [3, 300]]), np.array([[5, 400], [5, -512]])
+    statements = [
+        "a[rows, columns] = [[1, 2], [3, 4]]",
+        "a[rows, 9] = [7, 8]",
+        "a[rows, columns[0]] += 1",
+        "a[rows, columns] = [1, 2, 3]",
+        "a[rows + 724, columns] = 0",
+        "a[rows, -513] = 0",
+        "a[rows, 2**70] = 0",
+        "a[rows, True] = 2",
+        "a[rows, columns] = 1j",
+        "a[rows, columns] = np.ones((1, 2, 2), 'f4')",
+        "a[rows, columns] = a[rows[::-1], columns]",
+        "a[np.array([2**64 - 1], 'u8'), 4] = 6",
+    ]
+    for statement in statements:
+        before, old = a + 0, x.copy()
+        outcomes = []
+        for array in a, x:
+            array[rows, columns].sum()
+            try:
+                exec(statement, {"a": array, "rows": rows, "columns": columns, "np": np})
+                outcomes.append(None)
+            except Exception as error:
+                outcomes.append(type(error))
+        assert outcomes[0] is outcomes[1], statement
+        kit.assert_same(a[rows, columns], x[rows, columns])
+        kit.assert_same(before, old)
+        del before
+        for array in a, x:
+            array[rows, columns] -= 1
+        kit.assert_same(a.copy(), x)
+
+
+@pytest.mark.parametrize("tolerance", [None, 0.5])
+@pytest.mark.parametrize("mebibytes", [40, 96])
+def test_scattered_use_of_a_whole_array_soon_costs_no_codec_calls(mebibytes, tolerance):
+    x = np.resize(FIELD, (mebibytes * 64, 2048))
+    a = ca.CompressedArray(x, tolerance=tolerance, block_shape=(128, 256))
+    for points in np.random.default_rng(0).integers(0, x.shape, (40, 2000, 2)):
+        passes(a)
+        for array in a, x:
+            array[tuple(points.T)] += 1
+    assert not passes(a)
+    assert np.array_equal(a, x)
+    for array in a, x:
+        array[1:] += 1
+    assert mebibytes < 64 or a.stats.encodes * np.prod(a.block_shape) >= a.size
+    assert a.compression_ratio > 4 and np.array_equal(a, x)
+
+
+def test_a_statement_on_one_component_leaves_the_others_encoded():
+    x = np.resize(FIELD, (3, 1536, 1024))
+    a = ca.CompressedArray(x, tolerance=0.5)
+    a.stats.reset()
+    a[1] *= 2
+    a.flush()
+    assert a.stats.encodes * np.prod(a.block_shape) == a[1].size
+    assert np.array_equal(a, x * [[[1]], [[2]], [[1]]])

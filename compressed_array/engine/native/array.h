@@ -157,6 +157,16 @@ PyObject *share_loan(Buffer *buffer, PyObject *unused);
 PyObject *lend_natively(Array *array);
 int caller_may_need_ndarrays(void);
 
+/* cached_points.c */
+
+/* Let Python ask now and then whether the array should stay blocked. */
+int count_use(Array *array);
+/* Return the values at a key of points, or NULL without an error if any isn't cached. */
+PyObject *read_cached_points(Array *array, PyObject *parts);
+/* Have the points' blocks cached, and then write them. Each returns 1, 0 if Python must, or -1. */
+int ready_points(Array *array, PyObject *parts);
+int write_cached_points(Array *array, PyObject *parts, PyObject *value, Lineage lineage);
+
 /* indexing.c */
 
 PyObject *get_item(Array *array, PyObject *key);

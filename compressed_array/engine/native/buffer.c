@@ -35,8 +35,7 @@ static void leave_pool(Buffer *buffer) {
     pool_bytes -= buffer->pooled, buffer->pooled = 0;
 }
 
-static void join_pool(Buffer *buffer) {
-    Index nbytes = PyArray_NBYTES(buffer->plain);
+static void join_pool(Buffer *buffer, Index nbytes) {
     if (nbytes < SMALLEST_POOLED) return;
     buffer->older = newest ? newest : buffer, buffer->newer = newest ? newest->newer : buffer;
     buffer->older->newer = buffer->newer->older = newest = buffer;
@@ -67,7 +66,7 @@ Buffer *new_resident(PyArrayObject *plain) {
     Buffer *buffer = (Buffer *)buffer_new(setup.buffer, NULL, NULL);
     if (!buffer) return NULL;
     buffer->plain = (PyArrayObject *)Py_NewRef(plain);
-    join_pool(buffer);
+    join_pool(buffer, PyArray_NBYTES(plain));
     return buffer;
 }
 
@@ -99,11 +98,11 @@ static void buffer_dealloc(Buffer *buffer) {
     Py_TYPE(buffer)->tp_free(buffer);
 }
 
-/* hold(plain, storage, pooled): change state at once, as other threads see it. */
+/* hold(plain, storage, bytes of the pool): change state at once, as other threads see it. */
 static PyObject *buffer_hold(Buffer *buffer, PyObject *arguments) {
     PyObject *plain, *storage;
-    int pooled;
-    if (!PyArg_ParseTuple(arguments, "OOp", &plain, &storage, &pooled)) return NULL;
+    Index pooled;
+    if (!PyArg_ParseTuple(arguments, "OOn", &plain, &storage, &pooled)) return NULL;
     if ((plain != Py_None &&
          !(PyArray_CheckExact(plain) && PyArray_IS_C_CONTIGUOUS((PyArrayObject *)plain))) ||
         (storage != Py_None && !PyObject_TypeCheck(storage, &TableType)))
@@ -112,7 +111,7 @@ static PyObject *buffer_hold(Buffer *buffer, PyObject *arguments) {
     leave_pool(buffer);
     buffer->plain = plain == Py_None ? NULL : (PyArrayObject *)Py_NewRef(plain);
     buffer->storage = storage == Py_None ? NULL : (Table *)Py_NewRef(storage);
-    if (buffer->plain && pooled) join_pool(buffer);
+    if (buffer->plain) join_pool(buffer, pooled);
     Py_XDECREF(old_plain);
     Py_XDECREF(old_storage);
     Py_RETURN_NONE;

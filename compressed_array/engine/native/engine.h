@@ -117,8 +117,14 @@ extern unsigned long long now; /* counts uses, to tell which was the least recen
 /* Copy a view to or from memory, if all its blocks are cached. Return 1 if so, 0, or -1. */
 int copy_cached(Table *table, const Map *map, const Index *shape, int rank, char *data,
                 const Index *strides, int writing);
+/* The block of the element before, if that was found without any Python since; or else -1. */
+typedef struct {
+    Index block;
+    Entry *entry;
+} Place;
+
 /* Return a cached element's address, or NULL. */
-char *cached_element(Table *table, Index flat, int writing);
+char *cached_element(Table *table, Index flat, int writing, Place *last);
 int check_usable(Table *table, int writing);
 
 /* rounding.c: the loss at a write */

@@ -71,7 +71,7 @@ static char *find_element(Array *array, Index offset, int writing) {
     Index itemsize = PyDataType_ELSIZE(table->dtype);
     int bits = __builtin_ctzl(itemsize | 64);
     if (itemsize != (Index)1 << bits || offset & (itemsize - 1)) return NULL;
-    return cached_element(table, offset >> bits, writing);
+    return cached_element(table, offset >> bits, writing, &(Place){.block = -1});
 }
 
 static int check_storage(Array *array, int writing) {
@@ -116,6 +116,8 @@ static PyObject *plain_key(const Array *array, PyObject *key, Index largest) {
         else
             part = unwrapped(part, largest);
         PyTuple_SET_ITEM(parts, i, part);
+        if (is_basic && is_exact && i < array->rank && !PySlice_Check(part))
+            selected /= (double)Py_MAX(1, array->shape[i]);
         if (is_basic) continue;
         PyArrayObject *index = (PyArrayObject *)part;
         if (!part || !PyArray_Check(part) || !PyArray_NDIM(index) ||
@@ -141,7 +143,13 @@ static PyObject *get_fancy(Array *array, PyObject *key) {
     const Limits *limits = current_limits();
     if (!limits) return NULL;
     int is_at_hand = array->buffer->plain || nbytes_of(array) <= limits->small;
-    PyObject *parts = is_at_hand ? plain_key(array, key, limits->whole) : NULL, *result;
+    PyObject *parts = plain_key(array, key, is_at_hand ? limits->whole : limits->small), *result;
+    if (parts && !is_at_hand) {
+        result = read_cached_points(array, parts);
+        if (result && count_use(array) < 0) return Py_DECREF(parts), Py_DECREF(result), NULL;
+        Py_CLEAR(parts);
+        if (result) return finished(result, (PyObject **)&array, 1, WRAPS);
+    }
     if (!parts) return call_python((PyObject *)array, "_get", key, NULL, NULL);
     PyArrayObject *values = values_of(array);
     result = values ? PyObject_GetItem((PyObject *)values, parts) : NULL;
@@ -193,8 +201,10 @@ static int round_write(Array *array, PyObject *key, Values values, Lineage linea
     Survey survey = survey_values(history, values, lineage.is_foreign);
     if (lineage.is_foreign && may_have_fills(history, &survey)) return 0;
     if (!record_write(history, array, lineage, values, &survey)) {
-        PyObject *old = (PyObject *)values_of(array);
-        if (old && key) Py_SETREF(old, PyObject_GetItem(old, key));
+        int is_cached = key && !array->buffer->plain;
+        PyObject *old = is_cached ? read_cached_points(array, key) : (PyObject *)values_of(array);
+        if (!old && is_cached) return 0;
+        if (old && key && !is_cached) Py_SETREF(old, PyObject_GetItem(old, key));
         if (old) Py_SETREF(old, PyArray_FROM_OF(old, NPY_ARRAY_CARRAY_RO));
         if (!old) return -1;
         values.old = PyArray_BYTES((PyArrayObject *)old);
@@ -257,7 +267,8 @@ int store_values(Array *array, PyArrayObject *values, Lineage lineage) {
 /* Have NumPy write to the resident values themselves. `value` is plain, and `key` may be NULL. */
 static int write_in_place(Array *array, PyObject *key, PyObject *value, Lineage lineage) {
     Buffer *buffer = array->buffer;
-    if (!begin_write(buffer) || !buffer->plain) return 0;
+    if (!begin_write(buffer)) return 0;
+    if (!buffer->plain) return key && write_cached_points(array, key, value, lineage);
     buffer->writers++, absorb(array, lineage, !key);
     PyArrayObject *target = plain_view(array, 1);
     int status = !target ? -1
@@ -354,7 +365,7 @@ static int write_rounded(Array *array, PyObject *parts, PyObject *plain, Lineage
     struct Past before = history->past;
     Values floats = floats_in(array, PyArray_BYTES(values), NULL, PyArray_SIZE(values));
     floats.is_selection = 1;
-    int done = begin_write(array->buffer) && array->buffer->plain;
+    int done = begin_write(array->buffer);
     if (done) done = round_write(array, parts, floats, lineage);
     if (done > 0) done = write_in_place(array, parts, (PyObject *)values, lineage);
     if (done <= 0) history->past = before;
@@ -376,9 +387,12 @@ static int assign_fancy(Array *array, PyObject *key, PyObject *value) {
     const Limits *limits = current_limits();
     if (!limits) return -1;
     Buffer *buffer = array->buffer;
-    if (!array->writeable || !buffer->plain || buffer->writes_slowly) return 0;
-    Index largest = buffer->history ? limits->fused : limits->whole;
+    if (!array->writeable || !(buffer->plain || buffer->storage) || buffer->writes_slowly) return 0;
+    if (check_storage(array, 1) < 0) return -1;
+    Index largest = !buffer->plain ? limits->small : buffer->history ? limits->fused : limits->whole;
     PyObject *parts = plain_key(array, key, largest);
+    int is_ready = parts && !buffer->plain ? ready_points(array, parts) : 1;
+    if (is_ready <= 0) return Py_DECREF(parts), is_ready;
     PyObject *plain = parts ? unlisted(value, array->dtype, AXES) : NULL;
     if (parts && !plain) plain = unwrapped(value, largest);
     int done = !plain            ? -(PyErr_Occurred() != NULL)
@@ -386,6 +400,32 @@ static int assign_fancy(Array *array, PyObject *key, PyObject *value) {
                                  : write_in_place(array, parts, plain, lineage_of_value(value));
     Py_XDECREF(parts);
     Py_XDECREF(plain);
+    return done;
+}
+
+/* The rounding of a write goes by where it falls, so points among integers are those of a view. */
+static int assign_points(Array *array, PyObject *key, PyObject *value) {
+    if (!array->buffer->history || !PyTuple_CheckExact(key) || PyTuple_GET_SIZE(key) != array->rank)
+        return assign_fancy(array, key, value);
+    Selection view = {array->offset};
+    PyObject *indices[AXES];
+    for (int k = 0; k < array->rank; k++) {
+        PyObject *part = PyTuple_GET_ITEM(key, k);
+        Index at, length = array->shape[k];
+        if (read_integer(part, &at) && -length <= at && at < length) {
+            view.offset += (at < 0 ? at + length : at) * array->strides[k];
+        } else if (PyArray_CheckExact(part) && PyArray_ISINTEGER((PyArrayObject *)part)) {
+            indices[view.rank] = part;
+            view.shape[view.rank] = length, view.strides[view.rank++] = array->strides[k];
+        } else {
+            return assign_fancy(array, key, value);
+        }
+    }
+    Array *target = new_view(array, view.offset, view.rank, view.shape, view.strides);
+    PyObject *points = target ? PyTuple_New(view.rank) : NULL;
+    for (int k = 0; points && k < view.rank; k++) PyTuple_SET_ITEM(points, k, Py_NewRef(indices[k]));
+    int done = points ? assign_fancy(target, points, value) : -1;
+    Py_XDECREF(points), Py_XDECREF(target);
     return done;
 }
 
@@ -402,7 +442,7 @@ int set_item(Array *array, PyObject *key, PyObject *value) {
         Py_XDECREF(view);
     } else {
         done = kind == ELEMENT ? assign_element(array, selection.offset, value)
-                               : assign_fancy(array, key, value);
+                               : assign_points(array, key, value);
     }
     if (done) return done < 0 ? -1 : 0;
     PyObject *result = call_python((PyObject *)array, "_set", key, value, NULL);

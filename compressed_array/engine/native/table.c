@@ -82,7 +82,7 @@ int check_usable(Table *table, int writing) {
     return done ? 0 : -1;
 }
 
-char *cached_element(Table *table, Index flat, int writing) {
+char *cached_element(Table *table, Index flat, int writing, Place *last) {
     const Grid *grid = table->grid;
     if (!grid) return NULL;
     Index block = 0, inner[MAX_BLOCK_RANK];
@@ -93,9 +93,11 @@ char *cached_element(Table *table, Index flat, int writing) {
         inner[grid->transposed ? grid->rank - 1 - axis : axis] = position - place * side;
         flat = axis ? flat / length : 0, block += place * grid->steps[axis];
     }
-    Entry *entry = entry_of(table, block);
+    Entry *entry = block == last->block ? last->entry : entry_of(table, block);
     if (!entry) return NULL;
-    count_hit(table, entry, 1, writing);
+    if (block == last->block) table->stats->served++;
+    else count_hit(table, entry, 1, writing);
+    *last = (Place){block, entry};
     char *element = PyArray_BYTES(entry->data);
     for (int k = 0; k < grid->rank; k++) element += inner[k] * PyArray_STRIDE(entry->data, k);
     return element;
