@@ -352,7 +352,7 @@ class Buffer(NativeBuffer):
         with self.exclusive():
             if self.loan is not None:
                 self.loan.flush()
-            elif self.is_plain and not residency.stays_plain(self.readable(), self.settings):
+            elif self.is_plain and not residency.stays_plain(self.readable(), self.settings, True):
                 self.stored()
             elif self.storage is not None:
                 self.storage.flush()
