@@ -142,9 +142,7 @@ class Cache:
                 return found
             self._make_room(missed)
             claim_blocks(self, missed)
-        share = max(_SHARED_BYTES // self._block_bytes + 1, -(-len(missed) // thread_count()))
-        shares = [missed[start : start + share] for start in range(0, len(missed), share)]
-        entries = itertools.chain(*parallel_map(self.decode, shares))
+        entries = self.decode(missed, thread_count())
         with LOCK:
             for index, entry in zip(missed, entries, strict=True):
                 self._admit(index, entry)
@@ -168,14 +166,17 @@ class Cache:
         self.pass_over([index])
         return coder.pick(index, inner)
 
-    def decode(self, indices: Sequence[int]) -> list[Entry]:
-        """Return new entries for blocks. Under a claim, this needs no lock."""
+    def decode(self, indices: Sequence[int], threads: int = 1) -> list[Entry]:
+        """Return new entries for blocks. Only under a claim, without the lock, may threads help."""
         if not indices:
             return []
         coder = self.coder
         allocate = _staggered if self.is_read_across and self._shared else np.empty
         blocks = [allocate(coder.grid.stored_shape(index), coder.dtype) for index in indices]
-        streams, keeps = coder.load(indices, blocks), coder.codec.needs_previous
+        share = max(_SHARED_BYTES // self._block_bytes + 1, -(-len(blocks) // threads))
+        shares = [slice(start, start + share) for start in range(0, len(blocks), share)]
+        loaded = parallel_map(lambda part: coder.load(indices[part], blocks[part]), shares)
+        streams, keeps = itertools.chain(*loaded), coder.codec.needs_previous
         return [
             Entry(block, (tag, bytes(stream)) if keeps else None)
             for block, (tag, stream) in zip(blocks, streams, strict=True)
