@@ -16,8 +16,8 @@ from ..engine.regions import Region, Shape, whole
 from ..engine.source import Source
 from .elementwise import applied, cast, chosen
 from .folds import Folds, Term, neutral
-from .program import Given, read_uncached
-from .sources import Dense
+from .program import Given, Recomputed
+from .sources import Dense, fetch
 
 _WORST_CONDITION = 2**10
 _LONG_ROW = 16
@@ -165,6 +165,7 @@ class Moments(Native):
         ]
         folds = Folds(source, self.axes, terms, given, self._dtype == np.float64)
         exact = Folds(source, self.axes, terms, given, summarizing=False)
+        uncached = Recomputed(values)
 
         def measure(sweep: Folds, region: Region, origin: Array) -> tuple[Spread, Array]:
             found: list[Any] = [*sweep.fold(region, origin), self._size(region)]
@@ -178,7 +179,7 @@ class Moments(Native):
             first = [
                 slice(p.start, p.start + 1) if k in self.axes else p for k, p in enumerate(region)
             ]
-            origin = read_uncached(values, tuple(first))
+            origin = fetch(uncached, tuple(first))
             spread, correction = measure(folds, region, np.where(np.isfinite(origin), origin, 0))
             with np.errstate(all="ignore"):
                 # The means of summaries were rounded, which shows once they dwarf the spread.
