@@ -2,7 +2,8 @@
  *
  *   running_sum(size, span, v)      each lane plus those a multiple of `span` bytes before it
  *   spread_last(size, v)            the last lane in every lane
- *   load_apart(from, gap)           a vector whose pieces of 16 bytes lie `gap` apart
+ *   load_apart(from, gap)           a vector whose pieces of 16 bytes lie `gap` apart, unless it
+ *                                   has 64 bytes: then `zip` takes a size of 16 too
  *   store_apart(to, gap, v)         the reverse
  *   load_widened(size, from)        16-bit lanes as ones of `size`, 4 or 8, with zeros on top
  *   zip(size, a, b, out)            two vectors with the lanes of each piece of `a` and `b` in turn

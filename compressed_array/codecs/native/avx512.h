@@ -45,20 +45,6 @@ INLINE Vector sum_bytes(Vector v) {
 
 INLINE int is_zero(Vector v) { return !_mm512_test_epi64_mask((__m512i)v, (__m512i)v); }
 
-INLINE Vector load_apart(const uint8_t *from, size_t gap) {
-    __m512i v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)from));
-    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + gap)), 1);
-    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + 2 * gap)), 2);
-    return (Vector)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(from + 3 * gap)), 3);
-}
-
-INLINE void store_apart(uint8_t *to, size_t gap, Vector v) {
-    _mm_storeu_si128((void *)to, _mm512_castsi512_si128((__m512i)v));
-    _mm_storeu_si128((void *)(to + gap), _mm512_extracti32x4_epi32((__m512i)v, 1));
-    _mm_storeu_si128((void *)(to + 2 * gap), _mm512_extracti32x4_epi32((__m512i)v, 2));
-    _mm_storeu_si128((void *)(to + 3 * gap), _mm512_extracti32x4_epi32((__m512i)v, 3));
-}
-
 INLINE Vector load_widened(int size, const uint8_t *from) {
     return (Vector)(size == 4 ? _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from))
                               : _mm512_cvtepu16_epi64(_mm_loadu_si128((const void *)from)));
@@ -70,7 +56,13 @@ INLINE Vector load_widened(int size, const uint8_t *from) {
                          : _mm512_unpack##half##_epi32((__m512i)a, (__m512i)b))
 
 INLINE void zip(int size, Vector a, Vector b, Vector *out) {
-    out[0] = UNPACK(lo), out[1] = UNPACK(hi);
+    if (size < 16) {
+        out[0] = UNPACK(lo), out[1] = UNPACK(hi);
+        return;
+    }
+    const Vector low = {0, 1, 8, 9, 2, 3, 10, 11};
+    out[0] = (Vector)_mm512_permutex2var_epi64((__m512i)a, (__m512i)low, (__m512i)b);
+    out[1] = (Vector)_mm512_permutex2var_epi64((__m512i)a, (__m512i)(low + 4), (__m512i)b);
 }
 
 INLINE __m512i flip(__m512i groups) {
