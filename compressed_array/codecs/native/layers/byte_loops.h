@@ -117,8 +117,8 @@ static uint8_t *write_codes(const uint32_t *entries, const uint8_t *bytes, size_
     return out + (filled != 0);
 }
 
-static void read_codes(const uint16_t *entries, int longest, const uint8_t *in, size_t *places,
-                       size_t limit, size_t count, uint8_t *bytes) {
+static void read_codes(const uint16_t *restrict entries, int longest, const uint8_t *restrict in,
+                       size_t *restrict places, size_t limit, size_t count, uint8_t *restrict bytes) {
     size_t share = count / HUFFMAN_STREAMS, i = 0;
     uint64_t mask = ((uint64_t)1 << longest) - 1;
     for (; i + CODES_IN_A_WORD <= share; i += CODES_IN_A_WORD) {
