@@ -1,5 +1,6 @@
 /* The four operations on floats, for operands that lie in rows. NumPy's loops take one row a call,
- * so they would need such an operand copied first. IEEE 754 gives both the same bits and flags. */
+ * so they would need such an operand copied first. IEEE 754 gives both the same bits and flags.
+ * On a strip they start sooner, too, and use wider vectors. */
 #include "program.h"
 
 #define EACH_IN_ROW(type, sign, x_step, y_step)                                          \

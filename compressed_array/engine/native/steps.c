@@ -346,7 +346,11 @@ static int run_strip(Run *run, const Strip *strip) {
                 strides[k] = operand->op == SCALAR ? 0 : operand->itemsize;
             }
             data[step->operand_count] = own, strides[step->operand_count] = step->itemsize;
-            step->loop(data, &count, strides, step->loop_data);
+            if (step->arithmetic)
+                step->arithmetic(own, data[0], data[1], (Sweep){1},
+                                 (Sweep){count, step->itemsize, strides[0], strides[1]});
+            else
+                step->loop(data, &count, strides, step->loop_data);
         }
         }
         /* After each step, since some of NumPy's loops clear the flags. */
