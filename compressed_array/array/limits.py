@@ -4,6 +4,8 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .._options import Options, current_options
 from .._threads import blas_keeps_to
 from ..engine import cache
@@ -21,6 +23,10 @@ RESIDENT_SHARE = 4 / 5
 """Of the pool."""
 
 _UNTHREADED_BYTES = 2**15  # BLAS takes smaller products on one thread
+
+# glibc gives back at once, and must fault in again, what exceeds twice the largest block that it has
+# seen freed. NumPy reuses its temporaries, but each of our small results is new.
+np.empty(2 * FUSED_BYTES, np.uint8)
 
 
 class Direct(enum.IntFlag):
