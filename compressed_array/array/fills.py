@@ -1,7 +1,9 @@
 """Finding the fill values of a source as it is read, so that a lossy codec keeps them."""
 
 import math
+import numbers
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,20 +11,26 @@ from .._options import current_options
 from .._threads import progress
 from ..codecs import Codec
 from ..codecs.base import Array
-from ..codecs.fills import Survey, survey
+from ..codecs.fills import Range, Survey, fills_in, survey
+from ..engine._engine import History
 from ..engine.flash_store import FlashStore
 from ..engine.regions import Region, part_of, shape_of, whole
 from ..engine.source import Source
 from ..engine.storage import Storage
+from ..plan.elementwise import Elementwise
 from ..plan.execute import copy_into, read_all
-from ..plan.sources import Dense
+from ..plan.graph import Cell
+from ..plan.groups import Grouped
+from ..plan.sources import Broadcast, Dense
 from ..plan.targets import guarded
 from ..plan.tiles import tile_bytes, tiles_of
 from ..plan.view import sliced
+from ..plan.windows import Windowed
 from .rechunking import covering_tiles
 from .schema import Schema
 
 _MOST_MAPPED_BYTES = 2**29
+_CHOICES = {"minimum", "maximum", "fmin", "fmax", "clip", "positive"}
 
 
 def change_codec(storage: Storage, codec: Codec) -> None:
@@ -42,6 +50,43 @@ def find_fills(source: Source, declared: Iterable[float] = ()) -> Survey:
     for *_, so_far in _surveyed(source, _slabs(source, source), found):
         found = so_far
     return found
+
+
+def fills_passed_on(values: Any, known_range: Range | None) -> Iterator[float]:
+    """Yield the fills of the operands whose values reach a result as they are.
+
+    A sample of a large result could miss them, and computing it twice would cost too much.
+    """
+    if not isinstance(values, Source):
+        if isinstance(values, numbers.Real):
+            yield from fills_in(np.asarray(values, float), known_range)
+    elif values.dtype.kind not in "fc":
+        return
+    elif values.cost:
+        for operand in _passed_on(values):
+            yield from fills_passed_on(operand, known_range)
+    elif (history := _history_beneath(values)) is not None:
+        yield from history.kept
+    else:
+        yield from find_fills(values.base if type(values) is Broadcast else values).fills
+
+
+def _passed_on(values: Source) -> Sequence[Any]:
+    if isinstance(values, Cell):
+        return [values.source]
+    if not isinstance(values, Elementwise):
+        return () if isinstance(values, Windowed | Grouped) else getattr(values, "inputs", ())
+    is_arithmetic = isinstance(values.kernel, np.ufunc) and values.kernel.__name__ not in _CHOICES
+    return () if is_arithmetic else values.operands
+
+
+def _history_beneath(values: Any) -> History | None:
+    """Return that of the lossy array that these values are a view of, if they are."""
+    while isinstance(values, Cell) or len(getattr(values, "inputs", ())) == 1:
+        if isinstance(values, Cell) and (buffer := values.owner()) is not None:
+            return buffer.history  # type: ignore[no-any-return]
+        values = values.source if isinstance(values, Cell) else values.inputs[0]
+    return values.coder.history if isinstance(values, Storage) else None
 
 
 def fill_keeping(storage: Storage, values: Source) -> Survey:

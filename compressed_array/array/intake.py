@@ -107,7 +107,9 @@ class Intake:
             copy_blocks(self._blocks.store, storage.store)
             return
         is_lossy = codec.is_lossy(values.dtype)
-        if is_lossy and not (self._inherits or self._survey or isinstance(values, Poured)):
+        has_no_fills = self.lineage and not (self.lineage.is_foreign or self.lineage.has_fills)
+        is_known = self._inherits or self._survey or has_no_fills
+        if is_lossy and not (is_known or isinstance(values, Poured)):
             self._survey = fill_keeping(storage, values)
             return
         # ZFP and SZ would repeat their loss, and rewritten values may be finer than the step.

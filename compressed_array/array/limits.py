@@ -24,8 +24,8 @@ RESIDENT_SHARE = 4 / 5
 
 _UNTHREADED_BYTES = 2**15  # BLAS takes smaller products on one thread
 
-# glibc gives back at once, and must fault in again, what exceeds twice the largest block that it has
-# seen freed. NumPy reuses its temporaries, but each of our small results is new.
+# glibc gives back at once, and must fault in again, what exceeds twice the largest block that it
+# has seen freed. NumPy reuses its temporaries, but each of our small results is new.
 np.empty(2 * FUSED_BYTES, np.uint8)
 
 

@@ -6,7 +6,7 @@ The rule for writes is in native/history.c. Here it gets the samples of large on
 import copy
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,7 @@ class Lineage(NamedTuple):
     is_rounded: bool = False
     scaling: int = 0
     shift: int = 0
+    has_fills: bool = False
 
     @classmethod
     def of(cls, *operands: Any, by: Any = None) -> "Lineage":
@@ -202,14 +203,18 @@ def is_written_back(values: Source, old: Source, rounder: Quantize) -> bool:
     return bool(2 * np.count_nonzero(moves & (new == before)) > np.count_nonzero(moves))
 
 
+def keep_fills(history: History, fills: Iterable[float]) -> None:
+    # An outlier that was taken for a fill gives way to one that formats really use.
+    ranked = sorted(dict.fromkeys([*history.kept, *fills]), key=is_conventional, reverse=True)
+    history.kept = tuple(ranked[:MOST_KEPT])
+
+
 def find_new_fills(history: History, values: Source, known_range: Range | None) -> Range | None:
     """Have the history keep any fills among values from outside. Return the range of the rest."""
     found = survey(
         values.array if type(values) is Dense else sample_of(values), known_range, history.kept
     )
-    # An outlier that was taken for a fill gives way to one that formats really use.
-    fills = sorted(dict.fromkeys(history.kept + found.fills), key=is_conventional, reverse=True)
-    history.kept = tuple(fills[:MOST_KEPT])
+    keep_fills(history, found.fills)
     if found.range is not None:
         low, high = found.range
         margin = max(high - low, abs(low) / 8, abs(high) / 8) / 8

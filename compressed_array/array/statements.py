@@ -26,6 +26,7 @@ from ..plan.view import reshaped, sliced, view_of
 from . import deferral, residency, rounding
 from .buffer import Buffer, evaluate_smaller_readers
 from .descent import Descent
+from .fills import fills_passed_on
 from .interrupts import postponing_signals
 from .rounding import FOREIGN, Lineage, Replaced
 from .snapshots import bytes_to_freeze, freeze
@@ -211,8 +212,10 @@ def _rounding(
     if history is None or array.dtype.kind not in "fc":
         array._absorb(lineage, values is not None and not is_selection)
         return target
-    if lineage.is_foreign and values is not None and rounding.can_sample(values):
+    if (lineage.is_foreign or lineage.has_fills) and values and rounding.can_sample(values):
         _find_fills(buffer, values)
+        if rounding.is_sampled(values) and type(values) is not Dense:
+            rounding.keep_fills(history, fills_passed_on(values, buffer.known_range))
     new = values
     if values and where and not replaced and lineage.scaling:
         new = chosen(where, values, target)

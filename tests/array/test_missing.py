@@ -181,3 +181,51 @@ def test_what_a_reader_masks_is_nan_or_the_fill_value(build, tmp_path, shape, ch
             a = build(file[name])
             assert a.dtype == file[name][:].dtype
             np.testing.assert_array_equal(a, x.filled(fill))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "out[...] = a",
+        "out[::-1] = a[::-1]",
+        "out[...] = np.roll(np.roll(a, 3, 0), -3, 0)",
+        "out[...] = np.minimum(a, 400)",
+        "out[...] = np.where(a < 290, a, clean)",
+        "out[...] = np.where(a < 0, -999.9, clean)",
+        "out[...] = np.nan_to_num(np.where(a < 0, np.nan, clean), nan=-999.9)",
+        "out[...] = np.concatenate([a[:9], a[9:]])",
+        "out[a < 500] = a[a < 500]",
+        "out[np.arange(len(a))] = a",
+        "np.copyto(out, a)",
+        "np.copyto(out, a, where=a < 500)",
+        "np.minimum(a, 400, out=out)",
+        "np.concatenate([a[:9], a[9:]], out=out)",
+        "np.take(a, np.arange(len(a)), 0, out=out)",
+        "out = ca.CompressedArray(np.where(a < 290, a, clean), tolerance=0.1)",
+    ],
+)
+@pytest.mark.parametrize("side", [100, 1100])
+@pytest.mark.parametrize(
+    "storage",
+    [{}, {"codec": ca.Lossless}, {"tolerance": 1e-3}, {"codec": ca.Quantize(1e-3)}],
+    ids=str,
+)
+def test_fills_reach_another_array_at_any_size(statement, side, storage):
+    x = temperatures((side, side))
+    clean = ca.CompressedArray(x, tolerance=1e-3)
+    x[3:5, 5:20] = -999.9
+    out = ca.zeros(x.shape, tolerance=0.1)
+    names = {"np": np, "ca": ca, "a": ca.CompressedArray(x, **storage), "clean": clean, "out": out}
+    exec(statement, names)
+    assert np.array_equal(names["out"] == -999.9, x == -999.9)
+
+
+@pytest.mark.parametrize("fill", [-9999, -999.9, 1e20])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_few_fills_that_a_large_expression_chooses(fill, dtype):
+    x = temperatures((1100, 1100), dtype)
+    missing = np.zeros(x.shape, bool)
+    missing[3, 5:9] = True
+    out = ca.zeros(x.shape, dtype, tolerance=3)
+    out[...] = np.where(ca.CompressedArray(missing), fill, ca.CompressedArray(x, tolerance=0.1))
+    assert np.array_equal(out == fill, missing)

@@ -9,7 +9,10 @@ typedef struct {
     char is_rounded; /* some came from a lossy array */
     uint8_t shift;   /* the further bits that those had, because they were scaled down */
     char scaling;    /* whether they may be far smaller than those */
+    char has_fills;  /* whether a fill value may be among them, even if none is foreign */
 } Lineage;
+
+enum { LEAST_FILL = 99 }; /* of those that are conventional, in magnitude */
 
 enum { UNSCALED, SCALED_EVENLY, SCALED_UNEVENLY };
 

@@ -284,7 +284,7 @@ PyObject *call_ufunc_method(PyObject *const *arguments, Index total, PyObject *n
 static int may_be_fill(PyObject *value) {
     if (!PyFloat_Check(value) && !PyLong_Check(value) && !PyArray_IsScalar(value, Floating)) return 0;
     double number = PyFloat_AsDouble(value);
-    return PyErr_Occurred() ? (PyErr_Clear(), 0) : fabs(number) >= 99;
+    return PyErr_Occurred() ? (PyErr_Clear(), 0) : fabs(number) >= LEAST_FILL;
 }
 
 /* A function may put a number that it is given among its values, as in `where(bad, -999.9, a)`.

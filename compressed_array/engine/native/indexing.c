@@ -199,7 +199,10 @@ static int round_write(Array *array, PyObject *key, Values values, Lineage linea
                       array->size >= LEAST_DESCENDANT && 2 * nbytes_of(array) > nbytes_in(history);
     if (may_descend && !has_written(history, array)) return 0;
     Survey survey = survey_values(history, values, lineage.is_foreign);
-    if (lineage.is_foreign && may_have_fills(history, &survey)) return 0;
+    if (lineage.is_foreign || lineage.has_fills) {
+        Survey of_all = lineage.is_foreign ? survey : survey_values(history, values, 1);
+        if (may_have_fills(history, &of_all)) return 0;
+    }
     if (!record_write(history, array, lineage, values, &survey)) {
         int is_cached = key && !array->buffer->plain;
         PyObject *old = is_cached ? read_cached_points(array, key) : (PyObject *)values_of(array);

@@ -70,6 +70,7 @@ static Lineage lineage_in(const Array *array) {
     if (!history->may_leave) history->used_at = tally.elements;
     history->is_in_use = history->may_leave = 1;
     return (Lineage){depth_in(&history->past, &area), history->past.births, .is_rounded = 1,
+                     .has_fills = history->plain.kept_count > 0,
                      .shift = Py_MIN(history->past.shift + history->past.spread, UINT8_MAX),
                      .scaling = history->past.spread  ? SCALED_UNEVENLY
                                 : history->past.shift ? SCALED_EVENLY
@@ -84,6 +85,7 @@ static void join(Lineage *lineage, Lineage other) {
     lineage->shift = Py_MAX(lineage->shift, other.shift);
     lineage->scaling = Py_MAX(lineage->scaling, other.scaling);
     lineage->is_foreign |= other.is_foreign, lineage->is_rounded |= other.is_rounded;
+    lineage->has_fills |= other.has_fills;
 }
 
 typedef struct {
@@ -101,6 +103,7 @@ static void add_operand(Operands *all, PyObject *operand) {
                PyArray_IsScalar(operand, Floating)) {
         double size = PyFloat_AsDouble(operand);
         if (size == -1) PyErr_Clear();
+        all->lineage.has_fills |= fabs(size) >= LEAST_FILL;
         all->has_far_number |= fabs(size) > FAR_FACTOR || fabs(size) * FAR_FACTOR < 1;
         return;
     } else if (PyTuple_CheckExact(operand) || PyList_CheckExact(operand)) {
@@ -168,14 +171,14 @@ PyObject *traced(PyObject *result, Lineage lineage) {
 }
 
 PyObject *lineage_tuple(Lineage lineage) {
-    return Py_BuildValue("IIiiii", lineage.depth, lineage.births, lineage.is_foreign,
-                         lineage.is_rounded, lineage.scaling, lineage.shift);
+    return Py_BuildValue("IIiiiii", lineage.depth, lineage.births, lineage.is_foreign,
+                         lineage.is_rounded, lineage.scaling, lineage.shift, lineage.has_fills);
 }
 
 int read_lineage(PyObject *tuple, Lineage *lineage) {
-    return PyArg_ParseTuple(tuple ? tuple : Py_None, "IIbbbb", &lineage->depth, &lineage->births,
+    return PyArg_ParseTuple(tuple ? tuple : Py_None, "IIbbbbb", &lineage->depth, &lineage->births,
                             &lineage->is_foreign, &lineage->is_rounded, &lineage->scaling,
-                            &lineage->shift) - 1;
+                            &lineage->shift, &lineage->has_fills) - 1;
 }
 
 /* lineage_of(operands, a ufunc or None) */
