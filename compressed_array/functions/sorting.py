@@ -126,7 +126,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         haystack = np.array(a) if small else np.asarray(a)
         search = functools.partial(np.searchsorted, haystack, side=side)
     else:
-        search = functools.partial(_search_blocks, a, side=side)
+        search = functools.partial(_search_blocks, a._source(), side=side)
     return pointwise(search, v, now=not small) if streamed else search(np.asarray(v))
 
 
@@ -134,23 +134,23 @@ def _fits(nbytes: int) -> bool:
     return nbytes <= current_options().memory // 8
 
 
-def _search_blocks(a: CompressedArray, needles: Array, side: Any) -> Any:
+def _search_blocks(source: Source, needles: Array, side: Any) -> Any:
     """Bisect for all the needles together, reading only the blocks that they lead to."""
     order = np.argsort(needles, axis=None)
     ordered = needles.reshape(-1)[order]
     found = np.empty(ordered.size, np.intp)
-    unit = max(tile_bytes() // (8 * a.itemsize or 1), 1)
-    pending = [(0, len(a), 0, ordered.size)]
+    unit = max(source.block_shape[0], tile_bytes() // (8 * source.width), 1)
+    pending = [(0, source.shape[0], 0, ordered.size)]
     while pending:
         low, high, first, end = pending.pop()
         if first == end:
             continue
         if high - low <= unit:
-            places = a[low:high]._values().searchsorted(ordered[first:end], side)
+            places = fetch(source, (slice(low, high),)).searchsorted(ordered[first:end], side)
             found[order[first:end]] = low + places
             continue
         middle = low + max(1, (high - low) // (2 * unit)) * unit
-        pivot = a[middle : middle + 1]._values()
+        pivot = fetch(source, (slice(middle, middle + 1),))
         [split] = first + ordered[first:end].searchsorted(
             pivot, "right" if side == "left" else "left"
         )
