@@ -352,7 +352,9 @@ class Buffer(NativeBuffer):
         with self.exclusive():
             if self.loan is not None:
                 self.loan.flush()
-            elif self.is_plain and not residency.stays_plain(self.readable(), self.settings, True):
+            elif self.is_plain and not residency.stays_plain(
+                self.readable(), self.settings, is_result=True
+            ):
                 self.stored()
             elif self.storage is not None:
                 self.storage.flush()
